@@ -1,5 +1,6 @@
 //! A server in this process on a temporary warehouse, and a small Flight SQL client that keeps a session.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -258,4 +259,9 @@ pub fn describe(status: &Status) -> String {
         code.push(letter.to_ascii_uppercase());
     }
     format!("{code}: {}", status.message())
+}
+
+pub fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { [path].into() }).collect()
 }

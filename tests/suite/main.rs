@@ -5,6 +5,7 @@ mod compaction;
 mod faults;
 mod flight;
 mod harness;
+mod hooks;
 mod limits;
 mod long_sql;
 mod slt;

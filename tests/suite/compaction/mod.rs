@@ -8,7 +8,7 @@ mod watch;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Client, TestServer, cells};
+use crate::harness::{Client, TestServer, cells, files_under};
 
 const COPY: &str = "append.compaction.row-group-copy.enabled=true";
 
@@ -44,11 +44,6 @@ async fn data_files(client: &Client) -> Vec<PathBuf> {
 
 fn folder_of_t(server: &TestServer, format: &str) -> PathBuf {
     server.warehouse().join(format).join(if format == "paimon" { "default.db/t" } else { "default/t" })
-}
-
-fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { [path].into() }).collect()
 }
 
 fn is_parquet(path: &Path) -> bool {

@@ -6,14 +6,15 @@ mod store;
 mod sweep;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use boathouse::internal::EngineConfig;
 use store::Faults;
 
-use crate::harness::{Client, TestServer};
+use crate::harness::{Client, TestServer, files_under};
+use crate::hooks::hooked;
 
 /// Two servers on one warehouse. Only the victim's storage fails, and the witness shares none of its state.
 struct Rig {
@@ -28,7 +29,7 @@ impl Rig {
         let faults = Arc::new(Faults::default());
         let witness = TestServer::start().await;
         let warehouse = witness.warehouse().into();
-        let config = EngineConfig { warehouse, store_wrapper: Some(faults.wrapper()), ..Default::default() };
+        let config = EngineConfig { warehouse, ..hooked(&faults) };
         let victim = TestServer::start_with(config).await;
         Self {
             faults,
@@ -57,9 +58,4 @@ impl Rig {
         }
         panic!("{case}: left behind {:?}", self.files().difference(known).collect::<Vec<_>>());
     }
-}
-
-fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { [path].into() }).collect()
 }

@@ -1,19 +1,13 @@
-//! A store that fails, or stalls, the calls that it is told to.
+//! Fails, or stalls, the calls to storage that it is told to.
 
 use std::io::ErrorKind;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use boathouse::internal::StoreWrapper;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
-};
+use object_store::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::hooks::{Call, Hook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -27,13 +21,6 @@ pub enum Fault {
     DiskFull,
     /// The write waits for [`Faults::resume`].
     Stall,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Call {
-    Read,
-    Write,
-    Delete,
 }
 
 #[derive(Debug, Default)]
@@ -51,11 +38,6 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn wrapper(self: &Arc<Self>) -> StoreWrapper {
-        let faults = self.clone();
-        Arc::new(move |inner| Arc::new(FaultyStore { inner, faults: faults.clone() }))
-    }
-
     /// Only `Before` counts reads, since a read does nothing that could happen first.
     pub fn arm(&self, fault: Fault, calls_to_pass: usize) {
         *self.state.lock() = State { armed: Some((fault, calls_to_pass)), struck: None };
@@ -71,8 +53,10 @@ impl Faults {
         let (fault, calls_to_pass) = armed.as_mut()?;
         match (*fault, call) {
             (Fault::Outage, _) if struck.is_some() => Some(Fault::Before),
-            (Fault::DiskFull, Call::Write) if struck.is_some() => Some(Fault::DiskFull),
-            (Fault::Before, _) | (Fault::After, Call::Delete) | (_, Call::Write) if struck.is_none() => {
+            (Fault::DiskFull, Call::Write | Call::WriteMore) if struck.is_some() => Some(Fault::DiskFull),
+            (Fault::Before, _) | (Fault::After, Call::Delete) | (_, Call::Write | Call::WriteMore)
+                if struck.is_none() =>
+            {
                 *struck = (*calls_to_pass == 0).then(|| format!("{call:?} {path}"));
                 *calls_to_pass = calls_to_pass.saturating_sub(1);
                 struck.is_some().then_some(*fault)
@@ -80,8 +64,10 @@ impl Faults {
             _ => None,
         }
     }
+}
 
-    async fn around<T>(&self, call: Call, path: &Path, act: impl Future<Output = Result<T>>) -> Result<T> {
+impl Hook for Faults {
+    async fn around<T: Send>(&self, call: Call, path: &Path, act: impl Future<Output = Result<T>> + Send) -> Result<T> {
         let failure = |kind| Err(Error::Generic { store: "faulty", source: std::io::Error::from(kind).into() });
         match self.next(call, path) {
             None => act.await,
@@ -94,82 +80,5 @@ impl Faults {
                 act.await
             }
         }
-    }
-}
-
-#[derive(Clone, Debug)]
-struct FaultyStore {
-    inner: Arc<dyn ObjectStore>,
-    faults: Arc<Faults>,
-}
-
-impl std::fmt::Display for FaultyStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "faulty {}", self.inner)
-    }
-}
-
-#[async_trait]
-impl ObjectStore for FaultyStore {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.faults.around(Call::Write, path, self.inner.put_opts(path, payload, options)).await
-    }
-
-    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        let inner = self.faults.around(Call::Write, path, self.inner.put_multipart_opts(path, options)).await?;
-        Ok(Box::new(FaultyUpload { inner, path: path.clone(), faults: self.faults.clone() }))
-    }
-
-    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.faults.around(Call::Read, path, self.inner.get_opts(path, options)).await
-    }
-
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let store = self.clone();
-        let deleted = paths.and_then(move |path| {
-            let store = store.clone();
-            async move { store.faults.around(Call::Delete, &path, store.inner.delete(&path)).await.map(|()| path) }
-        });
-        deleted.boxed()
-    }
-
-    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
-        let listing = async move {
-            let all = store.inner.list(Some(&prefix)).try_collect::<Vec<_>>();
-            Ok(stream::iter(store.faults.around(Call::Read, &prefix, all).await?).map(Ok))
-        };
-        listing.try_flatten_stream().boxed()
-    }
-
-    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.faults.around(Call::Read, prefix.unwrap_or(&Path::ROOT), self.inner.list_with_delimiter(prefix)).await
-    }
-
-    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.faults.around(Call::Write, to, self.inner.copy_opts(from, to, options)).await
-    }
-}
-
-#[derive(Debug)]
-struct FaultyUpload {
-    inner: Box<dyn MultipartUpload>,
-    path: Path,
-    faults: Arc<Faults>,
-}
-
-#[async_trait]
-impl MultipartUpload for FaultyUpload {
-    fn put_part(&mut self, payload: PutPayload) -> UploadPart {
-        let (part, path, faults) = (self.inner.put_part(payload), self.path.clone(), self.faults.clone());
-        async move { faults.around(Call::Write, &path, part).await }.boxed()
-    }
-
-    async fn complete(&mut self) -> Result<PutResult> {
-        self.faults.around(Call::Write, &self.path, self.inner.complete()).await
-    }
-
-    async fn abort(&mut self) -> Result<()> {
-        self.inner.abort().await
     }
 }

@@ -6,20 +6,15 @@ use std::time::Duration;
 
 use arrow_flight::Empty;
 use boathouse::internal::{Capacity, EngineConfig, Limits};
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use futures::stream::BoxStream;
+use object_store::Result;
 use object_store::path::Path;
-use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result,
-};
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 use tonic::Code;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::harness::{self, FORMATS, TestServer};
+use crate::hooks::{Call, Hook, hooked};
 
 #[test]
 fn sessions_expire_and_are_bounded() {
@@ -46,13 +41,8 @@ fn sessions_expire_and_are_bounded() {
 #[test]
 fn a_panic_fails_one_request() {
     harness::run(async {
-        let is_armed = Arc::new(AtomicBool::new(false));
-        let armed = Arc::clone(&is_armed);
-        let config = hooked(move |_| {
-            assert!(!armed.load(Ordering::SeqCst), "a panic on purpose");
-            async {}.boxed()
-        });
-        let server = TestServer::start_with(config).await;
+        let panics = Arc::new(Panics::default());
+        let (server, is_armed) = (TestServer::start_with(hooked(&panics)).await, &panics.is_armed);
         for format in FORMATS {
             let client = server.client(format).await;
             client.run("CREATE TABLE t AS SELECT 1 AS id").await;
@@ -75,19 +65,8 @@ fn a_panic_fails_one_request() {
 fn a_shutdown_waits_for_a_commit_and_acknowledges_it() {
     for (format, commit_file) in [("iceberg", ".metadata.json"), ("paimon", "snapshot/snapshot-")] {
         harness::run(async {
-            let is_armed = Arc::new(AtomicBool::new(false));
-            let (reached, released) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
-            let shared = (Arc::clone(&is_armed), Arc::clone(&reached), Arc::clone(&released));
-            let config = hooked(move |call| {
-                let (is_armed, reached, released) = shared.clone();
-                let holds = call.starts_with("put") && call.contains(commit_file) && is_armed.load(Ordering::SeqCst);
-                Box::pin(async move {
-                    if holds {
-                        reached.add_permits(1);
-                        released.acquire().await.unwrap().forget();
-                    }
-                })
-            });
+            let hold = Arc::new(HoldsCommit { commit_file, ..HoldsCommit::default() });
+            let (config, HoldsCommit { is_armed, reached, released, .. }) = (hooked(&hold), hold.as_ref());
             let limits = Limits { shutdown_grace: Duration::ZERO, ..Limits::default() };
             let server = TestServer::start_with_limits(config, limits).await;
             let (client, mut health) = (server.client(format).await, HealthClient::new(server.channel().await));
@@ -97,13 +76,13 @@ fn a_shutdown_waits_for_a_commit_and_acknowledges_it() {
 
             is_armed.store(true, Ordering::SeqCst);
             let shutdown = async {
-                reached.acquire().await.unwrap().forget();
+                reached.notified().await;
                 let meanwhile = async {
                     while status().await == ServingStatus::Serving {}
                     // Longer than a shutdown with no commit to wait for would take.
                     tokio::time::sleep(Duration::from_millis(700)).await;
                     assert_eq!(client.error("SELECT 1").await.code(), Code::Unavailable);
-                    released.add_permits(1);
+                    released.notify_one();
                 };
                 tokio::join!(server.restart(), meanwhile).0
             };
@@ -114,61 +93,35 @@ fn a_shutdown_waits_for_a_commit_and_acknowledges_it() {
     }
 }
 
-type Hook = Arc<dyn Fn(String) -> BoxFuture<'static, ()> + Send + Sync>;
-
-/// Awaits `hook("put PATH")` or `hook("get PATH")` before each such call to storage.
-fn hooked(hook: impl Fn(String) -> BoxFuture<'static, ()> + Send + Sync + 'static) -> EngineConfig {
-    let hook: Hook = Arc::new(hook);
-    let wrapper = move |inner| Arc::new(Hooked { inner, hook: Arc::clone(&hook) }) as Arc<dyn ObjectStore>;
-    EngineConfig { store_wrapper: Some(Arc::new(wrapper)), ..EngineConfig::default() }
+#[derive(Debug, Default)]
+struct Panics {
+    is_armed: AtomicBool,
 }
 
-struct Hooked {
-    inner: Arc<dyn ObjectStore>,
-    hook: Hook,
-}
-
-impl std::fmt::Debug for Hooked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{self}")
+impl Hook for Panics {
+    async fn around<T: Send>(&self, call: Call, _: &Path, act: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        assert!(
+            !(self.is_armed.load(Ordering::SeqCst) && matches!(call, Call::Read | Call::Write)),
+            "a panic on purpose"
+        );
+        act.await
     }
 }
 
-impl std::fmt::Display for Hooked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "hooked {}", self.inner)
-    }
+#[derive(Debug, Default)]
+struct HoldsCommit {
+    commit_file: &'static str,
+    is_armed: AtomicBool,
+    reached: Notify,
+    released: Notify,
 }
 
-#[async_trait::async_trait]
-impl ObjectStore for Hooked {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        (self.hook)(format!("put {path}")).await;
-        self.inner.put_opts(path, payload, options).await
-    }
-
-    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        (self.hook)(format!("get {path}")).await;
-        self.inner.get_opts(path, options).await
-    }
-
-    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        self.inner.put_multipart_opts(path, options).await
-    }
-
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        self.inner.delete_stream(paths)
-    }
-
-    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.inner.list(prefix)
-    }
-
-    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.inner.list_with_delimiter(prefix).await
-    }
-
-    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.inner.copy_opts(from, to, options).await
+impl Hook for HoldsCommit {
+    async fn around<T: Send>(&self, call: Call, path: &Path, act: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        if call == Call::Write && path.as_ref().contains(self.commit_file) && self.is_armed.load(Ordering::SeqCst) {
+            self.reached.notify_one();
+            self.released.notified().await;
+        }
+        act.await
     }
 }
