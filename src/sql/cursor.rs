@@ -4,8 +4,8 @@ use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
-use super::dialect::Lakehouse;
-use super::tokens::{self, MAX_DEPTH};
+use super::dialect::{Lakehouse, allow_steps};
+use super::tokens::{self, MAX_RECURSION};
 use super::{Name, to_type};
 use crate::error::{Error, Result};
 use crate::schema::Type;
@@ -24,8 +24,8 @@ impl Cursor {
     pub fn new(text: &str) -> Result<Self> {
         let tokens::Tokens { tokens, parameter_count } = tokens::tokenize(text)?;
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-        // sqlparser counts up to four levels for one subquery.
-        let parser = Parser::new(&Lakehouse).with_recursion_limit(4 * MAX_DEPTH + 8).with_tokens_with_locations(tokens);
+        allow_steps(tokens.len());
+        let parser = Parser::new(&Lakehouse).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens);
         Ok(Self { parser, end, parameter_count, holds_secrets: false })
     }
 

@@ -1,6 +1,7 @@
 //! The sqlparser dialect for queries and expressions.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
@@ -9,6 +10,17 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 #[derive(Debug)]
 pub(super) struct Lakehouse;
+
+thread_local! {
+    /// How many more expressions this thread's parser may start.
+    static STEPS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// After an error sqlparser tries each level around it a second way, which doubles the time at every level. Once the
+/// steps are used up those tries fail at once, and it reports the first error.
+pub(super) fn allow_steps(token_count: usize) {
+    STEPS_LEFT.set(100_000 + 64 * token_count);
+}
 
 macro_rules! enable {
     ($($feature:ident),* $(,)?) => {$(
@@ -42,6 +54,11 @@ impl Dialect for Lakehouse {
             Precedence::Colon => Precedence::DoubleColon,
             other => other,
         })
+    }
+
+    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let left = STEPS_LEFT.replace(STEPS_LEFT.get().saturating_sub(1));
+        (left == 0).then_some(Err(ParserError::RecursionLimitExceeded))
     }
 
     fn parse_infix(&self, parser: &mut Parser, _: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {

@@ -110,6 +110,17 @@ mod tests {
         for link in [" + 1", " OR a", " IS NULL", "::INT", "[1]", " UNION SELECT 1, 2", " JOIN t ON a"] {
             assert_eq!(refusal(&format!("SELECT a{}", link.repeat(100_000))).kind(), ErrorKind::Exhausted, "{link}");
         }
+        for level in ["CASE WHEN a THEN ", "INTERVAL ", "a.", "STRUCT<a INT, b ", "MAP<INT, "] {
+            let text = format!("SELECT {}{}1", if level.contains('<') { "a::" } else { "" }, level.repeat(10_000));
+            assert_eq!(refusal(&text).kind(), ErrorKind::Exhausted, "{level}");
+        }
+        parse(&format!("SELECT {}1", "map < 1, t.a.b.c, CASE WHEN a THEN b END, ".repeat(1_000))).unwrap();
+    }
+
+    #[test]
+    fn an_error_deep_inside_is_found_once() {
+        let text = format!("SELECT {}1 +{}", "CAST(".repeat(90), " AS INT)".repeat(90));
+        assert_eq!(refusal(&text).kind(), ErrorKind::Invalid);
     }
 
     proptest! {

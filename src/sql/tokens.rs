@@ -7,7 +7,10 @@ use super::dialect::Lakehouse;
 use crate::error::{Error, Result};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
-pub(super) const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
+/// sqlparser counts up to four levels for one subquery.
+pub(super) const MAX_RECURSION: usize = 4 * MAX_DEPTH + 8;
+const PREVIEW_BYTES: usize = 256 << 10;
 const MAX_PARAMETERS: usize = 1 << 20;
 
 // A chain such as `a OR b OR c` is a tree as deep as it is long, and trees are walked and dropped by recursion.
@@ -24,21 +27,62 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(Error::exhausted("the SQL text is longer than 16 MiB. Send large data as an ingest."));
     }
-    let mut tokens =
-        Tokenizer::new(&Lakehouse, text.trim_start_matches('\u{feff}')).tokenize_with_location().map_err(|error| {
-            let (line, column) = (error.location.line, error.location.column);
-            Error::invalid(format!("syntax error: {} at line {line}, column {column}", error.message))
-        })?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let text = text.trim_start_matches('\u{feff}');
+    if text.len() > PREVIEW_BYTES {
+        // A token takes about 100 bytes, so text that goes too deep from its start is refused before it is all read.
+        let mut first = Vec::new();
+        _ = Tokenizer::new(&Lakehouse, &text[..text.floor_char_boundary(PREVIEW_BYTES)])
+            .tokenize_with_location_into_buf(&mut first);
+        first.retain(is_significant);
+        first.pop();
+        check_depth(&first)?;
+    }
+    let mut tokens = Tokenizer::new(&Lakehouse, text).tokenize_with_location().map_err(|error| {
+        let (line, column) = (error.location.line, error.location.column);
+        Error::invalid(format!("syntax error: {} at line {line}, column {column}", error.message))
+    })?;
+    tokens.retain(is_significant);
     check_depth(&tokens)?;
     let parameter_count = number_parameters(&mut tokens)?;
     Ok(Tokens { tokens: end_lateral_views(respell(tokens)), parameter_count })
+}
+
+fn is_significant(token: &TokenWithSpan) -> bool {
+    !matches!(token.token, Token::Whitespace(_))
+}
+
+fn keyword(token: Option<&TokenWithSpan>) -> Keyword {
+    match token.map(|token| &token.token) {
+        Some(Token::Word(word)) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Chains {
     operators: usize,
     relations: usize,
+    /// These nest without brackets. A type's `<` may also be a comparison, so types are counted as a chain.
+    open_types: usize,
+    open_cases: usize,
+}
+
+impl Chains {
+    /// What only the tokens before it can tell of a token.
+    fn follow(&mut self, before: &[TokenWithSpan], token: &TokenWithSpan) {
+        use Keyword as K;
+        let is_period = |back: usize| before.iter().nth_back(back).is_some_and(|token| token.token == Token::Period);
+        match (keyword(before.last()), &token.token, keyword(Some(token))) {
+            (K::STRUCT | K::ROW | K::MAP | K::ARRAY, Token::Lt, _) => self.open_types += 1,
+            (_, Token::Gt, _) => self.open_types = self.open_types.saturating_sub(1),
+            (_, Token::ShiftRight, _) => self.open_types = self.open_types.saturating_sub(2),
+            (K::CASE, Token::Word(_), K::WHEN) => self.open_cases += 1,
+            (_, _, K::END) => self.open_cases = self.open_cases.saturating_sub(1),
+            (K::INTERVAL, _, K::INTERVAL) => self.operators += 1,
+            (_, Token::Period, _) if is_period(1) && is_period(3) && is_period(5) => self.operators += 1,
+            _ => {}
+        }
+    }
 }
 
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
@@ -46,7 +90,8 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     // A level's counts start from those of the level around it.
     let mut outer: Vec<Chains> = Vec::new();
     let mut chains = Chains::default();
-    for token in tokens {
+    for (index, token) in tokens.iter().enumerate() {
+        chains.follow(&tokens[..index], token);
         let at_start = outer.last().map_or(0, |chains| chains.operators);
         match &token.token {
             Token::LParen | Token::LBracket | Token::LBrace => {
@@ -69,7 +114,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
             _ => chains.operators += 1,
         }
-        if outer.len() > MAX_DEPTH {
+        if outer.len() > MAX_DEPTH || chains.open_cases > MAX_RECURSION || chains.open_types > MAX_CHAINED_OPERATORS {
             return Err(too_deep());
         }
         if chains.operators > MAX_CHAINED_OPERATORS {
@@ -117,10 +162,6 @@ fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
 ///
 /// Its `VERSION AS OF` takes no tag, so versions travel as `FOR SYSTEM_TIME AS OF`, and times as `TIMESTAMP AS OF`.
 fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let keyword = |token: Option<&TokenWithSpan>| match token.map(|token| &token.token) {
-        Some(Token::Word(word)) => word.keyword,
-        _ => Keyword::NoKeyword,
-    };
     let mut done: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     let mut rest = tokens.into_iter();
     while let Some(token) = rest.next() {
