@@ -112,7 +112,7 @@ impl History for IcebergTable {
 
         let mut manifests = HashMap::new();
         let reads: Vec<_> =
-            metadata.snapshots.iter().map(|snapshot| scan::read_list(&version.storage, snapshot)).collect();
+            metadata.snapshots.iter().map(|snapshot| scan::read_list(&version.storage, metadata, snapshot)).collect();
         let mut lists = stream::iter(reads).buffer_unordered(IO_CONCURRENCY);
         while let Some(listed) = lists.try_next().await? {
             manifests.extend(listed.into_iter().map(|manifest| (manifest.path.clone(), manifest)));

@@ -123,7 +123,8 @@ impl Assigner {
                 Some(hashes) => hashes,
                 None => {
                     let bytes = self.folder.read_sized(&location, Some(entry.size_bytes)).await?;
-                    let hashes = Arc::new(cpu::run(move || Ok(decode(&bytes))).await?);
+                    let damaged = || Error::corrupt(format!("file {location} is damaged: it is no set of hashes"));
+                    let hashes = Arc::new(cpu::run(move || Ok(decode(&bytes))).await?.ok_or_else(damaged)?);
                     self.folder.caches.keep_parsed(location, hashes.clone(), entry.size_bytes as usize);
                     hashes
                 }
@@ -180,10 +181,11 @@ impl Assigner {
     }
 }
 
-fn decode(bytes: &[u8]) -> RoaringBitmap {
+/// The file has no checksum, but no hash comes twice.
+fn decode(bytes: &[u8]) -> Option<RoaringBitmap> {
     let mut hashes: Vec<u32> = bytes.as_chunks().0.iter().copied().map(u32::from_be_bytes).collect();
     hashes.sort_unstable();
-    hashes.into_iter().collect()
+    RoaringBitmap::from_sorted_iter(hashes).ok()
 }
 
 /// The rows of one partition, each with its key's hash.

@@ -143,7 +143,8 @@ impl Folder {
             None => self.hinted_id().await?,
         };
         for _ in 0..MAX_PROBES {
-            let Some(id) = guess else { break };
+            // The first look lists the folder, since probing from a stale hint would stop at a missing snapshot.
+            let Some(id) = seen_id.and(guess) else { break };
             if self.exists(&self.snapshot_path(id + 1)).await? {
                 guess = self.hinted_id().await?.max(Some(id + 1));
                 continue;

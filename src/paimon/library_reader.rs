@@ -3,6 +3,7 @@
 //! The crate gets a scratch folder on local disk and never the catalog's storage. Remote files are copied there.
 
 use std::collections::HashSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use apache_avro::Schema as AvroSchema;
@@ -31,6 +32,7 @@ use crate::{cpu, storage, variant};
 pub async fn read(folder: &Folder, schema: &Schema, files: &[Arc<DataFile>], fields: &[Field]) -> Result<BatchStream> {
     let names: Vec<&str> = files.iter().take(3).map(|file| file.location.as_str()).collect();
     let place = format!("reading {}{}", names.join(", "), if files.len() > names.len() { " and others" } else { "" });
+    let damaged = Error::corrupt(format!("{place}: the bytes are damaged"));
     let failed = move |cause: paimon::Error| match cause {
         paimon::Error::Unsupported { message } => Error::unsupported(format!("{place}: {message}")),
         other => Error::corrupt(format!("{place}: {other}")),
@@ -51,7 +53,9 @@ pub async fn read(folder: &Folder, schema: &Schema, files: &[Arc<DataFile>], fie
     let batches = TableRead::new(&table, read_type, Vec::new()).to_arrow(&[split]).map_err(&failed)?;
 
     let output = arrow_schema(fields);
-    let conformed = batches.map_err(failed).and_then(move |rows| {
+    // The crate's readers panic on some damaged files.
+    let batches = AssertUnwindSafe(batches.map_err(failed)).catch_unwind();
+    let conformed = batches.map(move |rows| rows.unwrap_or_else(|_| Err(damaged.clone()))).and_then(move |rows| {
         let (_in_use, output) = (&scratch, output.clone());
         cpu::run(move || {
             let columns =

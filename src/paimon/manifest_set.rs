@@ -9,7 +9,7 @@ use super::folder::{Folder, READ_CONCURRENCY, Records};
 use super::manifest::{ADD, Entry, IndexEntry, ManifestMeta};
 use super::snapshot::Snapshot;
 use crate::cpu;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// About Java's 8 MiB. A manifest this long is only rewritten to drop removed files.
 pub const MAX_MANIFEST_ENTRIES: usize = 50_000;
@@ -30,7 +30,27 @@ impl Folder {
     pub async fn manifests(&self, snapshot: Option<&Snapshot>) -> Result<Vec<Arc<ManifestMeta>>> {
         let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
         let (base, delta) = tokio::try_join!(self.base_manifests(snapshot), self.delta_manifests(snapshot))?;
-        Ok([base.as_slice(), &delta].concat())
+        let manifests = [base.as_slice(), &delta].concat();
+        if snapshot.base_manifest_list_size.and(snapshot.delta_manifest_list_size).is_none() {
+            self.check_row_count(snapshot, &manifests).await?;
+        }
+        Ok(manifests)
+    }
+
+    /// Older writers record no size for a list, and one that was cut between two blocks is still valid Avro.
+    async fn check_row_count(&self, snapshot: &Snapshot, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
+        let entries = self.net_entries(manifests).await?;
+        let live = entries.iter().filter(|entry| entry.kind == ADD);
+        let found = live.map(|entry| entry.file.row_count).fold(0, i64::saturating_add);
+        match snapshot.total_record_count {
+            Some(counted) if found < counted => Err(Error::corrupt(format!(
+                "file {} or {} is cut short: snapshot {} counts {counted} rows, and they list {found}",
+                self.manifest_path(&snapshot.base_manifest_list),
+                self.manifest_path(&snapshot.delta_manifest_list),
+                snapshot.id
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The entries of `manifests`, less those that cancel each other.

@@ -58,7 +58,9 @@ impl Walk<'_> {
         while let Some(found) = snapshots.try_next().await? {
             let Some(snapshot) = found else { continue };
             self.found.insert(branch.snapshot_path(snapshot.id));
-            self.snapshot(branch, &snapshot, previous_id == Some(snapshot.id - 1)).await?;
+            // The latest is read whole, so that its files are kept even if an earlier list has lost some.
+            let follows = previous_id == Some(snapshot.id - 1) && Some(&snapshot.id) != ids.last();
+            self.snapshot(branch, &snapshot, follows).await?;
             previous_id = Some(snapshot.id);
         }
         // Others may expire during the walk, as long as all later states build on one that it has seen.
@@ -82,7 +84,7 @@ impl Walk<'_> {
             Some(snapshot) if kind == "tag" => self.snapshot(&branch, &snapshot, false).await,
             // What a long-lived changelog needs is its delta: expiry may have deleted the rest.
             Some(snapshot) if snapshot.changelog_manifest_list.is_none() => {
-                self.additions(&branch, &snapshot.delta_manifest_list).await
+                self.additions(&branch, &snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await
             }
             Some(snapshot) => self.changelog(&branch, &snapshot).await,
             None => Ok(()),
@@ -94,7 +96,7 @@ impl Walk<'_> {
         let table = self.table;
         self.found.insert(table.manifest_path(&snapshot.base_manifest_list));
         self.manifests(&table.base_manifests(snapshot).await?);
-        self.additions(branch, &snapshot.delta_manifest_list).await?;
+        self.additions(branch, &snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await?;
         if !follows {
             self.entries(branch, &table.live_entries(Some(snapshot)).await?).await?;
         }
@@ -110,15 +112,15 @@ impl Walk<'_> {
 
     async fn changelog(&mut self, branch: &Folder, snapshot: &Snapshot) -> Result<()> {
         match &snapshot.changelog_manifest_list {
-            Some(list) => self.additions(branch, list).await,
+            Some(list) => self.additions(branch, list, None).await,
             None => Ok(()),
         }
     }
 
     /// A manifest list, its manifests, and the files that they add.
-    async fn additions(&mut self, branch: &Folder, list: &str) -> Result<()> {
+    async fn additions(&mut self, branch: &Folder, list: &str, size_bytes: Option<i64>) -> Result<()> {
         self.found.insert(self.table.manifest_path(list));
-        let manifests = self.table.records(list, None).await?;
+        let manifests = self.table.records(list, size_bytes).await?;
         self.manifests(&manifests);
         self.entries(branch, &self.table.net_entries(&manifests).await?).await
     }

@@ -1,4 +1,4 @@
-//! Reads manifest lists and manifests, through the catalog's cache.
+//! Reads a table's manifests, through the catalog's cache.
 
 use std::sync::Arc;
 
@@ -6,20 +6,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::describe::{Describer, Viewpoint};
+use super::list::read_list;
 use crate::error::{Error, Result};
 use crate::iceberg::cache::FileKey;
 use crate::iceberg::spec::manifest::{self, Entry};
-use crate::iceberg::spec::manifest_list::{self, ManifestFile};
-use crate::iceberg::spec::metadata::Snapshot;
+use crate::iceberg::spec::manifest_list::ManifestFile;
 use crate::iceberg::table::IcebergTable;
 use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::storage::Storage;
 use crate::table::DataFile;
 
 /// How much larger an entry is in memory, with its description for the engine, than in a manifest.
 const MEMORY_PER_ENCODED_BYTE: u64 = 10;
 /// A guess, only used to judge how much work a manifest is.
-const COMPRESSION_RATIO: usize = 4;
+pub(super) const COMPRESSION_RATIO: usize = 4;
 
 /// The live entries of one manifest.
 pub struct Manifest {
@@ -45,19 +44,6 @@ impl Manifest {
     }
 }
 
-pub async fn read_list(storage: &Storage, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-    let refused = || Error::unsupported("snapshots without a manifest list are not supported");
-    let path = snapshot.manifest_list.as_deref().ok_or_else(refused)?;
-    let file = storage.read(path).await?;
-    let listed = offload(file.len() * COMPRESSION_RATIO, move || manifest_list::decode(file)).await;
-    let listed = listed.and_then(|listed| match snapshot.total("total-data-files") {
-        // A file that was cut right after its header is still valid Avro.
-        Some(1..) if listed.is_empty() => Err(Error::corrupt("it is empty, though its snapshot has data files")),
-        _ => Ok(listed),
-    });
-    listed.map_err(|error| error.context(format_args!("manifest list {path}")))
-}
-
 impl IcebergTable {
     pub fn file_key(&self, path: &Arc<str>) -> FileKey {
         (self.state.version.folder.clone(), path.clone())
@@ -66,7 +52,7 @@ impl IcebergTable {
     pub async fn manifest_list(&self) -> Result<Arc<[ManifestFile]>> {
         let read = || async {
             match &self.state.snapshot {
-                Some(snapshot) => read_list(self.state.storage(), snapshot).await.map(Arc::from),
+                Some(snapshot) => read_list(self.state.storage(), self.state.metadata(), snapshot).await.map(Arc::from),
                 None => Ok(Arc::default()),
             }
         };

@@ -3,6 +3,7 @@
 mod delete_index;
 mod deletes;
 mod describe;
+mod list;
 mod manifests;
 
 use std::collections::{HashMap, HashSet};
@@ -12,7 +13,8 @@ use datafusion::common::ScalarValue;
 
 pub use deletes::{position_delete_fields, read_deletes, read_positions};
 pub use describe::Describer;
-pub use manifests::{Manifest, read_list};
+pub use list::read_list;
+pub use manifests::Manifest;
 
 use self::delete_index::DeleteIndex;
 use super::offload;

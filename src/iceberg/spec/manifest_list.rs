@@ -167,3 +167,46 @@ fn schema(has_lineage: bool) -> String {
     fields.extend(has_lineage.then(|| optional(520, "first_row_id", "long")));
     record("manifest_file", fields).to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::error::ErrorKind;
+
+    fn list() -> Vec<u8> {
+        let summary = PartitionSummary { lower: Some("a".into()), ..Default::default() };
+        let manifest = ManifestFile {
+            path: "m.avro".into(),
+            counts: Some(Counts { files: [1, 2, 3], rows: [4, 5, 6] }),
+            partitions: Some([summary].into()),
+            ..Default::default()
+        };
+        let snapshot = serde_json::from_str(r#"{"snapshot-id": 1, "timestamp-ms": 0}"#).unwrap();
+        encode(&[manifest.clone(), manifest], &snapshot, 3).unwrap().into()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// Half of the edits fall on the records, which are short beside the schema before them.
+        #[test]
+        fn mangled_avro_gives_an_error_or_as_many_records(
+            edits in vec((any::<Index>(), prop_oneof![Just(80), Just(usize::MAX)], any::<u8>()), 1..4),
+        ) {
+            let mut bytes = list();
+            let length = bytes.len();
+            for (at, reach, byte) in edits {
+                bytes[length - 1 - at.index(reach.min(length))] = byte;
+            }
+            match decode(bytes.into()) {
+                Ok(manifests) => prop_assert_eq!(manifests.len(), 2),
+                Err(error) => prop_assert!(matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported), "{error}"),
+            }
+        }
+    }
+}

@@ -219,6 +219,9 @@ impl Metadata {
         }
         self.location.truncate(self.location.trim_end_matches('/').len());
         self.current_snapshot_id = self.current_snapshot_id.filter(|id| *id != -1);
+        if self.current_snapshot_id.is_none() && self.refs.contains_key(MAIN_BRANCH) {
+            return Err(serde::de::Error::custom("it has a main branch, but no current snapshot"));
+        }
         if let Some(id) = self.current_snapshot_id {
             self.refs.entry(MAIN_BRANCH.into()).or_insert(Reference::new(ReferenceKind::Branch, id));
         }

@@ -1,5 +1,7 @@
 //! A missing, cut or overwritten file fails the query by name, and never gives fewer rows.
 
+use std::path::PathBuf;
+
 use boathouse::internal::EngineConfig;
 
 use super::files_under;
@@ -7,6 +9,17 @@ use crate::harness::{self, TestServer};
 
 const QUERY: &str = "SELECT * FROM t ORDER BY id";
 const ROWS: [&str; 3] = ["1 x", "3 c", "4 d"];
+
+/// It has cached none of the table's metadata.
+async fn fresh_server(beside: &TestServer) -> TestServer {
+    TestServer::start_with(EngineConfig { warehouse: beside.warehouse().into(), ..Default::default() }).await
+}
+
+/// Where an Avro file can be cut and stay valid: after each copy of the marker that it ends in.
+fn block_ends(file: &[u8]) -> Vec<usize> {
+    let Some(marker) = file.last_chunk::<16>().filter(|_| file.starts_with(b"Obj\x01")) else { return Vec::new() };
+    (16..file.len()).filter(|&end| file[..end].ends_with(marker)).collect()
+}
 
 /// Damages each of the table's files in turn. One that the current state does not need may go unnoticed.
 async fn damage_each_file(catalog: &str, table: &str) {
@@ -28,17 +41,13 @@ async fn damage_each_file(catalog: &str, table: &str) {
         let (whole, name) = (std::fs::read(&file).unwrap(), file.file_name().unwrap().to_str().unwrap());
         // Without its latest snapshot file, a Paimon table has been rolled back, as other engines do it.
         let missing = (name != "snapshot-3").then_some(None);
-        for damaged in
-            [Some(whole[..whole.len() / 8].to_vec()), Some(vec![0x5A; whole.len()])].into_iter().chain(missing)
-        {
+        let cuts = std::iter::once(whole.len() / 8).chain(block_ends(&whole)).map(|end| Some(whole[..end].to_vec()));
+        for damaged in cuts.chain([Some(vec![0x5A; whole.len()])]).chain(missing) {
             match &damaged {
                 Some(bytes) => std::fs::write(&file, bytes).unwrap(),
                 None => std::fs::remove_file(&file).unwrap(),
             }
-            // A new server, which has cached none of the table's metadata.
-            let reader =
-                TestServer::start_with(EngineConfig { warehouse: writer.warehouse().into(), ..Default::default() })
-                    .await;
+            let reader = fresh_server(&writer).await;
             match reader.client(catalog).await.query(QUERY).await {
                 Ok(batches) => {
                     let rows: Vec<_> = harness::cells(&batches).iter().map(|row| row.join(" ")).collect();
@@ -68,4 +77,64 @@ fn paimon() {
 #[test]
 fn paimon_keyed() {
     harness::run(damage_each_file("paimon", "(id INT, v STRING, PRIMARY KEY (id)) WITH ('bucket' = '1')"));
+}
+
+/// A Paimon table `t` with the ids 1 to 5, each in a snapshot of its own, and the table's folder.
+async fn five_commits(definition: &str) -> (TestServer, PathBuf) {
+    let server = TestServer::start().await;
+    let client = server.client("paimon").await;
+    client.run(&format!("CREATE TABLE t ({definition})")).await;
+    for id in 1..=5 {
+        client.run(&format!("INSERT INTO t VALUES ({id})")).await;
+    }
+    let folder = server.warehouse().join("paimon/default.db/t");
+    (server, folder)
+}
+
+#[test]
+fn a_cut_list_is_noticed_without_its_size() {
+    harness::run(async {
+        let (server, folder) = five_commits("id INT").await;
+        let file = folder.join("snapshot/snapshot-5");
+        let mut snapshot: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        snapshot["baseManifestListSize"].take();
+        std::fs::write(file, snapshot.to_string()).unwrap();
+        assert_eq!(fresh_server(&server).await.client("paimon").await.rows("SELECT sum(id) FROM t").await, ["15"]);
+
+        let name = snapshot["baseManifestList"].as_str().unwrap();
+        let list = folder.join("manifest").join(name);
+        let whole = std::fs::read(&list).unwrap();
+        std::fs::write(list, &whole[..block_ends(&whole)[0]]).unwrap();
+        let server = fresh_server(&server).await;
+        let client = server.client("paimon").await;
+        for sql in ["SELECT * FROM t", "INSERT INTO t VALUES (6)", "CALL sys.remove_orphan_files('default.t')"] {
+            let error = client.error(sql).await;
+            assert!(error.message().contains(name), "{sql}: {error}");
+        }
+    });
+}
+
+#[test]
+fn a_stale_hint_before_a_missing_snapshot_hides_no_commit() {
+    harness::run(async {
+        let (server, folder) = five_commits("id INT").await;
+        std::fs::remove_file(folder.join("snapshot/snapshot-3")).unwrap();
+        std::fs::write(folder.join("snapshot/LATEST"), "2").unwrap();
+        let server = fresh_server(&server).await;
+        let client = server.client("paimon").await;
+        client.run("INSERT INTO t VALUES (100)").await;
+        assert_eq!(client.rows("SELECT sum(id) FROM t").await, ["115"]);
+    });
+}
+
+#[test]
+fn a_wiped_hash_index_takes_no_write() {
+    harness::run(async {
+        let (server, folder) = five_commits("id INT, PRIMARY KEY (id)").await;
+        for file in files_under(&folder.join("index")) {
+            std::fs::write(&file, vec![0; std::fs::read(&file).unwrap().len()]).unwrap();
+        }
+        let error = fresh_server(&server).await.client("paimon").await.error("INSERT INTO t VALUES (1)").await;
+        assert!(error.message().contains("/index/index-"), "{error}");
+    });
 }
