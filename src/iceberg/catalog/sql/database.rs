@@ -43,7 +43,10 @@ impl Address {
         match scheme.split('+').next() {
             Some("sqlite") => {
                 let path = std::path::absolute(rest.strip_prefix("//").unwrap_or(rest)).map_err(Error::invalid)?;
-                Ok(Self::Sqlite { path: format!("/{}", path.to_string_lossy().trim_start_matches('/')) })
+                let path = format!("/{}", path.to_string_lossy().trim_start_matches('/'));
+                // What follows a `?` tunes another program's driver, unless a file has that whole name.
+                let file = path.split_once('?').filter(|_| !std::path::Path::new(&path).exists());
+                Ok(Self::Sqlite { path: file.map_or(path.as_str(), |(file, _)| file).into() })
             }
             Some("postgres" | "postgresql") if let Ok(mut url) = url::Url::parse(&format!("postgres:{rest}")) => {
                 for (key, value) in keys.iter().filter(|(key, _)| matches!(key.as_str(), "user" | "password")) {
