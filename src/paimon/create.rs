@@ -87,6 +87,8 @@ fn take_columns(options: &mut Options, key: &str, declared: Vec<String>, fields:
 /// What must hold after a CREATE and after an ALTER.
 pub fn check_schema(schema: &Schema) -> Result<()> {
     features::check_writable(schema)?;
+    // The schema, its fields, and one of them.
+    crate::schema::check_json_depth(schema.fields(), 3)?;
     let is_reserved = |name: &str| name.starts_with(KEY_PREFIX) || RESERVED_NAMES.contains(&name);
     if let Some(field) = schema.fields().iter().find(|field| is_reserved(&field.name)) {
         return Err(Error::invalid(format!("Paimon reserves the column name '{}'. Choose another.", field.name)));

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub use arrow_types::{UTC, arrow_schema};
 pub use display::quote_name;
 
+use crate::error::{Error, Result};
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
     Boolean,
@@ -150,4 +152,21 @@ pub fn position_of<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str)
 
 pub fn find_field(fields: &[Field], name: &str) -> Option<usize> {
     position_of(fields.iter().map(|field| field.name.as_str()), name)
+}
+
+/// Refuses a column whose type would be stored as JSON that is too deep to read back. `outer_levels` are the objects and
+/// arrays that a format puts around a column's type.
+pub fn check_json_depth(fields: &[Field], outer_levels: usize) -> Result<()> {
+    const MAX_LEVELS: usize = 127;
+    fn levels(data_type: &Type) -> usize {
+        let own = if matches!(data_type, Type::Struct(_)) { 3 } else { 1 };
+        data_type.children().iter().map(|child| own + levels(&child.data_type)).max().unwrap_or(0)
+    }
+    match fields.iter().find(|field| outer_levels + levels(&field.data_type) > MAX_LEVELS) {
+        Some(field) => Err(Error::exhausted(format!(
+            "column '{}' is nested too deep: up to 40 levels can be stored. Use VARIANT for deeper values.",
+            field.name
+        ))),
+        None => Ok(()),
+    }
 }

@@ -1,5 +1,7 @@
 //! The long statements that programs generate.
 
+use tonic::Code;
+
 use crate::harness::{self, TestServer};
 
 fn list(count: usize, separator: &str, item: impl Fn(usize) -> String) -> String {
@@ -22,5 +24,41 @@ fn long_lists_and_chains_run() {
         assert_eq!(client.rows(&format!("SELECT 0{}", " + 2 - 1".repeat(2_000))).await, ["2000"]);
         let tests = list(1_000, " OR ", |n| format!("a = {n}"));
         assert_eq!(client.run(&format!("DELETE FROM t WHERE {tests}")).await, 1_000);
+    });
+}
+
+#[test]
+fn a_plan_that_doubles_at_each_level_is_refused() {
+    harness::run(async {
+        let server = TestServer::start().await;
+        let client = server.client("iceberg").await;
+        let nested = |depth, close: &str, open: &str| {
+            format!("SELECT {}a{} FROM (SELECT true AS a)", open.repeat(depth), close.repeat(depth))
+        };
+        for (open, close) in [("coalesce(", ", a)"), ("nullif(", ", false)"), ("(", " BETWEEN a AND a)")] {
+            assert_eq!(client.rows(&nested(5, close, open)).await, ["true"]);
+            assert_eq!(client.error(&nested(40, close, open)).await.code(), Code::ResourceExhausted, "{open}");
+        }
+        let ctes = list(40, ", ", |n| format!("c{} AS (SELECT * FROM c{n} UNION ALL SELECT * FROM c{n})", n + 1));
+        let refusal = client.error(&format!("WITH c0 AS (SELECT 1), {ctes} SELECT * FROM c40")).await;
+        assert_eq!(refusal.code(), Code::ResourceExhausted);
+    });
+}
+
+#[test]
+fn a_column_is_refused_unless_its_type_can_be_read_back() {
+    harness::run(async {
+        let mut server = TestServer::start().await;
+        let column = |depth| format!("x {}INT{}", "STRUCT<a ".repeat(depth), " >".repeat(depth));
+        for (catalog, deepest) in [("iceberg", 40), ("paimon", 41)] {
+            let client = server.client(catalog).await;
+            client.run(&format!("CREATE TABLE t (id INT, {})", column(deepest))).await;
+            for change in ["CREATE TABLE u (y{})", "ALTER TABLE t ADD COLUMN y{}"] {
+                let refusal = client.error(&change.replace("{}", &column(deepest + 1))).await;
+                assert!(refusal.message().contains("column 'yx' is nested too deep"), "{refusal}");
+            }
+            server = server.restart().await;
+            assert_eq!(server.client(catalog).await.rows("SELECT count(id) FROM t").await, ["0"]);
+        }
     });
 }

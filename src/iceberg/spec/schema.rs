@@ -23,6 +23,8 @@ pub struct Schema {
 
 impl Schema {
     pub fn new(schema_id: i32, fields: &[Field], identifier_field_ids: Vec<i32>) -> Result<Self> {
+        // The metadata, its schemas, this one, its fields, and one of them.
+        crate::schema::check_json_depth(fields, 5)?;
         Ok(Self { schema_id, identifier_field_ids, fields: fields.iter().map(field_to_json).collect::<Result<_>>()? })
     }
 

@@ -8,6 +8,7 @@ mod binder;
 mod distinct;
 mod expr;
 mod filters;
+mod growth;
 mod kernel;
 mod lineage;
 mod one_sided_joins;

@@ -27,6 +27,7 @@ pub use self::comparison::comparison_operator;
 pub use self::functions::{arguments, function_name};
 pub use self::routines::Routine;
 use super::binder::{Binder, Typed};
+use super::growth::check_expression;
 use super::scope::Scope;
 use super::types::{refuse_variant, type_name};
 use crate::error::{Error, Result};
@@ -34,6 +35,16 @@ use crate::variant::CastMode;
 
 impl Binder<'_> {
     pub fn expr(&mut self, expr: ast::Expr, scope: &Scope<'_>) -> Result<Typed> {
+        use ast::Expr as E;
+        let may_repeat = matches!(expr, E::Function(_) | E::Case { .. } | E::Between { .. } | E::InList { .. });
+        let planned = self.unchecked_expr(expr, scope)?;
+        if may_repeat {
+            check_expression(&planned.expr)?;
+        }
+        Ok(planned)
+    }
+
+    fn unchecked_expr(&mut self, expr: ast::Expr, scope: &Scope<'_>) -> Result<Typed> {
         use ast::Expr as E;
         match expr {
             E::Nested(inner) => self.expr(*inner, scope),

@@ -14,6 +14,7 @@ use super::subquery_joins::plain_filter;
 use crate::error::{Error, Result};
 use crate::plan::query::binder::{Binder, Typed, project};
 use crate::plan::query::expr::Routine;
+use crate::plan::query::growth::check_cte;
 use crate::plan::query::lineage::unsafe_write;
 use crate::plan::query::scope::{Outer, Relation};
 use crate::plan::query::types::{Meeting, common_type, type_name, variant_target};
@@ -40,6 +41,7 @@ impl Binder<'_> {
             } else {
                 rename_columns(self.query(*cte.query, outer)?, &cte.alias)?
             };
+            check_cte(&name, &relation.plan)?;
             self.ctes.push((name, relation));
         }
         Ok(())
