@@ -1,8 +1,11 @@
 """Compacted tables, as Java Iceberg, Java Paimon and PyPaimon read them. Spark's view is in test_iceberg_spark.py."""
 
 import json
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 
 COPY = "append.compaction.row-group-copy.enabled=true"
 
@@ -86,3 +89,23 @@ def test_java_paimons_files_are_copied_and_it_writes_on(server, java):
     assert "physical Parquet schema" in report["fallback_reason"]
     java.write(folder, rows=[(1, "java")])
     assert java.read(folder) == {"files": 2, "rows": [["4", "java"], ["3", "java"], ["2", "ours"], ["1", "java"]]}
+
+
+def test_every_page_has_a_checksum_that_survives_a_copy(server, catalog):
+    db = server.connect(catalog)
+    rows = "SELECT value AS id, value % 3 AS kind, [value] AS list, value::VARIANT AS v FROM range(30000)"
+    db.execute(f"CREATE TABLE t AS {rows}", f"INSERT INTO t {rows}")
+    assert compact(db, "t", f"{COPY},rewrite-all=true")["reencoded_row_groups"] == 0
+    [(path,)] = db.rows("SELECT file_path FROM t$files")
+    file = Path(path.removeprefix("file://"))
+    whole = file.read_bytes()
+    assert pq.ParquetFile(file, page_checksum_verification=True).read().num_rows == 60000
+
+    row_group = pq.ParquetFile(file).metadata.row_group(1)
+    for column in map(row_group.column, range(row_group.num_columns)):
+        end = (column.dictionary_page_offset or column.data_page_offset) + column.total_compressed_size
+        file.write_bytes(whole[: end - 1] + bytes([whole[end - 1] ^ 1]) + whole[end:])
+        with pytest.raises(OSError, match="CRC"):
+            pq.ParquetFile(file, page_checksum_verification=True).read()
+        with pytest.raises(Exception, match=f"{file.name}.*checksum mismatch"):
+            db.rows(f"SELECT *{', _row_id, _last_updated_sequence_number' * (catalog == 'iceberg')} FROM t")

@@ -15,6 +15,7 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter, Trac
 use parquet::schema::types::SchemaDescPtr;
 
 use super::EncodedChunk;
+use super::checksums::checksummed_chunk;
 use super::conform::conform;
 use super::variant::{VariantEncoder, VariantRows};
 use crate::datafile::assembler::{BloomFilter, ChunkInfo, MAGIC};
@@ -219,8 +220,8 @@ impl ColumnEncoder {
         }
         drop(row_group);
         let mut bytes = bytes::Bytes::from(buffer.into_inner()?);
-        let chunk = |(info, size, nan_count)| EncodedChunk { info, pieces: vec![bytes.split_to(size)], nan_count };
-        Ok(described.into_iter().map(chunk).collect())
+        let chunk = |(info, size, nan_count)| checksummed_chunk(info, &bytes.split_to(size), nan_count);
+        described.into_iter().map(chunk).collect()
     }
 }
 

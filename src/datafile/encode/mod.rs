@@ -4,6 +4,7 @@
 //! order, so lanes run in parallel. The values of a VARIANT column need no state from earlier slabs, so there the slabs
 //! run in parallel too. Memory holds a slab for each core and one compressed row group.
 
+mod checksums;
 mod column;
 mod conform;
 mod footprint;

@@ -16,6 +16,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, Type as ParquetType};
 
 use super::EncodedChunk;
+use super::checksums::{MAX_CHECKSUM_BYTES, put_checksummed};
 use crate::datafile::assembler::{ChunkInfo, MAGIC};
 use crate::datafile::parquet_schema::message;
 use crate::error::{Error, Result};
@@ -109,8 +110,11 @@ fn with_header(page: Page, body_bytes: usize) -> Result<FinishedPage> {
     let (value_count, page_type, encoding) = (page.num_values(), page.page_type(), page.encoding());
     let mut buffer = TrackedWrite::new(Vec::with_capacity(MAX_HEADER_BYTES + page.buffer().len()));
     let written = SerializedPageWriter::new(&mut buffer).write_page(CompressedPage::new(page, body_bytes))?;
-    let bytes = buffer.into_inner()?.into();
-    Ok(FinishedPage { bytes, uncompressed_bytes: written.uncompressed_size, value_count, page_type, encoding })
+    let plain = buffer.into_inner()?;
+    let mut bytes = Vec::with_capacity(plain.len() + MAX_CHECKSUM_BYTES);
+    put_checksummed(&mut bytes, &plain)?;
+    let uncompressed_bytes = written.uncompressed_size + bytes.len() - plain.len();
+    Ok(FinishedPage { bytes: bytes.into(), uncompressed_bytes, value_count, page_type, encoding })
 }
 
 /// A dictionary page, if there is one, comes first.
