@@ -14,6 +14,7 @@ mod exec;
 mod flight;
 mod iceberg;
 mod maintenance;
+mod memory;
 mod paimon;
 mod plan;
 mod schema;

@@ -14,6 +14,7 @@ use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use parking_lot::Mutex;
 use prost::Message;
 
+use super::lossy::would_change;
 use super::proto::{self, node::Kind};
 use super::write::{Step, WriteStepExec};
 use crate::error::{Error, Result};
@@ -42,6 +43,11 @@ impl Codec {
 
     /// What a worker needs for the fragments of `plan`. It fails if any part of the plan cannot travel.
     pub fn statement_of(&self, plan: Arc<dyn ExecutionPlan>, context: &TaskContext) -> Result<proto::Statement> {
+        if would_change(&plan)? {
+            return Err(Error::unsupported(
+                "workers would lose a LIMIT, or a function's FILTER, IGNORE NULLS or direction",
+            ));
+        }
         // Decoding too, since it has a limit on depth that encoding has not.
         PhysicalPlanNode::try_decode(&PhysicalPlanNode::try_from_physical_plan(plan, self)?.encode_to_vec())?;
         let mut functions = BTreeMap::new();
@@ -67,6 +73,7 @@ impl Codec {
             tables: self.tables.iter().map(table).collect::<Result<_>>()?,
             functions,
             batch_rows: context.session_config().batch_size() as u32,
+            is_frugal: !context.session_config().options().optimizer.prefer_hash_join,
         })
     }
 

@@ -5,6 +5,7 @@
 
 mod codec;
 mod links;
+mod lossy;
 mod proof;
 mod shuffles;
 mod stages;

@@ -15,8 +15,8 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt, DistributedLeafExec,
-    DistributedMetricsFormat, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
-    WorkerResolver, display_plan_ascii, explain_analyze,
+    DistributedMetricsFormat, NetworkBoundaryExt, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
+    SessionStateBuilderExt, WorkerResolver, display_plan_ascii, explain_analyze,
 };
 use futures::future::BoxFuture;
 use prost::Message;
@@ -27,7 +27,7 @@ use super::links::{Calls, Links, Placements};
 use super::shuffles::without_views;
 use super::write::{Sink, Step, WriteStepExec};
 use crate::error::{Error, Result};
-use crate::exec::{FullWidthScans, Scan, Writing, Written};
+use crate::exec::{Bounds, FullWidthScans, Scan, Writing, Written};
 use crate::storage::Uncommitted;
 
 /// False for a plan whose answer could change on workers. There a scalar subquery becomes a join, which would not
@@ -110,7 +110,11 @@ impl Crew {
         let unused = LogicalPlan::default();
         let plan =
             tokio::runtime::Handle::current().block_on(state.query_planner().create_physical_plan(&unused, &state))?;
-        Ok(plan.is::<DistributedExec>().then(|| Job { plan, context: state.task_ctx(), sink, placements }))
+        if !plan.is::<DistributedExec>() {
+            return Ok(None);
+        }
+        let plan = Bounds::of(&state).apply(plan, |node| node.is_network_boundary())?;
+        Ok(Some(Job { plan, context: state.task_ctx(), sink, placements }))
     }
 }
 

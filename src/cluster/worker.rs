@@ -9,7 +9,10 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use datafusion::common::Result as PlanResult;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext, WorkerSessionBuilder};
+use datafusion_distributed::{
+    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+    WorkerSessionBuilder,
+};
 use http::HeaderMap;
 use prost::Message;
 use quick_cache::sync::Cache;
@@ -24,7 +27,9 @@ use super::proof::{Challenge, Side};
 use super::{Trust, proto};
 use crate::catalogs::Catalogs;
 use crate::error::{Error, Result};
-use crate::plan::query::configure;
+use crate::exec::Bounds;
+use crate::memory;
+use crate::plan::query::{configure, list_aggregates};
 use crate::plan::recipes;
 use crate::table::{TableName, TableRef};
 use crate::variant;
@@ -36,7 +41,8 @@ pub type WorkerService = BoxCloneService<http::Request<Body>, http::Response<Bod
 
 pub fn worker_service(catalogs: Arc<Catalogs>, runtime: Arc<RuntimeEnv>, trust: Trust) -> WorkerService {
     let secret = trust.secret.clone();
-    let sessions = Sessions { catalogs, links: Links::new(trust), states: Cache::new(CACHED_STATES) };
+    let limit_bytes = memory::limit_bytes(runtime.memory_pool.as_ref());
+    let sessions = Sessions { catalogs, links: Links::new(trust), states: Cache::new(CACHED_STATES), limit_bytes };
     let worker = Worker::from_session_builder(sessions).with_runtime_env(runtime).with_version(VERSION);
     let worker = worker.into_worker_server();
     BoxCloneService::new(tower::service_fn(move |request: http::Request<Body>| {
@@ -58,6 +64,7 @@ struct Sessions {
     catalogs: Arc<Catalogs>,
     links: Arc<Links>,
     states: Cache<proto::Table, TableRef>,
+    limit_bytes: usize,
 }
 
 #[async_trait]
@@ -103,10 +110,19 @@ impl Sessions {
         configure(options, &statement.time_zone);
         options.execution.batch_size = statement.batch_rows as usize;
         let calls = Calls { links: self.links.clone(), statement: None, placements: Default::default() };
-        let mut state =
-            builder.with_distributed_user_codec(Codec::new(tables)).with_distributed_channel_resolver(calls).build();
+        let bounds = Bounds::new(self.limit_bytes, statement.batch_rows as usize, statement.is_frugal);
+        let mut state = builder
+            .with_distributed_user_codec(Codec::new(tables))
+            .with_distributed_channel_resolver(calls)
+            .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
+                Ok(WorkerPlanRewriteEventResponse::new(bounds.apply(event.plan, |_| false)?))
+            })
+            .build();
         for function in variant::functions() {
             state.register_udf(function)?;
+        }
+        for function in list_aggregates() {
+            state.register_udaf(function)?;
         }
         for (name, recipe) in &statement.functions {
             state.register_udf(recipes::make(name, recipe, &statement.time_zone)?)?;

@@ -6,7 +6,7 @@ use arrow::array::{RecordBatch, new_empty_array};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::runtime::SpawnedTask;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
 use super::context::Context;
@@ -18,6 +18,7 @@ use crate::cpu;
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{SinkInput, Writing, Written};
+use crate::memory::{Pace, split_keeping_metadata};
 use crate::plan::Target;
 use crate::plan::store::Store;
 use crate::schema::{Field, Type, arrow_schema};
@@ -145,7 +146,7 @@ impl Context {
         files: &Arc<Uncommitted>,
     ) -> Result<Written> {
         let conversion = Arc::new(Conversion::new(Target::new(table.definition(), &self.settings), &rows.schema)?);
-        let schema = conversion.schema.clone();
+        let (schema, context) = (conversion.schema.clone(), self.state.task_ctx());
         let mut rows_before = 0;
         let convert = move |piece: RecordBatch| {
             let (conversion, first_row_number) = (conversion.clone(), rows_before + 1);
@@ -153,20 +154,12 @@ impl Context {
             let task = SpawnedTask::spawn(cpu::run(move || conversion.apply(&piece, first_row_number)));
             async { task.await? }
         };
-        let pieces = rows.stream()?.map_ok(|batch| stream::iter(pieces(batch)).map(Ok)).try_flatten();
+        let piece_bytes = Pace::of(&context).batch_bytes.min(PIECE_BYTES);
+        let cut = move |batch: RecordBatch| stream::iter(split_keeping_metadata(batch, piece_bytes)).map(Ok);
+        let pieces = rows.stream()?.try_filter(|batch| future::ready(batch.num_rows() > 0)).map_ok(cut).try_flatten();
         let converted = pieces.map_ok(convert).try_buffered(cpu::cores() + 1).boxed();
-        Writing::new(table, Operation::Append, SinkInput::Rows)
-            .run(plan_of(schema, converted)?, self.state.task_ctx(), files)
-            .await
+        Writing::new(table, Operation::Append, SinkInput::Rows).run(plan_of(schema, converted)?, context, files).await
     }
-}
-
-fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let size_bytes: usize =
-        batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum();
-    let rows_per_piece = batch.num_rows().div_ceil(size_bytes.div_ceil(PIECE_BYTES).max(1)).max(1);
-    let starts = (0..batch.num_rows()).step_by(rows_per_piece);
-    starts.map(move |start| batch.slice(start, rows_per_piece.min(batch.num_rows() - start)))
 }
 
 /// Turns a client's batches into the table's columns.

@@ -12,7 +12,6 @@ mod explain;
 mod gates;
 mod ingest;
 mod insert;
-mod memory;
 mod metadata_tables;
 mod names;
 mod opaque;

@@ -10,9 +10,9 @@ use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 
 use super::EngineConfig;
-use super::memory::Pool;
 use super::opaque::Opaque;
 use crate::error::{Error, Result};
+use crate::memory::Pool;
 use crate::plan::query::session_state;
 
 /// For the threads of the runtime that an engine runs on. Copying a syntax tree and running a plan recurse as deep as the

@@ -12,13 +12,14 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
 
 use super::context::Context;
 use super::opaque::Opaque;
 use crate::cluster::{self, Job};
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Writing;
+use crate::exec::{Bounds, Writing, fitting_batch_rows};
 
 const LEAST_BATCH_ROWS: usize = 128;
 
@@ -33,11 +34,28 @@ pub(super) struct Runnable {
 
 impl Runnable {
     /// It blocks.
-    fn local(state: &SessionState, plan: LogicalPlan) -> Result<Self> {
-        let logical = state.optimizer().optimize(plan, state, |_, _| {})?;
-        let physical =
-            tokio::runtime::Handle::current().block_on(state.query_planner().create_physical_plan(&logical, state))?;
-        Ok(Self { logical: Opaque::new(logical), physical, context: state.task_ctx(), job: None })
+    fn local(mut state: Arc<SessionState>, plan: LogicalPlan) -> Result<Self> {
+        let (logical, physical) = Self::plans(&mut state, plan)?;
+        let physical = Bounds::of(&state).apply(physical, |_| false)?;
+        Ok(Self { logical, physical, context: state.task_ctx(), job: None })
+    }
+
+    /// Sets the batch size in `state`. It blocks.
+    fn plans(
+        state: &mut Arc<SessionState>,
+        plan: LogicalPlan,
+    ) -> Result<(Opaque<LogicalPlan>, Arc<dyn ExecutionPlan>)> {
+        let logical = state.optimizer().optimize(plan, state.as_ref(), |_, _| {})?;
+        let lower = |state: &SessionState| {
+            Handle::current().block_on(state.query_planner().create_physical_plan(&logical, state))
+        };
+        let mut physical = lower(state)?;
+        if let Some(rows) = fitting_batch_rows(&physical, Bounds::of(state)) {
+            // Some operators take their batch size when they are planned.
+            Arc::make_mut(state).config_mut().options_mut().execution.batch_size = rows;
+            physical = lower(state)?;
+        }
+        Ok((Opaque::new(logical), physical))
     }
 
     pub fn stream(&self) -> Result<BatchStream> {
@@ -56,18 +74,18 @@ impl Context {
             let (state, has_cluster) = (self.state.clone(), self.engine.cluster.is_some());
             let planned = self.off_runtime(move || {
                 let spare = (has_cluster && cluster::can_spread(&plan)).then(|| plan.clone());
-                Ok((Runnable::local(&state, plan)?, spare))
+                Ok((Runnable::local(state, plan)?, spare))
             });
             let (mut runnable, spare) = planned.await?;
             if let (Some(cluster), Some(plan)) = (&self.engine.cluster, spare)
                 && let Some(crew) = cluster.crew_for(&runnable.physical).await
             {
-                let (state, tables, writing) =
-                    (cluster::portable_state(&self.state), self.shared_tables(), writing.cloned());
+                let (mut state, tables, writing) =
+                    (Arc::new(cluster::portable_state(&self.state)), self.shared_tables(), writing.cloned());
                 let spread = self.off_runtime(move || {
                     // DataFusion cannot turn every scalar subquery into a join.
-                    let Ok(Runnable { logical, physical, .. }) = Runnable::local(&state, plan) else { return Ok(None) };
-                    let job = crew.spread(state, physical, writing.as_ref(), tables)?;
+                    let Ok((logical, physical)) = Runnable::plans(&mut state, plan) else { return Ok(None) };
+                    let job = crew.spread(Arc::unwrap_or_clone(state), physical, writing.as_ref(), tables)?;
                     Ok(job.map(|job| Runnable {
                         logical,
                         physical: job.plan.clone(),
@@ -81,8 +99,8 @@ impl Context {
         })
     }
 
-    /// If the last plan may have run out of memory, later ones use less. DataFusion's hash join cannot spill, and what
-    /// can spill still needs room for a few batches, which wide rows make large.
+    /// If the last plan may have run out of memory, later ones use less. A hash join and a sort with a limit cannot spill,
+    /// and an aggregate needs room for a few batches, whose rows may be wider than they were thought to be.
     pub fn retries_frugally(&mut self, error: &Error) -> bool {
         let holds_rows = |node: &Arc<dyn ExecutionPlan>| {
             Ok(node.is::<HashJoinExec>()
@@ -90,13 +108,14 @@ impl Context {
                 || node.is::<SortExec>()
                 || node.is::<AggregateExec>())
         };
-        let retries = error.kind() == ErrorKind::Exhausted
-            && self.state.config().batch_size() > LEAST_BATCH_ROWS
-            && self.last_plan.as_ref().is_some_and(|plan| plan.physical.exists(holds_rows).unwrap_or(false));
+        let Some(last) = self.last_plan.as_ref().filter(|_| error.kind() == ErrorKind::Exhausted) else { return false };
+        let batch_rows = last.context.session_config().batch_size();
+        let retries = (self.state.config_options().optimizer.prefer_hash_join || batch_rows > LEAST_BATCH_ROWS)
+            && last.physical.exists(holds_rows).unwrap_or(false);
         if retries {
             self.last_plan = None;
             let options = self.options_mut();
-            options.execution.batch_size /= 8;
+            options.execution.batch_size = (batch_rows / 8).max(LEAST_BATCH_ROWS).min(batch_rows);
             options.optimizer.prefer_hash_join = false;
             // With one partition DataFusion always takes the hash join.
             options.execution.target_partitions = options.execution.target_partitions.max(2);

@@ -3,6 +3,7 @@
 //! arrow-flight's own decoder copies each message's body, and trusts the sizes that the client declares.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -13,12 +14,13 @@ use arrow::ipc::{self, MessageHeader};
 use arrow_flight::{FlightData, FlightDescriptor};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
+use lz4_flex::frame::FrameDecoder;
 
 use super::encode::INLINE_BYTES;
 use super::limits::{MAX_PARAMETER_BYTES, MAX_UNPACKED_BYTES};
-use super::size::batch_bytes;
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, Result};
+use crate::memory::expanded_bytes;
 
 /// NULL and run-end columns can declare any length in a few bytes, and would then be expanded in memory.
 const MAX_UNBACKED_VALUES: usize = 1 << 24;
@@ -67,7 +69,7 @@ impl Upload {
         let Some((schema, mut rows)) = self.into_rows().await? else { return Ok(None) };
         let (mut batches, mut size_bytes) = (Vec::new(), 0);
         while let Some(batch) = rows.try_next().await? {
-            size_bytes += batch_bytes(&batch) + size_of::<ArrayData>() * (batch.num_columns() + 1);
+            size_bytes += expanded_bytes(&batch) + size_of::<ArrayData>() * (batch.num_columns() + 1);
             if size_bytes > MAX_PARAMETER_BYTES {
                 let limit = MAX_PARAMETER_BYTES >> 20;
                 return Err(Error::exhausted(format!(
@@ -127,7 +129,8 @@ fn read_schema(data: &FlightData) -> Result<SchemaRef> {
 
 /// A failed allocation ends the process, so every size that a message declares is checked before it is believed.
 fn check_sizes(header: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
-    let mut unpacked_bytes = 0_usize;
+    let is_lz4 = header.compression().is_some_and(|compression| compression.codec() == ipc::CompressionType::LZ4_FRAME);
+    let (mut unpacked_bytes, mut frames) = (0_usize, Vec::new());
     for buffer in header.buffers().into_iter().flatten() {
         let range = usize::try_from(buffer.offset()).ok().zip(usize::try_from(buffer.length()).ok());
         let bytes = range.and_then(|(offset, length)| body.get(offset..)?.get(..length));
@@ -136,10 +139,21 @@ fn check_sizes(header: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
         let declared = header.compression().and(bytes.first_chunk()).map(|prefix| i64::from_le_bytes(*prefix));
         let length = declared.and_then(|length| usize::try_from(length).ok()).unwrap_or(bytes.len());
         unpacked_bytes = unpacked_bytes.saturating_add(length);
+        if is_lz4 && declared > Some(0) {
+            frames.push((&bytes[size_of::<i64>()..], length as u64));
+        }
     }
     if unpacked_bytes > MAX_UNPACKED_BYTES {
         let limit = MAX_UNPACKED_BYTES >> 20;
         return Err(Error::exhausted(format!("a batch unpacks to more than {limit} MiB. Send smaller batches.")));
+    }
+    // Arrow unpacks all of an LZ4 frame before it compares the length.
+    for (frame, length) in frames {
+        if std::io::copy(&mut FrameDecoder::new(frame).take(length + 1), &mut std::io::sink()).map_err(malformed)?
+            > length
+        {
+            return Err(malformed("a buffer unpacks to more than it declares"));
+        }
     }
     let max_values = MAX_UNBACKED_VALUES.max(unpacked_bytes * 8);
     let mut lengths = header.nodes().into_iter().flatten().map(|node| node.length()).chain([header.length()]);

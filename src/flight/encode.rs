@@ -9,10 +9,10 @@ use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::size::{batch_bytes, split};
 use super::wire;
 use crate::cpu;
 use crate::error::{Error, Result};
+use crate::memory::{expanded_bytes, split};
 
 /// Half of what gRPC clients accept by default.
 const MESSAGE_BYTES: usize = 2 << 20;
@@ -34,7 +34,7 @@ pub fn messages(
     let jobs = rows.map_ok(|batch| each(split(batch, JOB_BYTES))).try_flatten().map_ok(move |batch| {
         let schema = Arc::clone(&schema);
         async move {
-            if batch_bytes(&batch) <= INLINE_BYTES {
+            if expanded_bytes(&batch) <= INLINE_BYTES {
                 return encode(&batch, schema);
             }
             cpu::run(move || encode(&batch, schema)).await

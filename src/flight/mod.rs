@@ -18,7 +18,6 @@ mod results;
 mod server;
 mod service;
 mod sessions;
-mod size;
 mod state;
 mod statements;
 mod status;

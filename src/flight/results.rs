@@ -86,7 +86,7 @@ impl State {
         let (schema, outcome) = match &answer {
             Answer::Count(count) => (count_schema(), Outcome::Count(*count)),
             Answer::Finished(schema, batches) => {
-                let size_bytes = batches.iter().map(super::size::batch_bytes).sum();
+                let size_bytes = batches.iter().map(crate::memory::expanded_bytes).sum();
                 (Arc::clone(schema), keep(answer, size_bytes))
             }
             &Answer::Query(Query { ref schema, size_bytes, .. }) => (Arc::clone(schema), keep(answer, size_bytes)),

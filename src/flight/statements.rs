@@ -35,7 +35,7 @@ pub struct Handle {
 
 impl Handle {
     fn size_bytes(&self) -> usize {
-        self.sql_bytes * BYTES_PER_SQL_BYTE + self.parameters.as_ref().map_or(0, super::size::batch_bytes)
+        self.sql_bytes * BYTES_PER_SQL_BYTE + self.parameters.as_ref().map_or(0, crate::memory::expanded_bytes)
     }
 }
 

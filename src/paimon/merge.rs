@@ -18,6 +18,7 @@ use super::splits::{Member, compare_keys, members, sections};
 use crate::cpu;
 use crate::datafile::read::{BatchStream, read_file};
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::{Field, arrow_schema};
 use crate::storage::Storage;
 use crate::table::DataFile;
@@ -25,8 +26,6 @@ use crate::table::DataFile;
 pub const INSERT: i8 = 0;
 const UPDATE_BEFORE: i8 = 1;
 pub const TOMBSTONE: i8 = 3;
-
-const BATCH_ROWS: usize = 8192;
 
 /// How many files of a run are opened ahead.
 const FILES_AHEAD: usize = 4;
@@ -41,6 +40,7 @@ struct Plan {
     kind_position: usize,
     converter: RowConverter,
     ignores_deletes: bool,
+    pace: Pace,
 }
 
 /// The live rows of `files`, which share a bucket, in key order.
@@ -50,6 +50,7 @@ pub fn deduplicate(
     files: &[Arc<DataFile>],
     fields: &[Field],
     sequences: bool,
+    pace: Pace,
 ) -> Result<BatchStream> {
     let mut fields = fields.to_vec();
     fields.extend(sequences.then(sequence_field));
@@ -73,6 +74,7 @@ pub fn deduplicate(
         kind_position,
         converter: RowConverter::new(sort_fields.collect())?,
         ignores_deletes: schema.options.ignores_deletes(),
+        pace,
     });
     let sections: Vec<_> = sections(members(files)?).into_iter().map(sorted_runs).collect();
     let storage = storage.clone();
@@ -95,9 +97,10 @@ fn sorted_runs(section: Vec<Member<'_>>) -> Vec<Vec<Arc<DataFile>>> {
 }
 
 fn merge_runs(storage: &Storage, plan: &Arc<Plan>, runs: Vec<Vec<Arc<DataFile>>>) -> BatchStream {
+    let pace = plan.pace.shared_among(runs.len());
     let run = |files: Vec<Arc<DataFile>>| {
         let (storage, plan) = (storage.clone(), plan.clone());
-        let files = stream::iter(files).map(move |file| read_cursors(storage.clone(), plan.clone(), file));
+        let files = stream::iter(files).map(move |file| read_cursors(storage.clone(), plan.clone(), file, pace));
         Run { batches: files.buffered(FILES_AHEAD).try_flatten().boxed(), cursor: None }
     };
     let (runs, plan) = (runs.into_iter().map(run).collect::<Vec<_>>(), plan.clone());
@@ -149,8 +152,9 @@ async fn read_cursors(
     storage: Storage,
     plan: Arc<Plan>,
     file: Arc<DataFile>,
+    pace: Pace,
 ) -> Result<stream::BoxStream<'static, Result<Cursor>>> {
-    let mut batches = read_file(&storage, &file.location, file.size_bytes, &file.columns, &plan.fields).await?;
+    let mut batches = read_file(&storage, &file.location, file.size_bytes, &file.columns, &plan.fields, pace).await?;
     if let Some(vector) = &Stored::of(&file)?.vector {
         let (deleted, mut positions) = (vector.read(&storage).await?, 0..);
         let live = move |rows: Result<RecordBatch>| {
@@ -219,7 +223,7 @@ impl Plan {
         let newest = candidates.chunk_by(|left, right| left.key == right.key).filter_map(<[_]>::last);
         let places: Vec<_> = newest.filter(|row| !row.is_retraction).map(|row| row.place).collect();
 
-        let batches = places.chunks(BATCH_ROWS).map(|places| self.gather(cursors, places)).collect();
+        let batches = places.chunks(self.pace.batch_rows).map(|places| self.gather(cursors, places)).collect();
         cursors.iter_mut().zip(ends).for_each(|(cursor, end)| cursor.next_row = end);
         batches
     }

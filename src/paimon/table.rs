@@ -21,6 +21,7 @@ use super::{alter, buckets, commit, features, library_reader, merge, splits};
 use crate::cpu;
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::Field;
 use crate::storage::{Storage, Uncommitted};
 use crate::table::{
@@ -178,7 +179,13 @@ impl Table for PaimonTable {
         Ok(Deletes { positions: vector.read(self.storage()).await?, equalities: Vec::new() })
     }
 
-    async fn read_merged(&self, split: &MergedSplit, fields: &[Field], sequences: bool) -> Result<BatchStream> {
+    async fn read_merged(
+        &self,
+        split: &MergedSplit,
+        fields: &[Field],
+        sequences: bool,
+        pace: Pace,
+    ) -> Result<BatchStream> {
         let schema = &self.state.schema;
         let is_ours = schema.has_key()
             && schema.options.merge_engine() == "deduplicate"
@@ -186,7 +193,7 @@ impl Table for PaimonTable {
             && features::map_layout(schema).is_none()
             && splits::members(&split.files)?.iter().all(|(_, file)| file.is_parquet());
         match (is_ours, sequences) {
-            (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences),
+            (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences, pace),
             (false, false) => library_reader::read(&self.folder, schema, &split.files, fields).await,
             (false, true) => {
                 Err(self.in_table(Error::unsupported("only Parquet files of a primary key can be compacted")))

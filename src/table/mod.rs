@@ -25,6 +25,7 @@ pub use writer::*;
 
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::Field;
 use crate::storage::Storage;
 
@@ -65,7 +66,13 @@ pub trait Table: History + std::fmt::Debug + Send + Sync {
 
     /// The live rows of a merged split, always in the same order. With `sequences`, a BIGINT column follows `fields`
     /// that holds each row's sequence number.
-    async fn read_merged(&self, _split: &MergedSplit, _fields: &[Field], _sequences: bool) -> Result<BatchStream> {
+    async fn read_merged(
+        &self,
+        _split: &MergedSplit,
+        _fields: &[Field],
+        _sequences: bool,
+        _pace: Pace,
+    ) -> Result<BatchStream> {
         Err(Error::internal("this format has no merged splits"))
     }
 

@@ -94,3 +94,85 @@ fn a_sort_and_a_merge_spill() {
         }
     });
 }
+
+async fn with_texts() -> (TestServer, Client, u64) {
+    let (server, client) = limited("iceberg").await;
+    let rows = row_count();
+    client.run(&format!("CREATE TABLE t AS SELECT value AS id, {TEXT} AS v FROM range({rows})")).await;
+    (server, client, rows)
+}
+
+async fn analysis(client: &Client, query: &str) -> String {
+    client.rows(&format!("EXPLAIN ANALYZE {query}")).await.concat()
+}
+
+#[test]
+fn wide_rows_come_in_batches_that_fit() {
+    harness::run(async {
+        let (_server, client) = limited("iceberg").await;
+        let made = "SELECT value AS id, repeat(CAST(value + 1000 AS STRING), 50000) AS v FROM range(100)";
+        client.run(&format!("CREATE TABLE t AS {made}")).await;
+        // A row takes 200 KB, whether the table's footer tells so or the expression does.
+        for source in ["t", &format!("({made})")] {
+            let query = format!("SELECT v FROM {source} WHERE length(v) + id > 0");
+            assert_eq!(client.rows(&format!("SELECT count(*) FROM ({query} GROUP BY v)")).await, ["100"]);
+            let plan = analysis(&client, &query).await;
+            let filter = plan.lines().find(|line| line.contains("FilterExec")).unwrap();
+            assert!(filter.contains("output_batches=100,"), "{filter}");
+        }
+    });
+}
+
+#[test]
+fn a_sort_with_a_large_limit_spills() {
+    harness::run(async {
+        let (_server, client, rows) = with_texts().await;
+        let kept = rows - 10;
+        let query =
+            format!("SELECT count(v), min(id) FROM (SELECT * FROM t ORDER BY id DESC LIMIT {kept}) WHERE v <> ''");
+        assert_eq!(client.rows(&query).await, [format!("{kept} 10")]);
+    });
+}
+
+#[test]
+fn a_window_holds_only_what_its_functions_read() {
+    harness::run(async {
+        let (server, client, rows) = with_texts().await;
+        let counted =
+            "SELECT count(*) FROM (SELECT id, v, count(*) OVER () AS n FROM t) WHERE v LIKE id || 'x%' AND id < n";
+        assert_eq!(client.rows(counted).await, [rows.to_string()]);
+        let plan = analysis(&client, counted).await;
+        assert!(plan.lines().any(|line| line.contains("WindowAggExec") && !line.contains("spill_count=0")), "{plan}");
+
+        let lagged =
+            "SELECT count(*) FROM (SELECT id, lag(v) OVER (ORDER BY id) AS v FROM t) WHERE v LIKE (id - 1) || 'x%'";
+        assert_eq!(client.rows(lagged).await, [(rows - 1).to_string()]);
+
+        let refusal = client.error("SELECT count(top) FROM (SELECT max(v) OVER () AS top FROM t)").await;
+        let refusal = harness::describe(&refusal);
+        assert!(
+            refusal.starts_with("RESOURCE_EXHAUSTED") && refusal.contains("one window partition needs"),
+            "{refusal}"
+        );
+        assert_eq!(server.engine().memory_used_bytes(), 0);
+    });
+}
+
+#[test]
+fn a_few_variants_do_not_keep_their_batches_alive() {
+    harness::run(async {
+        let (_server, client) = limited("iceberg").await;
+        let rows = row_count();
+        client
+            .run(&format!("CREATE TABLE t AS SELECT value AS id, CAST({TEXT} AS VARIANT) AS v FROM range({rows})"))
+            .await;
+        client.run(&format!("CREATE TABLE few AS SELECT value * 500 AS id FROM range({})", rows / 500)).await;
+        let filtered = "SELECT * FROM t WHERE id % 500 = 0 AND id < (SELECT max(id) + 1 FROM few)";
+        for picked in [filtered, "SELECT t.* FROM few JOIN t USING (id)"] {
+            // The rows of a cross join's first input are all reserved, with whatever they keep alive.
+            let held = format!("SELECT count(a.v), count(b.v) FROM ({picked}) a CROSS JOIN ({picked}) b");
+            let pairs = (rows / 500).pow(2);
+            assert_eq!(client.rows(&held).await, [format!("{pairs} {pairs}")], "{picked}");
+        }
+    });
+}

@@ -7,7 +7,6 @@
 mod checksums;
 mod column;
 mod conform;
-mod footprint;
 pub(super) mod pages;
 mod variant;
 
@@ -26,11 +25,14 @@ use super::FileLayout;
 use super::assembler::ChunkInfo;
 use crate::cpu;
 use crate::error::{Error, Result};
+use crate::memory::{compacted, used_bytes};
 
 const SLAB_BYTES: usize = 4 << 20;
 const MAX_SLABS_IN_FLIGHT: usize = 16;
 const MAX_PART_ROWS: usize = 1 << 16;
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
+/// What a batch costs for each column, however few its rows.
+const COLUMN_OVERHEAD_BYTES: usize = 256;
 
 /// Below this, handing columns to several threads costs more than it saves.
 const SINGLE_JOB_BYTES: usize = 256 << 10;
@@ -114,18 +116,18 @@ impl RowGroupEncoder {
         let slab_bytes = SLAB_BYTES.min(self.limit_bytes.div_ceil(2));
         // Only the first rows are measured, or a huge batch would be walked again for each slab.
         let sample = rows.slice(0, rows.num_rows().min(MAX_ROW_GROUP_ROWS - self.open.row_count).min(MAX_PART_ROWS));
-        let (mut part, mut size_bytes) = (sample.clone(), footprint::size_bytes(&sample));
+        let (mut part, mut size_bytes) = (sample.clone(), used_bytes(&sample));
         if size_bytes > slab_bytes {
             let part_count = size_bytes.div_ceil(slab_bytes);
             part = sample.slice(0, sample.num_rows().div_ceil(part_count));
-            size_bytes = footprint::size_bytes(&part);
+            size_bytes = used_bytes(&part);
         }
         let rest = rows.slice(part.num_rows(), rows.num_rows() - part.num_rows());
         self.open.row_count += part.num_rows();
         self.open.input_bytes += size_bytes;
-        self.filling.size_bytes += size_bytes + footprint::overhead_bytes(&part);
+        self.filling.size_bytes += size_bytes + COLUMN_OVERHEAD_BYTES * part.num_columns();
         if self.filling.size_bytes < slab_bytes / 2 {
-            self.filling.batches.push(footprint::compacted(part)?);
+            self.filling.batches.push(compacted(part)?);
         } else {
             self.filling.batches.push(part);
             self.send_slab().await?;

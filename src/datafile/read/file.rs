@@ -10,18 +10,18 @@ use datafusion::common::ScalarValue;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use parquet::arrow::async_reader::ParquetRecordBatchStream;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
 use super::convert::assemble;
 use super::mapping::Mapping;
-use super::{ColumnMatch, FileRef};
+use super::piecemeal::Piecemeal;
+use super::{BatchStream, ColumnMatch, FileRef};
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::{Field, arrow_schema};
-
-/// Wide rows come in shorter batches, of about this size, which are still in the cache when they are used.
-const BATCH_BYTES: u64 = 1 << 20;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -72,15 +72,21 @@ impl ParquetFile {
         self.row_groups.last().map_or(0, |last| last.end)
     }
 
+    /// The size of the widest row group's rows, if each had its own copy of a value from a dictionary.
+    pub fn row_bytes(&self) -> u64 {
+        let row_bytes = |chunks: &RowGroupMetaData| {
+            let chunks_read = self.mapping.leaves.iter().map(|&leaf| chunks.column(leaf));
+            let sizes = chunks_read
+                .map(|chunk| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
+            (sizes.fold(0, i64::saturating_add) / chunks.num_rows().max(1)).unsigned_abs()
+        };
+        self.footer.metadata().row_groups().iter().map(row_bytes).max().unwrap_or(0)
+    }
+
     /// Reads the rows at `positions`, which are ascending and lie in that row group.
-    pub fn read(
-        &self,
-        row_group: usize,
-        positions: Vec<Range<u64>>,
-        batch_rows: usize,
-    ) -> BoxStream<'static, Result<Rows>> {
+    pub fn read(&self, row_group: usize, positions: Vec<Range<u64>>, pace: Pace) -> BoxStream<'static, Result<Rows>> {
         let left = positions.into_iter().filter(|range| !range.is_empty()).collect();
-        let reader = Reader { file: self.clone(), row_group, batch_rows, left, decoder: None };
+        let reader = Reader { file: self.clone(), row_group, pace, left, decoder: None };
         let rows = stream::try_unfold(reader, |mut reader| async move {
             let file = reader.file.file.clone();
             Ok(file.guard(reader.next()).await?.map(|rows| (rows, reader)))
@@ -108,17 +114,17 @@ fn positions_of_row_groups(footer: &ParquetMetaData) -> Result<Arc<[Range<u64>]>
 struct Reader {
     file: ParquetFile,
     row_group: usize,
-    batch_rows: usize,
+    pace: Pace,
     /// The positions still to come.
     left: VecDeque<Range<u64>>,
-    decoder: Option<ParquetRecordBatchStream<FileRef>>,
+    decoder: Option<BatchStream>,
 }
 
 impl Reader {
     async fn next(&mut self) -> Result<Option<Rows>> {
         let Some(next) = self.left.front() else { return Ok(None) };
         let (read, length) = if self.file.mapping.leaves.is_empty() {
-            (Vec::new(), self.batch_rows.min((next.end - next.start) as usize))
+            (Vec::new(), self.pace.batch_rows.min((next.end - next.start) as usize))
         } else {
             let mut decoder = self.decoder.take().map_or_else(|| self.start(), Ok)?;
             let batch =
@@ -133,23 +139,44 @@ impl Reader {
         Ok(Some(Rows { batch, positions: self.take_positions(length as u64)? }))
     }
 
-    fn start(&self) -> Result<ParquetRecordBatchStream<FileRef>> {
-        let ParquetFile { file, footer, mapping, row_groups, .. } = &self.file;
-        let whole = &row_groups[self.row_group];
-        let row_count = whole.end - whole.start;
-        let chunks = footer.metadata().row_group(self.row_group);
-        let size_bytes: u64 = mapping.leaves.iter().map(|&leaf| chunks.column(leaf).uncompressed_size() as u64).sum();
-        let fitting_rows = BATCH_BYTES / (size_bytes / row_count).max(1);
-        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file.clone(), footer.clone())
-            .with_projection(mapping.projection.clone())
-            .with_row_groups(vec![self.row_group])
-            .with_batch_size(self.batch_rows.min(fitting_rows as usize).max(1));
-        if self.left.front() != Some(whole) {
-            let inside = |position: u64| (position - whole.start) as usize;
-            let ranges = self.left.iter().map(|range| inside(range.start)..inside(range.end));
-            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, row_count as usize));
+    fn start(&self) -> Result<BatchStream> {
+        let ParquetFile { file, footer, row_groups, .. } = &self.file;
+        let ranges = self.chunks().map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length);
+        let ranges: Vec<_> = ranges.collect();
+        let length = |range: &Range<u64>| (range.end - range.start) as f64;
+        // With a page index, only the pages of the wanted rows are fetched.
+        let share = match footer.metadata().offset_index() {
+            Some(_) => self.left.iter().map(length).sum::<f64>() / length(&row_groups[self.row_group]),
+            None => 1.0,
+        };
+        if share * ranges.iter().map(length).sum::<f64>() <= self.pace.fetch_bytes as f64 {
+            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file.clone(), footer.clone());
+            return Ok(self.configure(builder).build()?.err_into().boxed());
         }
-        Ok(builder.build()?)
+        let pieces = Piecemeal::new(file.clone(), ranges, self.pace.fetch_bytes as u64);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pieces.clone(), footer.clone());
+        Ok(pieces.decode(self.configure(builder).build()?))
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        let chunks = self.file.footer.metadata().row_group(self.row_group);
+        self.file.mapping.leaves.iter().map(|&leaf| chunks.column(leaf))
+    }
+
+    fn configure<T>(&self, builder: ArrowReaderBuilder<T>) -> ArrowReaderBuilder<T> {
+        let whole = &self.file.row_groups[self.row_group];
+        let row_count = whole.end - whole.start;
+        let size_bytes: u64 = self.chunks().map(|chunk| chunk.uncompressed_size() as u64).sum();
+        let builder = builder
+            .with_projection(self.file.mapping.projection.clone())
+            .with_row_groups(vec![self.row_group])
+            .with_batch_size(self.pace.rows_of((size_bytes / row_count) as usize));
+        if self.left.front() == Some(whole) {
+            return builder;
+        }
+        let inside = |position: u64| (position - whole.start) as usize;
+        let ranges = self.left.iter().map(|range| inside(range.start)..inside(range.end));
+        builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, row_count as usize))
     }
 
     fn take_positions(&mut self, mut count: u64) -> Result<Vec<Range<u64>>> {

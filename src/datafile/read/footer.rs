@@ -64,6 +64,10 @@ impl FileRef {
         FOOTERS.get_or_insert_async(&key, self.guard(load)).await
     }
 
+    pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.storage.read_range(&self.location, range).await
+    }
+
     /// Names this file in whatever goes wrong. The Parquet library panics on some damaged files.
     pub(super) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
@@ -79,13 +83,13 @@ impl FileRef {
     }
 }
 
-fn external(error: Error) -> ParquetError {
+pub(super) fn external(error: Error) -> ParquetError {
     ParquetError::External(Box::new(error))
 }
 
 impl AsyncFileReader for FileRef {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
-        self.storage.read_range(&self.location, range).map_err(external).boxed()
+        self.read(range).map_err(external).boxed()
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {

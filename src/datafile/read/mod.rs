@@ -6,6 +6,7 @@ mod convert;
 mod file;
 mod footer;
 mod mapping;
+mod piecemeal;
 #[cfg(test)]
 mod tests;
 
@@ -20,12 +21,11 @@ pub use file::{ParquetFile, Rows};
 pub use footer::FileRef;
 
 use crate::error::Result;
+use crate::memory::Pace;
 use crate::schema::Field;
 use crate::storage::Storage;
 
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
-
-pub const BATCH_ROWS: usize = 8192;
 
 /// How a file's columns are tied to field ids.
 #[derive(Clone, Debug)]
@@ -51,11 +51,12 @@ pub async fn read_file(
     size_bytes: u64,
     columns: &ColumnMatch,
     fields: &[Field],
+    pace: Pace,
 ) -> Result<BatchStream> {
     let file = ParquetFile::open(FileRef::new(storage, location, size_bytes)?, columns, fields, &[]).await?;
     let row_groups = stream::iter(0..file.row_groups().len()).flat_map(move |row_group| {
         let all = file.row_groups()[row_group].clone();
-        file.read(row_group, vec![all], BATCH_ROWS)
+        file.read(row_group, vec![all], pace)
     });
     Ok(row_groups.map_ok(|rows| rows.batch).boxed())
 }

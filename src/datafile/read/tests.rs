@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{ArrayRef, Int32Array, StringArray, StructArray};
+use arrow::array::{ArrayRef, AsArray, Int32Array, StringArray, StructArray};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::ScalarValue;
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{FixedLenByteArrayType, Int32Type, Int64Type, Int96, Int96Type};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use rand::prelude::*;
 
 use super::*;
 use crate::error::ErrorKind;
+use crate::memory::Pace;
 use crate::schema::Type;
 
 const BY_ID: ColumnMatch = ColumnMatch::ById { fallback: None };
@@ -22,13 +24,30 @@ fn field(id: i32, name: &str, data_type: Type) -> Field {
     Field::new(name, data_type).with_id(id)
 }
 
+/// Every row group is fetched in the smallest pieces.
+const PIECEMEAL: Pace = Pace { fetch_bytes: 0, ..Pace::MODEST };
+
+/// Reads whole row groups, and then again piecemeal.
 async fn read(bytes: &[u8], size_bytes: usize, columns: &ColumnMatch, fields: &[Field]) -> Result<Vec<String>> {
+    let whole = read_at(Pace::MODEST, bytes, size_bytes, columns, fields).await;
+    let pieces = read_at(PIECEMEAL, bytes, size_bytes, columns, fields).await;
+    assert_eq!(whole.as_ref().ok(), pieces.as_ref().ok());
+    whole.and(pieces)
+}
+
+async fn read_at(
+    pace: Pace,
+    bytes: &[u8],
+    size_bytes: usize,
+    columns: &ColumnMatch,
+    fields: &[Field],
+) -> Result<Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
     let location = format!("{}/the.parquet", folder.path().display());
     std::fs::write(&location, bytes).unwrap();
     let storage = Storage::new(Default::default(), None);
     let batches: Vec<_> =
-        read_file(&storage, &location, size_bytes as u64, columns, fields).await?.try_collect().await?;
+        read_file(&storage, &location, size_bytes as u64, columns, fields, pace).await?.try_collect().await?;
     let options = FormatOptions::new().with_null("NULL");
     let row = |batch: &RecordBatch, row| {
         let cell = |column: &ArrayRef| ArrayFormatter::try_new(column, &options).unwrap().value(row).to_string();
@@ -133,5 +152,43 @@ async fn damage_is_an_error_that_names_the_file() {
             Ok(rows) => assert_eq!(rows.len(), 2),
             Err(error) => assert!(error.to_string().contains("the.parquet"), "{error}"),
         }
+    }
+}
+
+#[tokio::test]
+async fn a_large_row_group_is_read_piecemeal() {
+    let text = |row: u64| format!("{row:0>width$}", width = 10 + row as usize % 500);
+    let column = |id: i32| {
+        ArrowField::new(format!("c{id}"), DataType::Utf8, true)
+            .with_metadata([("PARQUET:field_id".into(), id.to_string())].into())
+    };
+    let texts: ArrayRef = Arc::new(StringArray::from_iter_values((0..4000).map(text)));
+    let batch =
+        RecordBatch::try_new(Arc::new(Schema::new(vec![column(1), column(2), column(3)])), vec![texts; 3]).unwrap();
+    let (folder, storage) = (tempfile::tempdir().unwrap(), Storage::new(Default::default(), None));
+    let fields = [field(3, "c", Type::String), field(1, "a", Type::String)];
+    // Pages that are shorter than a piece, and longer.
+    for page_rows in [30, 1000] {
+        let location = format!("{}/{page_rows}.parquet", folder.path().display());
+        let properties = WriterProperties::builder().set_dictionary_enabled(false).set_write_batch_size(page_rows);
+        let properties = properties.set_data_page_row_count_limit(page_rows).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
+        writer.write(&batch).unwrap();
+        let bytes = writer.into_inner().unwrap();
+        std::fs::write(&location, &bytes).unwrap();
+        let file = FileRef::new(&storage, &location, bytes.len() as u64).unwrap();
+        let plain = ParquetFile::open(file, &BY_ID, &fields, &[]).await.unwrap();
+        for file in [&plain.with_page_index().await.unwrap(), &plain] {
+            let wanted = vec![0..1200, 1300..1301, 2900..4000];
+            let read: Vec<_> = file.read(0, wanted.clone(), PIECEMEAL).try_collect().await.unwrap();
+            for column in 0..2 {
+                let texts = read.iter().flat_map(|rows| rows.batch.column(column).as_string_view().iter().flatten());
+                assert!(texts.eq(wanted.iter().cloned().flatten().map(text)), "pages of {page_rows}");
+            }
+        }
+
+        std::fs::remove_file(&location).unwrap();
+        let error = plain.read(0, plain.row_groups().to_vec(), PIECEMEAL).try_next().await.err().unwrap();
+        assert!(error.to_string().ends_with(".parquet is missing"), "{error}");
     }
 }

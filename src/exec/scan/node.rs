@@ -23,6 +23,7 @@ use super::predicate::Predicate;
 use super::reader::Counters;
 use super::{Column, Piece, Share, SplitReader, folded_fields, shares, statistics};
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::arrow_schema;
 use crate::table::{DataFile, Split, TableRef};
 
@@ -138,6 +139,11 @@ impl Scan {
         &self.partitions
     }
 
+    /// About how large the widest rows are once read.
+    pub async fn row_bytes(&self) -> usize {
+        statistics::row_bytes(&self.table, self.chosen_files().collect(), &self.columns).await
+    }
+
     fn chosen_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         self.chosen.iter().flat_map(|&index| self.all[index].files())
     }
@@ -161,7 +167,7 @@ impl fmt::Debug for Scan {
 impl DataSource for Scan {
     fn open(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
         let counters = Counters::new(&self.metrics, partition);
-        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), context.session_config().batch_size())
+        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), Pace::of(&context))
             .pruning(self.predicate.clone(), counters);
         let output = BaselineMetrics::new(&self.metrics, partition);
         let pieces = pieces(self.table.clone(), self.partitions.get(partition).cloned().unwrap_or_default());

@@ -18,6 +18,7 @@ use super::pruning::Opened;
 use super::{POSITION_COLUMN, SPLIT_COLUMN};
 use crate::datafile::read::{BatchStream, FileRef, ParquetFile, Rows};
 use crate::error::{Error, Result};
+use crate::memory::Pace;
 use crate::schema::{Field, Type, arrow_schema};
 use crate::table::{DataFile, Deletes, MergedSplit, Split, TableRef};
 
@@ -101,24 +102,16 @@ pub struct SplitReader {
     table: TableRef,
     columns: Vec<Column>,
     schema: SchemaRef,
-    batch_rows: usize,
+    pace: Pace,
     predicate: Option<Arc<Predicate>>,
     counters: Counters,
     key_sets: OnceLock<KeySets>,
 }
 
 impl SplitReader {
-    pub fn new(table: TableRef, columns: Vec<Column>, batch_rows: usize) -> Self {
+    pub fn new(table: TableRef, columns: Vec<Column>, pace: Pace) -> Self {
         let schema = Column::schema(&columns);
-        Self {
-            table,
-            columns,
-            schema,
-            batch_rows,
-            predicate: None,
-            counters: Counters::default(),
-            key_sets: OnceLock::new(),
-        }
+        Self { table, columns, schema, pace, predicate: None, counters: Counters::default(), key_sets: OnceLock::new() }
     }
 
     pub(super) fn pruning(self, predicate: Arc<Predicate>, counters: Counters) -> Self {
@@ -162,7 +155,7 @@ impl SplitReader {
         let deletes = Deletes { positions: piece.except, equalities: Vec::new() };
         let deletes = DeleteFilter::new(deletes, &mut fields, self.key_sets.get_or_init(KeySets::default)).await?;
         let mut end = 0;
-        let batches = self.table.read_merged(merged, &fields, sequences).await?.map(move |batch| {
+        let batches = self.table.read_merged(merged, &fields, sequences, self.pace).await?.map(move |batch| {
             let batch = batch?;
             let positions = end..end + batch.num_rows() as u64;
             end = positions.end;
@@ -290,7 +283,7 @@ impl RowGroups {
             counters.page_rows_skipped.add((wanted.end - wanted.start - row_count) as usize);
             counters.row_groups_read.add(count);
             let source = if row_count == whole.end - whole.start { &self.parquet } else { file.parquet };
-            return Ok(Some(source.read(row_group, pages, self.reader.batch_rows)));
+            return Ok(Some(source.read(row_group, pages, self.reader.pace)));
         }
         Ok(None)
     }

@@ -1,17 +1,22 @@
 //! What the planner is told about a scan's rows. Only what is exact may answer a query.
 
+use std::sync::Arc;
+
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 
 use super::Column;
 use super::pruning::is_nan_free;
-use crate::schema::Field;
-use crate::table::Split;
+use crate::datafile::read::{FileRef, ParquetFile};
+use crate::schema::{Field, Type};
+use crate::table::{DataFile, Split, TableRef};
 
 /// What a string's view takes, and a guess at its text where the format keeps no column sizes.
 const VIEW_BYTES: u64 = 16;
 const GUESSED_VALUE_BYTES: u64 = 16;
 const GUESSED_COMPRESSION: u64 = 3;
+/// Added to a file's rows, so that its footer does not make a tiny file seem the widest.
+const FOOTER_ROWS: u64 = 64;
 
 /// `None` unless metadata tells the exact number.
 pub fn live_row_count(split: &Split) -> Option<u64> {
@@ -41,6 +46,25 @@ pub(super) fn estimate(splits: &[&Split], columns: &[Column]) -> Statistics {
         total_byte_size: Precision::Inexact(size_bytes),
         column_statistics,
     }
+}
+
+/// From the footer of the file with the most bytes to a row, since manifests tell only compressed sizes.
+pub(super) async fn row_bytes(table: &TableRef, files: Vec<&Arc<DataFile>>, columns: &[Column]) -> usize {
+    let fields = columns.iter().filter_map(|column| match column {
+        Column::Field(field) => Some(Field::clone(field)),
+        _ => None,
+    });
+    let fields: Vec<_> = fields.collect();
+    let stored_bytes = |file: &&Arc<DataFile>| file.size_bytes / (file.row_count + FOOTER_ROWS);
+    let varies =
+        fields.iter().any(|field| !field.data_type.to_arrow().is_primitive() && field.data_type != Type::Boolean);
+    let Some(widest) = files.into_iter().max_by_key(stored_bytes).filter(|_| varies) else { return 0 };
+    let footer = async {
+        let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
+        ParquetFile::open(file, &widest.columns, &fields, &widest.constants).await
+    };
+    // It may be in another format. If it is damaged, the scan says so.
+    footer.await.map_or(stored_bytes(&widest) * GUESSED_COMPRESSION, |file| file.row_bytes()) as usize
 }
 
 fn known(count: u64, is_exact: bool) -> Precision<usize> {

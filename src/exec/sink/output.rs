@@ -13,12 +13,13 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::memory::Budget;
-use super::router::{Cursor, GroupId, Input, Order, Routed, Router, group_of, without_tie_break};
-use super::sorter::{Sorter, keys};
+use super::budget::Budget;
+use super::router::{Cursor, GroupId, Input, Order, Routed, Router, group_of, keys, without_tie_break};
 use crate::datafile::read::BatchStream;
 use crate::datafile::{FileLayout, ParquetWriter};
 use crate::error::{Error, Result};
+use crate::exec::sort::{Keys, Sorter, SpillFolder};
+use crate::memory::Pace;
 use crate::schema::{Field, Type, arrow_schema};
 use crate::storage::Uncommitted;
 use crate::table::{DataFile, ExtraColumns, FileGroup, NewFile, TableRef, TableWriter};
@@ -126,8 +127,8 @@ impl<'a> Sink<'a> {
         let budget = Budget::new(context, sink_count);
         let max_open_files = (budget.limit_bytes / BYTES_PER_OPEN_FILE).max(1);
         let router = Router::new(destination.writer.clone(), destination.schema.clone(), order, fixed, max_open_files);
-        let disk = context.runtime_env().disk_manager.clone();
-        let sorter = Some(Sorter::new(router.keyed_schema.clone(), disk, budget.limit_bytes));
+        let (schema, keys) = (router.keyed_schema.clone(), Keys::last_column(&router.keyed_schema));
+        let sorter = Some(Sorter::new(schema, keys, SpillFolder::new(context), Pace::of(context)));
         Self {
             destination,
             router: Arc::new(router),
@@ -164,7 +165,7 @@ impl<'a> Sink<'a> {
                 self.write(group, rows).await?;
             }
             if let Some((rows, sorter)) = to_sort.zip(self.sorter.as_mut()) {
-                sorter.push(rows)?;
+                sorter.push(rows).await?;
             }
             self.keep_to_budget().await?;
         }
@@ -174,7 +175,7 @@ impl<'a> Sink<'a> {
         if sorter.size_bytes() > self.budget.limit_bytes / 2 {
             sorter.spill().await?;
         }
-        self.draining_bytes = if sorter.has_spilled() { self.budget.limit_bytes / 4 } else { sorter.size_bytes() };
+        self.draining_bytes = sorter.draining_bytes();
         let mut sorted = sorter.finish().await?;
         if self.router.order.is_key {
             sorted = last_of_each_key(sorted);

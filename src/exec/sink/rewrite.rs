@@ -14,9 +14,10 @@ use super::key_order;
 use super::output::{Destination, Output, Sink};
 use super::router::{Input, Order};
 use crate::cpu;
-use crate::datafile::read::{BATCH_ROWS, BatchStream};
+use crate::datafile::read::BatchStream;
 use crate::error::{Error, Result};
 use crate::exec::scan::{Column, Piece, SplitReader};
+use crate::memory::Pace;
 use crate::storage::Uncommitted;
 use crate::table::{Change, ExtraColumns, FileGroup, MergedSplit, Operation, Split, TableRef};
 
@@ -83,10 +84,11 @@ pub async fn rewrite(
         let first = pieces.first().and_then(|piece| piece.split.files().first());
         let place = first.filter(|_| keeps_place).map(|file| file.sequence_number);
         let rows_read = rows_read.clone();
-        let input = SplitReader::new(table.clone(), columns.clone(), BATCH_ROWS).read(pieces).map_ok(move |batch| {
-            rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-            Input::new(batch)
-        });
+        let input =
+            SplitReader::new(table.clone(), columns.clone(), Pace::of(&context)).read(pieces).map_ok(move |batch| {
+                rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+                Input::new(batch)
+            });
         let sink = Sink::new(&destination, order.clone(), group, &context, sink_count);
         let mut output =
             sink.run(vec![input.boxed()]).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
@@ -114,8 +116,8 @@ pub async fn rewrite(
 }
 
 /// The live rows of a split of an append table, in file order: the table's columns, and then its lineage if it has any.
-pub async fn live_rows(table: &TableRef, split: &Split) -> Result<BatchStream> {
-    Ok(SplitReader::new(table.clone(), carried_columns(table).0, BATCH_ROWS).read(vec![Piece::whole(0, split.clone())]))
+pub async fn live_rows(table: &TableRef, split: &Split, pace: Pace) -> Result<BatchStream> {
+    Ok(SplitReader::new(table.clone(), carried_columns(table).0, pace).read(vec![Piece::whole(0, split.clone())]))
 }
 
 /// All that a row must keep when it moves to another file.

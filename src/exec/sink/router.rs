@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::{SortOptions, cast, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -65,6 +65,11 @@ impl Cursor {
         self.0 += 1;
         self.0 - 1
     }
+}
+
+/// The sort keys of rows that have been given them.
+pub(super) fn keys(batch: &RecordBatch) -> &LargeBinaryArray {
+    batch.column(batch.num_columns() - 1).as_binary()
 }
 
 pub(super) fn group_of(key: &[u8]) -> GroupId {

@@ -17,6 +17,7 @@ use crate::iceberg::spec::vector;
 use crate::iceberg::state::State;
 use crate::iceberg::table::IcebergTable;
 use crate::iceberg::{IO_CONCURRENCY, offload};
+use crate::memory::Pace;
 use crate::schema::{Field, Type};
 use crate::table::{DataFile, Deletes, EqualityDeletes};
 
@@ -131,5 +132,5 @@ fn equality_field(state: &State, id: i32) -> Result<Field> {
 
 async fn read_rows(table: &IcebergTable, file: &ContentFile, fields: &[Field]) -> Result<BatchStream> {
     check_readable(file, PARQUET)?;
-    read_file(table.state.storage(), &file.path, file.size_bytes, &table.state.columns, fields).await
+    read_file(table.state.storage(), &file.path, file.size_bytes, &table.state.columns, fields, Pace::MODEST).await
 }

@@ -13,6 +13,7 @@ use super::{Job, Outputs};
 use crate::datafile::copy::{CopyStep, CopyWriter, Shape, Source};
 use crate::error::{Error, Result};
 use crate::exec;
+use crate::memory::Pace;
 use crate::table::{FileGroup, NewFile, Split};
 
 /// Inputs that are opened, and steps that are fetched, ahead of the one being written.
@@ -59,7 +60,7 @@ async fn open(job: Arc<Job>, split: Split, route: Route) -> Result<BoxStream<'st
         };
         return Ok(stream::iter(source.steps().into_iter().map(tagged).collect::<Vec<_>>()).boxed());
     }
-    let mut batches = exec::live_rows(&job.table, &split).await?.fuse();
+    let mut batches = exec::live_rows(&job.table, &split, Pace::of(&job.context)).await?.fuse();
     // Tiny files are read side by side. Large ones wait, since each would hold a row group.
     let is_tiny = split.files().iter().all(|file| file.size_bytes < TINY_FILE_BYTES);
     let first = if is_tiny { batches.next().await } else { None };

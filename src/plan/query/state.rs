@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::{Optimizer, OptimizerRule};
@@ -12,6 +11,7 @@ use datafusion::prelude::SessionConfig;
 use super::distinct::DistinctAsGrouping;
 use super::filters::GuardedPushDown;
 use super::one_sided_joins::physical_rules;
+use super::ordered_lists::list_aggregates;
 use crate::error::Result;
 use crate::variant;
 
@@ -23,12 +23,6 @@ const SHARED_JOIN_BYTES: usize = 64 << 20;
 pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<SessionState> {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     configure(config.options_mut(), time_zone);
-    if let MemoryLimit::Finite(limit_bytes) = runtime.memory_pool.memory_limit() {
-        // Each partition of each sort sets this much aside, which would fill a small pool.
-        let execution = &mut config.options_mut().execution;
-        let share_bytes = limit_bytes / (32 * execution.target_partitions);
-        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(share_bytes);
-    }
     // One hash table for all cores saves shuffling both sides of a join. One core builds it, so more cores want it smaller.
     let cores = config.target_partitions();
     let optimizer = &mut config.options_mut().optimizer;
@@ -36,11 +30,13 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
         optimizer.hash_join_single_partition_threshold.max(SHARED_JOIN_BYTES / cores);
     let mut functions = SessionStateDefaults::default_scalar_functions();
     functions.extend(variant::functions());
+    let mut aggregates = SessionStateDefaults::default_aggregate_functions();
+    aggregates.extend(list_aggregates());
     Ok(SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
         .with_scalar_functions(functions)
-        .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+        .with_aggregate_functions(aggregates)
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .with_table_function_list(SessionStateDefaults::default_table_functions())
         .with_expr_planners(SessionStateDefaults::default_expr_planners())

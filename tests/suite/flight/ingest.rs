@@ -1,6 +1,5 @@
 //! Ingests that are cut short, or that carry bad bytes.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +9,13 @@ use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{CompressionContext, DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
 use arrow_flight::FlightData;
 use boathouse::internal::{EngineConfig, Limits};
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tonic::Code;
 
 use super::ids;
-use crate::harness::{self, FORMATS, Mode, TestServer, ingest_messages};
+use crate::harness::{self, FORMATS, Mode, TestServer, files_under, ingest_messages};
 
 #[test]
 fn a_cancelled_stream_commits_nothing() {
@@ -60,15 +59,9 @@ fn a_stalled_stream_times_out_and_leaves_no_file() {
             assert_eq!(client.error("SELECT * FROM t").await.code(), Code::NotFound);
         };
         futures::future::join_all(FORMATS.map(stall)).await;
-        assert_eq!(parquet_files(server.restart().await.warehouse()), 0);
+        let files = files_under(server.restart().await.warehouse());
+        assert!(files.iter().all(|file| file.extension().is_none_or(|extension| extension != "parquet")), "{files:?}");
     });
-}
-
-fn parquet_files(path: &Path) -> usize {
-    match std::fs::read_dir(path) {
-        Ok(entries) => entries.map(|entry| parquet_files(&entry.unwrap().path())).sum(),
-        Err(_) => path.extension().is_some_and(|extension| extension == "parquet").into(),
-    }
 }
 
 #[test]
@@ -105,24 +98,35 @@ fn damaged_messages_are_refused_or_read_as_valid_data() {
     });
 }
 
-#[test]
-fn declared_sizes_are_not_believed() {
+/// An ingest of 8,000 compressed bytes that says that they are `declared`.
+fn declaring(declared: i64, codec: CompressionType) -> impl Stream<Item = FlightData> {
     let batch = ids(std::iter::repeat_n(7, 1_000));
-    let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
+    let options = IpcWriteOptions::default().try_with_compression(Some(codec)).unwrap();
     let (_, mut encoded) = IpcDataGenerator::default()
         .encode(&batch, &mut DictionaryTracker::new(false), &options, &mut CompressionContext::default())
         .unwrap();
     let prefix = encoded.arrow_data.windows(8).position(|bytes| bytes == 8_000_i64.to_le_bytes()).unwrap();
-    encoded.arrow_data[prefix..prefix + 8].copy_from_slice(&(1_i64 << 50).to_le_bytes());
-    let mut inflated = ingest_messages("t", Mode::Create, vec![batch]);
-    inflated[1] = FlightData::from(encoded);
+    encoded.arrow_data[prefix..prefix + 8].copy_from_slice(&declared.to_le_bytes());
+    let mut messages = ingest_messages("t", Mode::Create, vec![batch]);
+    messages[1] = FlightData::from(encoded);
+    stream::iter(messages)
+}
+
+#[test]
+fn declared_sizes_are_not_believed() {
     let nulls = RecordBatch::try_from_iter([("nothing", Arc::new(NullArray::new(1 << 40)) as ArrayRef)]).unwrap();
 
     harness::run(async {
         let server = TestServer::start().await;
         let client = server.session().await;
-        assert_eq!(client.put(stream::iter(inflated)).await.unwrap_err().code(), Code::ResourceExhausted);
+        assert_eq!(
+            client.put(declaring(1 << 50, CompressionType::ZSTD)).await.unwrap_err().code(),
+            Code::ResourceExhausted
+        );
+        let error = client.put(declaring(80, CompressionType::LZ4_FRAME)).await.unwrap_err();
+        assert!(error.message().contains("unpacks to more than it declares"), "{error}");
         let error = client.ingest("t", Mode::Create, vec![nulls]).await.unwrap_err();
         assert!(error.message().contains("more values than it holds"), "{error}");
+        assert_eq!(client.put(declaring(8_000, CompressionType::LZ4_FRAME)).await.unwrap(), 1_000);
     });
 }

@@ -1,9 +1,9 @@
-//! A sink's share of the memory pool, and how much of it batches take.
+//! A sink's share of the memory pool.
 
-use arrow::array::{ArrayData, RecordBatch};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
-use foldhash::HashSet;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+
+use crate::memory;
 
 /// A write takes at most this part of the pool, so that the query feeding it has room, and at most this much.
 const POOL_DIVISOR: usize = 4;
@@ -21,10 +21,7 @@ impl Budget {
     /// For one of `sink_count` sinks that run side by side.
     pub fn new(context: &TaskContext, sink_count: usize) -> Self {
         let pool = context.memory_pool();
-        let total_bytes = match pool.memory_limit() {
-            MemoryLimit::Finite(limit_bytes) => (limit_bytes / POOL_DIVISOR).min(MAX_BYTES),
-            MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_BYTES,
-        };
+        let total_bytes = (memory::limit_bytes(pool.as_ref()) / POOL_DIVISOR).min(MAX_BYTES);
         let reservation = MemoryConsumer::new("table writer").with_can_spill(true).register(pool);
         Self { reservation, limit_bytes: (total_bytes / sink_count).max(MIN_BYTES) }
     }
@@ -39,28 +36,5 @@ impl Budget {
             return true;
         }
         self.reservation.try_resize(size_bytes).is_ok()
-    }
-}
-
-/// The memory that some batches keep alive. A buffer that they share counts once.
-#[derive(Default)]
-pub(super) struct Footprint {
-    buffers: HashSet<usize>,
-    pub size_bytes: usize,
-}
-
-impl Footprint {
-    pub fn add(&mut self, batch: &RecordBatch) {
-        batch.columns().iter().for_each(|column| self.add_array(&column.to_data()));
-    }
-
-    fn add_array(&mut self, array: &ArrayData) {
-        self.size_bytes += size_of::<ArrayData>();
-        for buffer in array.buffers().iter().chain(array.nulls().map(|nulls| nulls.buffer())) {
-            if self.buffers.insert(buffer.data_ptr().as_ptr() as usize) {
-                self.size_bytes += buffer.capacity().max(buffer.len());
-            }
-        }
-        array.child_data().iter().for_each(|child| self.add_array(child));
     }
 }
