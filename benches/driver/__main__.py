@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from . import chart, commits, compaction, growth, ingest, tpch, workers
+from . import chart, commits, compaction, growth, ingest, memory, tpch, workers
 from .bench import FORMATS, Bench
 from .inputs import Inputs
 from .report import Report
@@ -29,6 +29,7 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "growth-compaction": growth.compaction,
     "growth-merge": growth.merge,
     "growth-planning": growth.planning,
+    "memory": memory.four_times_the_limit,
     "workers": workers.one_against_two,
     "soak": commits.soak,
 }

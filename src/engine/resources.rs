@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::EngineConfig;
 use super::opaque::Opaque;
 use crate::error::{Error, Result};
-use crate::memory::Pool;
+use crate::memory::{Pool, watch_resident_size};
 use crate::plan::query::session_state;
 
 /// For the threads of the runtime that an engine runs on. Copying a syntax tree and running a plan recurse as deep as the
@@ -43,6 +43,7 @@ impl Resources {
                 DiskManagerBuilder::default().with_mode(mode).with_max_temp_directory_size(u64::MAX),
             )
             .build_arc()?;
+        watch_resident_size(limit_bytes, &runtime)?;
         Ok(Self { runtime, spill_dir, states: Cache::new(CACHED_TIME_ZONES) })
     }
 

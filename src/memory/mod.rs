@@ -4,6 +4,7 @@ mod compact;
 mod expanded;
 mod footprint;
 mod pool;
+mod resident;
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
@@ -12,6 +13,7 @@ pub use compact::{compacted, detached, has_views};
 pub use expanded::{expanded_bytes, split, split_keeping_metadata};
 pub use footprint::{Footprint, used_bytes};
 pub use pool::Pool;
+pub use resident::watch_resident_size;
 
 use crate::cpu;
 

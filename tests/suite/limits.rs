@@ -176,3 +176,17 @@ fn a_few_variants_do_not_keep_their_batches_alive() {
         }
     });
 }
+
+#[test]
+fn one_value_larger_than_the_limit_is_refused() {
+    harness::run(async {
+        let (_server, client) = limited("iceberg").await;
+        for call in
+            ["range(0, #)", "generate_series(#, 0, -2)", "array_repeat(1, #)", "repeat('ab', #)", "lpad('a', #)"]
+        {
+            assert_eq!(client.rows(&format!("SELECT {}", call.replace('#', "10"))).await.len(), 1);
+            let refusal = client.error(&format!("SELECT {}", call.replace('#', "100000000000"))).await;
+            assert!(refusal.message().contains("more than --memory-limit"), "{refusal}");
+        }
+    });
+}

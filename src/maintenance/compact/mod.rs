@@ -31,7 +31,9 @@ use crate::table::{
 };
 
 /// Each run is parallel in itself. A few at once hide the wait for storage when partitions are small.
-const CONCURRENT_RUNS: usize = 4;
+const MAX_CONCURRENT_RUNS: usize = 4;
+/// Of the memory limit, for what a run reads ahead and has not yet written.
+const BYTES_PER_RUN: usize = 256 << 20;
 
 #[derive(Clone, Default)]
 pub struct CompactRequest {
@@ -90,7 +92,8 @@ pub async fn compact(
     let plans = route::plan(&job, selector.runs(&splits)).await?;
 
     let writes: Vec<_> = plans.iter().map(|plan| write(&job, plan)).collect();
-    let outputs: Vec<Outputs> = futures::stream::iter(writes).buffered(CONCURRENT_RUNS).try_collect().await?;
+    let run_count = (job.limit_bytes() / BYTES_PER_RUN).clamp(1, MAX_CONCURRENT_RUNS);
+    let outputs: Vec<Outputs> = futures::stream::iter(writes).buffered(run_count).try_collect().await?;
 
     let mut change = Change::new(Operation::Compact);
     change.removed = plans.iter().flat_map(input_files).cloned().collect();
@@ -100,6 +103,10 @@ pub async fn compact(
 }
 
 impl Job {
+    fn limit_bytes(&self) -> usize {
+        crate::memory::limit_bytes(self.context.memory_pool().as_ref())
+    }
+
     async fn new(
         table: &TableRef,
         request: &CompactRequest,

@@ -18,7 +18,9 @@ use crate::table::{FileGroup, NewFile, Split};
 
 /// Inputs that are opened, and steps that are fetched, ahead of the one being written.
 const INPUTS_AHEAD: usize = 8;
-const STEPS_AHEAD: usize = 12;
+const MAX_STEPS_AHEAD: usize = 12;
+/// Of the memory limit. A step reads a quarter of this.
+const BYTES_PER_STEP: usize = 16 << 20;
 
 const TINY_FILE_BYTES: u64 = 1 << 20;
 
@@ -32,7 +34,8 @@ type Fetch = BoxFuture<'static, Result<Step>>;
 pub async fn splice(job: &Arc<Job>, group: &FileGroup, inputs: &[(Split, Route)]) -> Result<Outputs> {
     let opens: Vec<_> = inputs.iter().cloned().map(|(split, route)| open(job.clone(), split, route).boxed()).collect();
     let fetches = stream::iter(opens).map(in_background).buffered(INPUTS_AHEAD).try_flatten();
-    let mut steps = fetches.map_ok(in_background).try_buffered(STEPS_AHEAD).boxed();
+    let steps_ahead = (job.limit_bytes() / BYTES_PER_STEP).clamp(2, MAX_STEPS_AHEAD);
+    let mut steps = fetches.map_ok(in_background).try_buffered(steps_ahead).boxed();
 
     let mut splicer = Splicer { job, group, open: None, outputs: Outputs::default() };
     while let Some(step) = steps.try_next().await? {

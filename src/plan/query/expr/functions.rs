@@ -10,7 +10,9 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Functi
 use super::aggregates::from_spark;
 use super::delegate::stand_ins;
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::plan::query::binder::{Binder, Typed};
+use crate::plan::query::growth::check_value_size;
 use crate::plan::query::scope::Scope;
 use crate::plan::query::types::{Meeting, nearest_float, refuse_variant, type_name};
 use crate::schema::fold;
@@ -175,6 +177,7 @@ impl Binder<'_> {
 
     fn other_function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let own_name = self.find_function(name)?.name();
+        check_value_size(own_name, &args, memory::limit_bytes(self.planner.state.runtime_env().memory_pool.as_ref()))?;
         for (index, arg) in args.iter().enumerate() {
             if index > 0 || is_variant(&arg.data_type) || !MOVE_ELEMENTS.contains(&own_name) {
                 refuse_variant(arg, &format!("passed to {name}"))?;
