@@ -13,6 +13,7 @@ mod error;
 mod exec;
 mod flight;
 mod iceberg;
+mod ipc;
 mod maintenance;
 mod memory;
 mod paimon;

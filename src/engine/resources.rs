@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::EngineConfig;
 use super::opaque::Opaque;
 use crate::error::{Error, Result};
-use crate::memory::{Pool, watch_resident_size};
+use crate::memory::{Pool, machine_bytes, watch_resident_size};
 use crate::plan::query::session_state;
 
 /// For the threads of the runtime that an engine runs on. Copying a syntax tree and running a plan recurse as deep as the
@@ -36,7 +36,7 @@ impl Resources {
             Some(_) => DiskManagerMode::Directories(vec![spill_dir.clone()]),
             None => DiskManagerMode::OsTmpDirectory,
         };
-        let limit_bytes = config.memory_limit_bytes.unwrap_or_else(|| available_memory_bytes() / 2);
+        let limit_bytes = config.memory_limit_bytes.unwrap_or_else(|| machine_bytes() / 2);
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(Pool::new(usize::try_from(limit_bytes).unwrap_or(usize::MAX))))
             .with_disk_manager_builder(
@@ -64,13 +64,6 @@ impl Resources {
     pub fn memory_used_bytes(&self) -> usize {
         self.runtime.memory_pool.reserved()
     }
-}
-
-fn available_memory_bytes() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    container.min(system.total_memory())
 }
 
 /// Runs parsing or planning off the async threads. Both recurse, so a long text gets a thread with a stack to match.

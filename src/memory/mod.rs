@@ -71,3 +71,11 @@ pub fn limit_bytes(pool: &dyn MemoryPool) -> usize {
         MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
     }
 }
+
+/// All the memory of the machine, or of the container that we run in.
+pub fn machine_bytes() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    container.min(system.total_memory())
+}

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import gzip
+import io
 import json
 
 import polars
@@ -108,6 +109,31 @@ def test_parquet_and_arrow_files_load_together(load, db, tmp_path):
     pq.write_table(pa.table({"n": [0.5]}), tmp_path / "d.parquet")
     pq.write_table(pa.table({"n": [2**53 + 1]}), tmp_path / "e.parquet")
     assert "e.parquet: column 'n'" in load("lossy", "d.parquet", "e.parquet", check=False).stderr
+
+
+def arrow_bytes(new_writer, compression=None):
+    batch, sink = pa.record_batch({"n": range(1234), "s": pa.array(["a"] * 1234).dictionary_encode()}), io.BytesIO()
+    with new_writer(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write(batch)
+        writer.write(batch)
+    return sink.getvalue()
+
+
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("compression", [None, "zstd", "lz4"])
+def test_a_damaged_arrow_file_is_named_and_adds_no_row(load, db, new_writer, compression):
+    table, whole = f"{new_writer.__name__}_{compression}", arrow_bytes(new_writer, compression)
+    load(table, a_arrow=whole)
+    # The count of rows, and the length of a buffer, as the last batch declares them.
+    huge = [(2**50).to_bytes(8, "little").join(whole.rsplit(n.to_bytes(8, "little"), 1)) for n in (1234, 1234 * 8)]
+    for damaged in *huge, whole[:-20], whole[: len(whole) // 2]:
+        result = load(table, check=False, a_arrow=damaged)
+        assert result.returncode == 1 and "error: a.arrow: " in result.stderr
+    assert db.value(f"SELECT count(*) FROM {table}") == 2 * 1234
+
+
+def test_arrow_streams_that_were_joined_are_refused(load):
+    assert "a second stream" in load("joined", check=False, a_arrows=arrow_bytes(pa.ipc.new_stream) * 2).stderr
 
 
 @pytest.mark.parametrize(

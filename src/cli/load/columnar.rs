@@ -1,16 +1,15 @@
 //! Reads Parquet and Arrow IPC files, and fits batches to the ingest's schema.
 
-use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
-use arrow::ipc::reader::{FileReader, StreamReader};
 use datafusion::datasource::file_format::parquet::Int96Coercer;
 use indicatif::ProgressBar;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
+use super::arrow_file::ArrowFile;
 use super::input::{Content, Input};
 use super::plan::{BATCH_BYTES, BATCH_ROWS};
 use crate::error::{Error, Result};
@@ -22,16 +21,11 @@ pub struct Columnar {
 
 impl Columnar {
     pub fn open(input: &Input, progress: &ProgressBar) -> Result<Self> {
-        let file = input.file()?;
-        match input.content {
-            Content::Parquet => Self::open_parquet(input, progress.clone()),
-            Content::ArrowFile => Ok(Self::new(FileReader::try_new_buffered(progress.wrap_read(file), None)?)),
-            _ => Ok(Self::new(StreamReader::try_new(BufReader::new(progress.wrap_read(file)), None)?)),
+        if input.content == Content::Parquet {
+            return Self::open_parquet(input, progress.clone());
         }
-    }
-
-    fn new(reader: impl RecordBatchReader + 'static) -> Self {
-        Self { schema: reader.schema(), batches: Box::new(reader.map(|batch| Ok(batch?))) }
+        let mut file = ArrowFile::open(input, progress)?;
+        Ok(Self { schema: file.schema(), batches: Box::new(std::iter::from_fn(move || file.next_batch().transpose())) })
     }
 
     fn open_parquet(input: &Input, progress: ProgressBar) -> Result<Self> {
@@ -50,12 +44,11 @@ impl Columnar {
         let reader =
             ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer).with_batch_size(batch_rows).build()?;
 
-        let Self { schema, batches } = Self::new(reader);
         let bytes_per_row = input.size_bytes as f64 / rows;
         let count = move |batch: &Result<RecordBatch>| {
             progress.inc(batch.as_ref().map_or(0, |batch| (batch.num_rows() as f64 * bytes_per_row) as u64));
         };
-        Ok(Self { schema, batches: Box::new(batches.inspect(count)) })
+        Ok(Self { schema: reader.schema(), batches: Box::new(reader.map(|batch| Ok(batch?)).inspect(count)) })
     }
 }
 

@@ -3,6 +3,7 @@
 //! Text is read twice. The first pass looks at every value, to settle each column's type and spelling before anything
 //! is sent. The second converts the values. Neither holds more than a batch in memory.
 
+mod arrow_file;
 mod columnar;
 mod input;
 mod plan;
