@@ -61,7 +61,8 @@ fn with_tls(builder: tonic::transport::Server, certificate: &Path, key: &Path) -
 pub fn bind(address: SocketAddr) -> Result<(TcpIncoming, SocketAddr)> {
     let bound = TcpIncoming::bind(address).and_then(|incoming| {
         let address = incoming.local_addr()?;
-        Ok((incoming.with_nodelay(Some(true)), address))
+        // HTTP/2's pings start after the greeting, so only TCP notices a peer that vanished before it.
+        Ok((incoming.with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)), address))
     });
     bound.map_err(|error| {
         let cause = match error.kind() {
