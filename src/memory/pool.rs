@@ -56,6 +56,10 @@ impl Pool {
             // A merge of sorted streams holds a few batches of each, however many rows pass.
             return total_bytes <= self.limit_bytes || consumer.name().starts_with("SortPreservingMerge");
         }
+        // To spill, a grouping releases its table and asks for the same bytes again, when its share may have shrunk.
+        if reservation.size() <= self.assured_bytes && consumer.name().starts_with("GroupedHashAggregate") {
+            return true;
+        }
         let usable_bytes = self.limit_bytes - self.limit_bytes / FREE_DIVISOR;
         let share_bytes = usable_bytes.saturating_sub(usage.fixed_bytes) / usage.spiller_count.max(1);
         wanted_bytes <= self.assured_bytes || (wanted_bytes <= share_bytes && total_bytes <= usable_bytes)
@@ -137,6 +141,17 @@ mod tests {
         first.free();
         second.try_resize(3 * GIB).unwrap();
         assert!(second.try_grow(1).is_err());
+    }
+
+    #[test]
+    fn a_grouping_can_spill_after_its_share_has_shrunk() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(8 * GIB));
+        let grouping = MemoryConsumer::new("GroupedHashAggregateStream[0]").with_can_spill(true).register(&pool);
+        grouping.try_grow(6 * GIB).unwrap();
+        let _latecomers = [(); 3].map(|()| consumer(&pool, true));
+        grouping.free();
+        grouping.try_grow(3 * GIB).unwrap();
+        assert!(grouping.try_grow(1).is_err());
     }
 
     #[test]
