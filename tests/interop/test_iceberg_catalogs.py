@@ -51,6 +51,13 @@ def test_which_drops_delete_files(server, db, tmp_path):
     assert list(files_under(outside)) == [outside / "notes.txt"]
 
 
+def test_one_sqlite_uri_serves_us_and_pyiceberg(db, tmp_path):
+    keys = {"uri": f"sqlite:///{tmp_path}/lake.db?timeout=60", "warehouse": f"file://{tmp_path}/lake"}
+    create_catalog(db, "lake", **keys)
+    db.execute("CREATE TABLE t (id INT)")
+    assert SqlCatalog("lake", **keys).list_tables("d") == [("d", "t")]
+
+
 def test_a_drop_spares_a_table_that_another_engine_put_in_the_same_folder(server, db):
     db.execute("CREATE TABLE t AS SELECT 1 AS id", "ALTER TABLE t RENAME TO u")
     rows = pa.table({"id": [2]})
