@@ -3,6 +3,8 @@
 //! Reading takes any writer's schema, so it is the library's job. Writing has one fixed schema for each kind of file
 //! and is on every commit's path, so records go straight to bytes, with no tree of values to build and validate.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
@@ -92,7 +94,33 @@ pub fn read<T: Record>(location: &str, bytes: &[u8]) -> Result<Vec<T>> {
     if bytes.starts_with(b"ORC") || bytes.starts_with(b"PAR1") {
         return Err(Error::unsupported(format!("{location}: a 'manifest.format' other than avro is not supported")));
     }
-    let records = apache_avro::Reader::new(bytes)
-        .and_then(|reader| reader.map(|value| apache_avro::from_value(&value?)).collect());
-    records.map_err(|cause| Error::corrupt(format!("file {location} is unreadable: {cause}")))
+    guarded(location, || apache_avro::Reader::new(bytes)?.map(|value| apache_avro::from_value(&value?)).collect())
+}
+
+/// Names the file in whatever goes wrong. The library panics on some damaged schemas.
+pub fn guarded<T>(location: &str, read: impl FnOnce() -> apache_avro::AvroResult<T>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(cause)) => cause.to_string(),
+        Err(_) => "its bytes are not valid Avro".into(),
+    };
+    Err(Error::corrupt(format!("file {location} is unreadable: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::paimon::manifest::Entry;
+
+    #[test]
+    fn damage_to_the_schema_names_the_file() {
+        let whole = write::<Entry>([]).unwrap();
+        let errors = (0..whole.len()).step_by(3).filter_map(|at| {
+            let mut bytes = whole.to_vec();
+            bytes[at] = b':';
+            read::<Entry>("some/manifest", &bytes).err().map(|error| error.to_string())
+        });
+        let errors: Vec<_> = errors.collect();
+        assert!(errors.len() > 100 && errors.iter().all(|error| error.contains("some/manifest")));
+    }
 }

@@ -18,6 +18,7 @@ use paimon::{DataSplit, DeletionFile, TableRead};
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::avro;
 use super::folder::Folder;
 use super::manifest::{FileMeta, Stats};
 use super::schema::Schema;
@@ -115,10 +116,7 @@ impl Scratch {
         }
         let copy = self.folder.path(location.rsplit('/').next().unwrap_or_default());
         let bytes = self.folder.read_sized(&location, Some(file.size_bytes as i64)).await?;
-        let bytes = cpu::run(move || {
-            with_bare_records(bytes).map_err(|cause| Error::corrupt(format!("file {location} is unreadable: {cause}")))
-        });
-        let bytes = bytes.await?;
+        let bytes = cpu::run(move || avro::guarded(&location, || with_bare_records(bytes))).await?;
         let size_bytes = bytes.len() as u64;
         self.folder.storage.write_hint(&copy, bytes).await?;
         Ok((copy, size_bytes))

@@ -104,6 +104,23 @@ def test_other_file_formats_are_read(db, t, java, file_format, key):
         db.execute("DELETE FROM t")
 
 
+@pytest.mark.parametrize("file_format", ["orc", "avro"])
+def test_damage_in_another_file_format_is_an_error_that_names_the_file(db, t, java, file_format):
+    java.create(t, columns={"k": "INT", "s": "STRING"}, options={"file.format": file_format})
+    java.write(t, rows=[(k, f"text {k}") for k in range(50)])
+    [file] = t.rglob(f"data-*.{file_format}")
+    whole, refusals = file.read_bytes(), 0
+    for at in range(0, len(whole), 5):
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            # Neither format has a checksum, so a value may change. A row may not go.
+            assert len(db.arrow("SELECT * FROM t")) == 50, at
+        except Error as error:
+            assert file.name in str(error), at
+            refusals += 1
+    assert refusals
+
+
 ENGINES = [
     ({"merge-engine": "aggregation", "fields.a.aggregate-function": "sum"}, (1, 12, 7)),
     ({"merge-engine": "partial-update"}, (1, 2, 7)),
