@@ -135,6 +135,17 @@ fn a_sort_with_a_large_limit_spills() {
 }
 
 #[test]
+fn a_sort_merge_join_gives_its_condition_the_right_columns() {
+    harness::run(async {
+        let (_server, client, rows) = with_texts().await;
+        client.run("CREATE TABLE u AS SELECT id % 3 AS small, id, id + 3 AS large, v FROM t").await;
+        // Read from the select list, the condition would be `a.id < b.id`.
+        let pairs = "a.id, a.v, b.v AS w, b.id AS other FROM u a JOIN u b ON a.id = b.id AND a.small < b.large";
+        assert_eq!(client.run(&format!("CREATE TABLE pairs AS SELECT {pairs}")).await, rows);
+    });
+}
+
+#[test]
 fn a_window_holds_only_what_its_functions_read() {
     harness::run(async {
         let (server, client, rows) = with_texts().await;

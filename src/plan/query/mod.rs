@@ -9,9 +9,9 @@ mod distinct;
 mod expr;
 mod filters;
 mod growth;
+mod join_projections;
 mod kernel;
 mod lineage;
-mod one_sided_joins;
 mod ordered_lists;
 mod parameters;
 mod relation;
@@ -19,6 +19,7 @@ mod scope;
 mod state;
 mod tables;
 mod types;
+mod window_filters;
 
 use std::collections::HashMap;
 use std::sync::Arc;

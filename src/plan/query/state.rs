@@ -10,8 +10,9 @@ use datafusion::prelude::SessionConfig;
 
 use super::distinct::DistinctAsGrouping;
 use super::filters::GuardedPushDown;
-use super::one_sided_joins::physical_rules;
+use super::join_projections::physical_rules;
 use super::ordered_lists::list_aggregates;
+use super::window_filters::FilterAsNulls;
 use crate::error::Result;
 use crate::variant;
 
@@ -52,6 +53,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     for rule in rules.iter_mut().filter(|rule| rule.name() == guarded.name()) {
         *rule = guarded.clone();
     }
+    rules.insert(0, Arc::new(FilterAsNulls));
     rules.push(Arc::new(DistinctAsGrouping));
     rules
 }

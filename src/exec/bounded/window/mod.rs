@@ -4,6 +4,8 @@
 //! that has passed. Here the functions see only the columns that they read, and the rows wait in a queue that can spill.
 
 mod frames;
+mod function;
+mod sliding;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,12 +19,14 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use frames::Frames;
+pub use function::has_filter;
+use function::would_stream_wrongly;
 
 use super::Plan;
 use super::backlog::Backlog;
@@ -60,7 +64,7 @@ impl Windows {
             schema: node.schema(),
             functions: functions.to_vec(),
             keys,
-            are_streaming,
+            are_streaming: are_streaming && !functions.iter().any(|function| would_stream_wrongly(function.as_ref())),
         }))
     }
 
@@ -71,7 +75,7 @@ impl Windows {
             backlog: Backlog::new(folder, context),
             key: None,
             results: self.functions.iter().map(|_| Values::default()).collect(),
-            frames: Frames::new(self.functions, self.are_streaming),
+            frames: Frames::new(self.functions, self.are_streaming)?,
             reservation: MemoryConsumer::new("one window partition").register(context.memory_pool()),
             assured_bytes: ASSURED_BATCHES * Pace::of(context).batch_bytes,
             schema: self.schema,
@@ -96,11 +100,6 @@ impl Windows {
         });
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
-}
-
-/// DataFusion shows an aggregate's FILTER in no other way, and its columns not at all.
-pub fn has_filter(function: &dyn WindowExpr) -> bool {
-    !function.as_any().is::<StandardWindowExpr>() && !format!("{function:?}").ends_with("filter: None }")
 }
 
 struct Runner {

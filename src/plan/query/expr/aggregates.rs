@@ -1,7 +1,7 @@
 //! Calls of aggregate and window functions.
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion::logical_expr::{Expr, SortExpr, WindowFunctionDefinition};
 use datafusion::sql::sqlparser::ast::{self, WindowSpec, WindowType};
 
 use super::sums::total_type;
@@ -59,6 +59,12 @@ impl Binder<'_> {
         let (args, is_distinct, order_by) = match &mut planned {
             Expr::AggregateFunction(call) => (&mut call.params.args, call.params.distinct, &call.params.order_by),
             Expr::WindowFunction(call) => {
+                // DataFusion would ignore it.
+                if call.params.filter.is_some() && matches!(call.fun, WindowFunctionDefinition::WindowUDF(_)) {
+                    return Err(Error::unsupported(format!(
+                        "FILTER is not supported on the window function {name}. Use CASE, with IGNORE NULLS."
+                    )));
+                }
                 for key in &mut call.params.partition_by {
                     *key = self.equality_key(Typed::of(std::mem::take(key), schema)?, "a PARTITION BY key")?.expr;
                 }

@@ -1,7 +1,7 @@
-//! Keeps DataFusion from pushing a projection through a join whose output is not its two inputs side by side.
+//! Keeps DataFusion from pushing a projection through a join where it would then read the wrong columns.
 //!
-//! It takes the first columns of any join for the left input's, so it would read the wrong ones of a right semi, right
-//! anti or mark join. It leaves alone a join that has a projection of its own, so each of those is given one.
+//! It takes the first columns of any join for the left input's, which is wrong for a right semi, right anti or mark join.
+//! It leaves alone a join that has a projection of its own, so each of those is given one.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec, try_embed_projection};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -21,9 +21,30 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// DataFusion's rules, with ours before the first that moves projections.
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
+    for rule in rules.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
+        *rule = Arc::new(UnlessSortMerge(rule.clone()));
+    }
     let place = rules.iter().position(|rule| rule.name() == "ProjectionPushdown").unwrap_or(0);
     rules.insert(place, Arc::new(ProjectOneSidedJoins));
     rules
+}
+
+/// A sort-merge join cannot have a projection, and its condition keeps the old column numbers when one is pushed through.
+#[derive(Debug)]
+struct UnlessSortMerge(Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+
+impl PhysicalOptimizerRule for UnlessSortMerge {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if plan.exists(|node| Ok(node.is::<SortMergeJoinExec>()))? { Ok(plan) } else { self.0.optimize(plan, config) }
+    }
 }
 
 #[derive(Debug)]
@@ -70,7 +91,7 @@ fn nested_loop_join(node: &Plan, config: &ConfigOptions) -> Result<Option<Plan>>
         return Ok(None);
     }
     // The rule also moves parts of the condition into the inputs, and would then misplace a projection that is there.
-    let node = ProjectionPushdown::new().optimize(node.clone(), config)?;
+    let node = UnlessSortMerge(Arc::new(ProjectionPushdown::new())).optimize(node.clone(), config)?;
     Ok(Some(exposed(&node).map(with_all_columns).transpose()?.unwrap_or(node)))
 }
 

@@ -1,0 +1,46 @@
+//! Turns a window aggregate's FILTER into NULLs in its argument. In a physical plan DataFusion hides the FILTER, so we
+//! could neither apply it ourselves nor tell which columns it reads.
+
+use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, when};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+#[derive(Debug)]
+pub struct FilterAsNulls;
+
+impl OptimizerRule for FilterAsNulls {
+    fn name(&self) -> &str {
+        "filter_as_nulls"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
+        let (schema, names) = (window.input.schema().clone(), NamePreserver::new(&plan));
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_down(|part| without_filter(part, &schema))?.update_data(|expr| name.restore(expr)))
+        })
+    }
+}
+
+fn without_filter(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::WindowFunction(call) = &mut expr
+        && let WindowFunctionDefinition::AggregateUDF(function) = &call.fun
+        // It alone keeps NULLs.
+        && function.name() != "array_agg"
+        && let Some(value) = call.params.args.first_mut()
+        && let Some(filter) = call.params.filter.take()
+    {
+        *value = when(filter.cast_to(&DataType::Boolean, schema)?, std::mem::take(value)).end()?;
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
+}
