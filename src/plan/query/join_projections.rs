@@ -10,7 +10,6 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
@@ -18,15 +17,12 @@ use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec, 
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// DataFusion's rules, with ours before the first that moves projections.
-pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
+pub fn guard_projections(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
     for rule in rules.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
         *rule = Arc::new(UnlessSortMerge(rule.clone()));
     }
     let place = rules.iter().position(|rule| rule.name() == "ProjectionPushdown").unwrap_or(0);
     rules.insert(place, Arc::new(ProjectOneSidedJoins));
-    rules
 }
 
 /// A sort-merge join cannot have a projection, and its condition keeps the old column numbers when one is pushed through.

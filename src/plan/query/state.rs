@@ -6,12 +6,16 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::{Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
 use super::distinct::DistinctAsGrouping;
 use super::filters::GuardedPushDown;
-use super::join_projections::physical_rules;
+use super::join_projections::guard_projections;
+use super::null_safe_keys::NullSafeKeys;
 use super::ordered_lists::list_aggregates;
+use super::physical_filters::GatedFilters;
 use super::window_filters::FilterAsNulls;
 use crate::error::Result;
 use crate::variant;
@@ -49,12 +53,23 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
 }
 
 fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let (mut rules, guarded) = (Optimizer::new().rules, Arc::new(GuardedPushDown::default()));
-    for rule in rules.iter_mut().filter(|rule| rule.name() == guarded.name()) {
-        *rule = guarded.clone();
+    let mut rules = Optimizer::new().rules;
+    let ours: [Arc<dyn OptimizerRule + Send + Sync>; 2] =
+        [Arc::new(GuardedPushDown::default()), Arc::new(NullSafeKeys::default())];
+    for guarded in ours {
+        rules.iter_mut().filter(|rule| rule.name() == guarded.name()).for_each(|rule| *rule = guarded.clone());
     }
     rules.insert(0, Arc::new(FilterAsNulls));
     rules.push(Arc::new(DistinctAsGrouping));
+    rules
+}
+
+fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    guard_projections(&mut rules);
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(GatedFilters(rule.clone()));
+    }
     rules
 }
 
