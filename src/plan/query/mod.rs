@@ -5,6 +5,7 @@
 //! VARIANT. DataFusion's SQL planner plans the single nodes that need nothing from us.
 
 mod binder;
+mod dependencies;
 mod distinct;
 mod expr;
 mod filters;

@@ -10,6 +10,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
+use super::dependencies::{self, ForgetDependencies};
 use super::distinct::DistinctAsGrouping;
 use super::filters::GuardedPushDown;
 use super::join_projections::guard_projections;
@@ -58,6 +59,11 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         [Arc::new(GuardedPushDown::default()), Arc::new(NullSafeKeys::default())];
     for guarded in ours {
         rules.iter_mut().filter(|rule| rule.name() == guarded.name()).for_each(|rule| *rule = guarded.clone());
+    }
+    for place in (0..rules.len()).rev() {
+        if dependencies::READERS.contains(&rules[place].name()) {
+            rules.insert(place, Arc::new(ForgetDependencies));
+        }
     }
     rules.insert(0, Arc::new(FilterAsNulls));
     rules.push(Arc::new(DistinctAsGrouping));
