@@ -85,6 +85,8 @@ pub fn configure(options: &mut ConfigOptions, time_zone: &str) {
     options.execution.skip_physical_aggregate_schema_check = true;
     // That rule moves a field access below the unnesting that yields the struct.
     options.optimizer.enable_leaf_expression_pushdown = false;
+    // Keeping only the best groups for a LIMIT loses those whose value is NULL.
+    options.optimizer.enable_topk_aggregation = false;
     // A file for each batch that a repartition spills. With two files open, its reader can wait for ever on the wrong one.
     options.execution.max_spill_file_size_bytes = 0;
     options.sql_parser.parse_float_as_decimal = true;
