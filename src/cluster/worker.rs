@@ -29,7 +29,7 @@ use crate::catalogs::Catalogs;
 use crate::error::{Error, Result};
 use crate::exec::Bounds;
 use crate::memory;
-use crate::plan::query::{configure, list_aggregates};
+use crate::plan::query::{configure, own_aggregates};
 use crate::plan::recipes;
 use crate::table::{TableName, TableRef};
 use crate::variant;
@@ -121,7 +121,7 @@ impl Sessions {
         for function in variant::functions() {
             state.register_udf(function)?;
         }
-        for function in list_aggregates() {
+        for function in own_aggregates() {
             state.register_udaf(function)?;
         }
         for (name, recipe) in &statement.functions {

@@ -5,24 +5,18 @@
 //! VARIANT. DataFusion's SQL planner plans the single nodes that need nothing from us.
 
 mod binder;
-mod dependencies;
 mod distinct;
 mod expr;
-mod filters;
 mod growth;
-mod join_projections;
+mod guards;
 mod kernel;
 mod lineage;
-mod null_safe_keys;
-mod ordered_lists;
 mod parameters;
-mod physical_filters;
 mod relation;
 mod scope;
 mod state;
 mod tables;
 mod types;
-mod window_filters;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -37,9 +31,9 @@ use datafusion::sql::sqlparser::ast;
 
 use self::binder::Binder;
 pub use self::binder::as_written;
+pub use self::guards::own_aggregates;
 pub use self::kernel::Kernel;
 use self::lineage::LineageRule;
-pub use self::ordered_lists::list_aggregates;
 pub use self::state::{configure, session_state};
 pub use self::tables::table_references;
 use crate::error::Result;

@@ -5,19 +5,10 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::optimizer::{Optimizer, OptimizerRule};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
-use super::dependencies::{self, ForgetDependencies};
 use super::distinct::DistinctAsGrouping;
-use super::filters::GuardedPushDown;
-use super::join_projections::guard_projections;
-use super::null_safe_keys::NullSafeKeys;
-use super::ordered_lists::list_aggregates;
-use super::physical_filters::GatedFilters;
-use super::window_filters::FilterAsNulls;
+use super::guards::{logical_rules, own_aggregates, physical_rules};
 use crate::error::Result;
 use crate::variant;
 
@@ -37,7 +28,7 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
     let mut functions = SessionStateDefaults::default_scalar_functions();
     functions.extend(variant::functions());
     let mut aggregates = SessionStateDefaults::default_aggregate_functions();
-    aggregates.extend(list_aggregates());
+    aggregates.extend(own_aggregates());
     Ok(SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
@@ -49,34 +40,9 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
         // Plans arrive analyzed.
         .with_analyzer_rules(Vec::new())
         .with_optimizer_rules(logical_rules())
+        .with_optimizer_rule(Arc::new(DistinctAsGrouping))
         .with_physical_optimizer_rules(physical_rules())
         .build())
-}
-
-fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let mut rules = Optimizer::new().rules;
-    let ours: [Arc<dyn OptimizerRule + Send + Sync>; 2] =
-        [Arc::new(GuardedPushDown::default()), Arc::new(NullSafeKeys::default())];
-    for guarded in ours {
-        rules.iter_mut().filter(|rule| rule.name() == guarded.name()).for_each(|rule| *rule = guarded.clone());
-    }
-    for place in (0..rules.len()).rev() {
-        if dependencies::READERS.contains(&rules[place].name()) {
-            rules.insert(place, Arc::new(ForgetDependencies));
-        }
-    }
-    rules.insert(0, Arc::new(FilterAsNulls));
-    rules.push(Arc::new(DistinctAsGrouping));
-    rules
-}
-
-fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    guard_projections(&mut rules);
-    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
-        *rule = Arc::new(GatedFilters(rule.clone()));
-    }
-    rules
 }
 
 pub fn configure(options: &mut ConfigOptions, time_zone: &str) {

@@ -1,5 +1,4 @@
-//! Turns a window aggregate's FILTER into NULLs in its argument. In a physical plan DataFusion hides the FILTER, so we
-//! could neither apply it ourselves nor tell which columns it reads.
+//! Rewrites the aggregates that windows call.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -9,12 +8,14 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, when};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-#[derive(Debug)]
-pub struct FilterAsNulls;
+use super::window_orders::unordered;
 
-impl OptimizerRule for FilterAsNulls {
+#[derive(Debug)]
+pub struct WindowCalls;
+
+impl OptimizerRule for WindowCalls {
     fn name(&self) -> &str {
-        "filter_as_nulls"
+        "window_calls"
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
@@ -26,11 +27,14 @@ impl OptimizerRule for FilterAsNulls {
         let (schema, names) = (window.input.schema().clone(), NamePreserver::new(&plan));
         plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_down(|part| without_filter(part, &schema))?.update_data(|expr| name.restore(expr)))
+            Ok(expr
+                .transform_down(|part| without_filter(part, &schema)?.transform_data(without_order))?
+                .update_data(|expr| name.restore(expr)))
         })
     }
 }
 
+/// A FILTER becomes NULLs in the argument. A physical plan hides it, so we could neither apply it nor tell its columns.
 fn without_filter(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::WindowFunction(call) = &mut expr
         && let WindowFunctionDefinition::AggregateUDF(function) = &call.fun
@@ -40,6 +44,17 @@ fn without_filter(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
         && let Some(filter) = call.params.filter.take()
     {
         *value = when(filter.cast_to(&DataType::Boolean, schema)?, std::mem::take(value)).end()?;
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
+}
+
+fn without_order(mut expr: Expr) -> Result<Transformed<Expr>> {
+    if let Expr::WindowFunction(call) = &mut expr
+        && let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
+        && let Some(other) = unordered(function)
+    {
+        *function = other;
         return Ok(Transformed::yes(expr));
     }
     Ok(Transformed::no(expr))

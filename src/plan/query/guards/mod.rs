@@ -1,0 +1,61 @@
+//! DataFusion's optimizer rules, with guards where they would change a result.
+//!
+//! Each guard has a case in `tests/sql`, so after an upgrade it can be taken out to see whether it is still needed.
+
+mod dependencies;
+mod filters;
+mod groupings;
+mod join_projections;
+mod null_safe_keys;
+mod ordered_lists;
+mod physical_filters;
+mod window_calls;
+mod window_orders;
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::AggregateUDF;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use dependencies::ForgetDependencies;
+use filters::GuardedPushDown;
+use groupings::GroupingRule;
+use join_projections::guard_projections;
+use null_safe_keys::NullSafeKeys;
+use ordered_lists::list_aggregates;
+use physical_filters::GatedFilters;
+use window_calls::WindowCalls;
+use window_orders::window_aggregates;
+
+pub fn own_aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
+    list_aggregates().into_iter().chain(window_aggregates())
+}
+
+pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let mut rules = Optimizer::new().rules;
+    let ours: [Arc<dyn OptimizerRule + Send + Sync>; 2] =
+        [Arc::new(GuardedPushDown::default()), Arc::new(NullSafeKeys::default())];
+    for guarded in ours {
+        rules.iter_mut().filter(|rule| rule.name() == guarded.name()).for_each(|rule| *rule = guarded.clone());
+    }
+    for place in (0..rules.len()).rev() {
+        if dependencies::READERS.contains(&rules[place].name()) {
+            rules.insert(place, Arc::new(ForgetDependencies));
+        }
+    }
+    rules.insert(0, Arc::new(WindowCalls));
+    rules
+}
+
+pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(0, Arc::new(GroupingRule::HideSets));
+    rules.push(Arc::new(GroupingRule::DropLimits));
+    guard_projections(&mut rules);
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(GatedFilters(rule.clone()));
+    }
+    rules
+}
