@@ -11,13 +11,12 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec, try_embed_projection};
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::{PhysicalRule, Plan};
 
-pub fn guard_projections(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
+pub fn guard_projections(rules: &mut Vec<PhysicalRule>) {
     for rule in rules.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
         *rule = Arc::new(UnlessSortMerge(rule.clone()));
     }
@@ -27,7 +26,7 @@ pub fn guard_projections(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + 
 
 /// A sort-merge join cannot have a projection, and its condition keeps the old column numbers when one is pushed through.
 #[derive(Debug)]
-struct UnlessSortMerge(Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+struct UnlessSortMerge(PhysicalRule);
 
 impl PhysicalOptimizerRule for UnlessSortMerge {
     fn name(&self) -> &str {

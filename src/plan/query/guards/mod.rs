@@ -4,11 +4,13 @@
 
 mod dependencies;
 mod filters;
+mod gate;
 mod groupings;
 mod join_projections;
 mod null_safe_keys;
 mod ordered_lists;
 mod physical_filters;
+mod sort_limits;
 mod window_calls;
 mod window_orders;
 
@@ -18,6 +20,7 @@ use datafusion::logical_expr::AggregateUDF;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
 
 use dependencies::ForgetDependencies;
 use filters::GuardedPushDown;
@@ -26,8 +29,12 @@ use join_projections::guard_projections;
 use null_safe_keys::NullSafeKeys;
 use ordered_lists::list_aggregates;
 use physical_filters::GatedFilters;
+use sort_limits::GatedSorts;
 use window_calls::WindowCalls;
 use window_orders::window_aggregates;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 pub fn own_aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
     list_aggregates().into_iter().chain(window_aggregates())
@@ -49,13 +56,17 @@ pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     rules
 }
 
-pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+pub fn physical_rules() -> Vec<PhysicalRule> {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.insert(0, Arc::new(GroupingRule::HideSets));
     rules.push(Arc::new(GroupingRule::DropLimits));
     guard_projections(&mut rules);
-    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
-        *rule = Arc::new(GatedFilters(rule.clone()));
+    for rule in &mut rules {
+        match rule.name() {
+            "FilterPushdown" | "FilterPushdown(Post)" => *rule = Arc::new(GatedFilters(rule.clone())),
+            "EnforceSorting" => *rule = Arc::new(GatedSorts(rule.clone())),
+            _ => {}
+        }
     }
     rules
 }
