@@ -13,11 +13,16 @@ use crate::error::Result;
 
 /// About how fast one core can touch new memory.
 const GROWTH_BYTES_PER_SECOND: f64 = 2e9;
+/// Huge pages save up to a tenth of the time, and their unused parts take a few hundred MB.
+const SMALL_LIMIT_BYTES: u64 = 1 << 30;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Watches until `owner` is dropped.
 pub fn watch_resident_size(limit_bytes: u64, owner: &Arc<impl Send + Sync + 'static>) -> Result<()> {
+    if limit_bytes <= SMALL_LIMIT_BYTES {
+        forgo_huge_pages();
+    }
     let owner: Weak<_> = Arc::downgrade(owner);
     let watch = move || {
         let mut system = System::new();
@@ -34,6 +39,15 @@ pub fn watch_resident_size(limit_bytes: u64, owner: &Arc<impl Send + Sync + 'sta
     };
     std::thread::Builder::new().name("memory".into()).spawn(watch)?;
     Ok(())
+}
+
+fn forgo_huge_pages() {
+    // SAFETY: it takes no pointer, and only changes the size of the pages that back new memory.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        const UNUSED: libc::c_ulong = 0;
+        libc::prctl(libc::PR_SET_THP_DISABLE, libc::c_ulong::from(true), UNUSED, UNUSED, UNUSED);
+    }
 }
 
 fn resident_bytes(system: &mut System) -> Option<u64> {
