@@ -79,7 +79,7 @@ def works(shape: Shape, rows: int, table_format: str) -> list[Work]:
         ),
     ]
     if table_format == "paimon":
-        keyed = "CREATE TABLE u PRIMARY KEY (shuffled) WITH ('bucket' = '4') AS SELECT * FROM t"
+        keyed = "CREATE TABLE u WITH ('primary-key' = 'shuffled', 'bucket' = '4') AS SELECT * FROM t"
         found.append(Work("Primary key", keyed, f"{totals} u", whole))
     return found
 
