@@ -1,6 +1,7 @@
 //! DataFusion's optimizer rules, with guards where they would change a result.
 //!
-//! Each guard has a case in `tests/sql`, so after an upgrade it can be taken out to see whether it is still needed.
+//! Passing tests do not prove a guard needless: the fault behind `sort_limits` has shown only with tiny batches on three
+//! partitions, which no test sets.
 
 mod dependencies;
 mod filters;
