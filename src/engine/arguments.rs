@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 
+use super::constants::{as_text, epoch_ms};
 use super::context::Context;
 use crate::error::{Error, Result};
+use crate::settings::Settings;
 use crate::sql::{self, Argument, Call, Name};
 use crate::table::Properties;
 
@@ -54,7 +56,13 @@ impl Arguments<'_> {
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.value(name)?.map(ToString::to_string))
+        let refused = || Error::invalid(format!("the argument {name} does not take a time or an interval"));
+        self.value(name)?.map(|value| as_text(value).ok_or_else(refused)).transpose()
+    }
+
+    /// In milliseconds since 1970.
+    pub fn time_ms(&self, name: &str, settings: &Settings) -> Result<Option<i64>> {
+        self.value(name)?.map(|value| epoch_ms(value, name, settings)).transpose()
     }
 
     /// `what` names the kind of value for an error.

@@ -10,6 +10,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::TableVersion;
 
+use super::constants::{as_text, epoch_ms};
 use super::names::{self, OpenTable};
 use super::resources::with_deep_stack;
 use super::runnable::Runnable;
@@ -177,11 +178,14 @@ impl Context {
                 if value.is_null() {
                     return Err(Error::invalid("VERSION AS OF takes a snapshot id or a tag, not NULL"));
                 }
-                Ok(value.to_string().parse().map_or_else(|_| AsOf::Tag(value.to_string()), AsOf::Snapshot))
+                let text = as_text(&value).ok_or_else(|| {
+                    Error::invalid("VERSION AS OF takes a snapshot id or a tag, not a time. Use FOR TIME AS OF.")
+                })?;
+                Ok(text.parse().map_or_else(|_| AsOf::Tag(text), AsOf::Snapshot))
             }
             TableVersion::TimestampAsOf(expr) => {
                 let value = self.constant(expr).await?;
-                self.epoch_ms(&value, "TIME AS OF").map(AsOf::TimeMs)
+                epoch_ms(&value, "TIME AS OF", &self.settings).map(AsOf::TimeMs)
             }
             other => {
                 Err(Error::unsupported(format!("{other} is not supported. Use FOR VERSION AS OF or FOR TIME AS OF.")))

@@ -4,6 +4,7 @@ mod alter;
 mod arguments;
 mod background;
 mod compact;
+mod constants;
 mod context;
 mod create;
 mod ddl;

@@ -68,7 +68,7 @@ impl Context {
             self.register_table(&name, &arguments).await?;
         }
         let table = self.open(&name).await?;
-        let older_than_ms = arguments.value("older_than")?.map(|time| self.epoch_ms(time, "older_than")).transpose()?;
+        let older_than_ms = arguments.time_ms("older_than", &self.settings)?;
         let current_id = table.table.snapshot_id();
         let numbers = match procedure {
             Procedure::Compact => return self.compact_by_arguments(table, &arguments).await,

@@ -15,8 +15,6 @@ use super::context::Context;
 use crate::error::{Error, Result};
 use crate::plan::Lowered;
 use crate::plan::query::Purpose;
-use crate::plan::store::Store;
-use crate::schema::{Field, Type};
 use crate::sql::build;
 
 impl Context {
@@ -57,18 +55,6 @@ impl Context {
                 _ => Err(Error::invalid(format!("{expr} is not one value"))),
             }
         })
-    }
-
-    /// A timestamp, text in the session's time zone, or milliseconds since 1970.
-    pub fn epoch_ms(&self, value: &ScalarValue, what: &str) -> Result<i64> {
-        if let Ok(milliseconds) = value.to_string().parse() {
-            return Ok(milliseconds);
-        }
-        let store = Store::updated(&Field::new(what, Type::TimestampTz(6)), &self.settings);
-        match store.scalar(value) {
-            Ok(ScalarValue::TimestampMicrosecond(Some(microseconds), _)) => Ok(microseconds.div_euclid(1000)),
-            _ => Err(Error::invalid(format!("{what} takes a time such as '2024-01-31 12:00:00', not '{value}'"))),
-        }
     }
 }
 

@@ -28,6 +28,19 @@ def stored_ids(db, table="t"):
     return [id for (id,) in db.rows(f"SELECT id FROM {table} ORDER BY id")]
 
 
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize("zone", [None, "America/Lima"])
+def test_a_bound_time_keeps_its_unit(module_server, catalog, unit, zone):
+    with module_server.connect(catalog) as db:
+        db.execute("CREATE OR REPLACE TABLE timed (id INT)", "INSERT INTO timed VALUES (1)", "DELETE FROM timed")
+        expire = "CALL sys.expire_snapshots(table => 'timed', older_than => ?, retain_last => 1)"
+        count = db.value("SELECT count(*) FROM timed$snapshots")
+        for hours, left in [(-1, count), (1, 1)]:
+            moment = dt.datetime.now(dt.UTC).replace(microsecond=0) + dt.timedelta(hours=hours)
+            db.arrow(expire, pa.record_batch([pa.array([moment], pa.timestamp(unit, zone))], ["time"]))
+            assert db.value("SELECT count(*) FROM timed$snapshots") == left
+
+
 def test_a_write_runs_once_whether_or_not_it_is_fetched(db):
     db.execute("CREATE TABLE t (id INT)")
     with db.connection.cursor() as cursor:
