@@ -9,13 +9,20 @@ from typing import Any
 
 import duckdb
 
+ORACLES = Path(__file__).resolve().parents[2] / "tests/oracles"
 
-def oracle(script: str, *arguments: str) -> list[Any]:
-    """Runs one of the scripts in BOATHOUSE_ORACLES, which print a line of JSON for each statement."""
-    done = subprocess.run([Path(os.environ["BOATHOUSE_ORACLES"], script), *arguments], capture_output=True, text=True)
+
+def oracle_lines(script: str, *arguments: str) -> list[str]:
+    """What one of the scripts in `tests/oracles` prints."""
+    done = subprocess.run([ORACLES / script, *arguments], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{script} failed:\n{done.stderr[-4000:]}")
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith(("{", "["))]
+    return done.stdout.splitlines()
+
+
+def oracle(script: str, *arguments: str) -> list[Any]:
+    """Runs a script that prints a line of JSON for each statement."""
+    return [json.loads(line) for line in oracle_lines(script, *arguments) if line.startswith(("{", "["))]
 
 
 def spark_seconds(warehouse: Path, warm_up: str, statements: Sequence[str]) -> list[float]:

@@ -1,7 +1,7 @@
 """Fixtures for the tests that run the binary against other engines and clients.
 
-BOATHOUSE_BIN names the binary, BOATHOUSE_ORACLES the folder of the other engines' scripts, and BOATHOUSE_TEST_DATA the
-folder of outside test data. A test whose folder is not given is skipped, or fails when CI is set.
+BOATHOUSE_BIN names the binary, and BOATHOUSE_TEST_DATA the folder of outside test data. `tests/oracles/setup.sh`
+installs the other engines. A test that lacks its data or its engine is skipped, or fails when CI is set.
 """
 
 import os
@@ -17,22 +17,21 @@ from support.process import unavailable
 from support.server import Server
 
 
-def folder_from(variable):
-    folder = os.environ.get(variable)
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("BOATHOUSE_TEST_DATA")
     if not folder:
-        unavailable(f"{variable} is not set")
-    assert Path(folder).is_dir(), f"{variable} names no folder: {folder}"
+        unavailable("BOATHOUSE_TEST_DATA is not set")
+    assert Path(folder).is_dir(), f"BOATHOUSE_TEST_DATA names no folder: {folder}"
     return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")
-def data():
-    return folder_from("BOATHOUSE_TEST_DATA")
-
-
-@pytest.fixture(scope="session")
 def oracles():
-    return Oracles(folder_from("BOATHOUSE_ORACLES"))
+    oracles = Oracles()
+    if not (oracles.peers / "installed").exists():
+        unavailable("the other engines are not installed: run tests/oracles/setup.sh")
+    return oracles
 
 
 @pytest.fixture

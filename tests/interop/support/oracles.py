@@ -1,4 +1,4 @@
-"""Runners for the other engines, whose scripts lie in `BOATHOUSE_ORACLES`."""
+"""Runners for the other engines, whose scripts lie in `tests/oracles`."""
 
 import json
 import os
@@ -7,8 +7,8 @@ from pathlib import Path
 
 
 class Oracles:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self):
+        self.folder = Path(__file__).resolve().parents[2] / "oracles"
         self.peers = Path(os.environ.get("PEERS", Path.home() / ".cache/boathouse-peers"))
 
     def run(self, script, *arguments):
@@ -52,5 +52,5 @@ class Oracles:
         return int(planned.removeprefix("files=")), rows
 
     def paimon(self, table_folder, *arguments):
-        """Java Paimon's output for `write VALUE...` or `compact`."""
+        """Java Paimon's output for `read [COLUMN VALUE]` or `write VALUE...`."""
         return self.run("paimon-java", table_folder, *arguments)
