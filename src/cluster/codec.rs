@@ -9,7 +9,9 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
-use datafusion_proto::physical_plan::{AsExecutionPlan, DefaultPhysicalExtensionCodec, PhysicalExtensionCodec};
+use datafusion_proto::physical_plan::{
+    AsExecutionPlan, DefaultPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalProtoConverterExtension,
+};
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use parking_lot::Mutex;
 use prost::Message;
@@ -117,7 +119,12 @@ impl Codec {
 }
 
 impl PhysicalExtensionCodec for Codec {
-    fn try_encode(&self, node: Arc<dyn ExecutionPlan>, out: &mut Vec<u8>) -> PlanResult<()> {
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        out: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> PlanResult<()> {
         out.extend(self.encode(&node)?.encode_to_vec());
         Ok(())
     }
@@ -127,6 +134,7 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &[u8],
         inputs: &[Arc<dyn ExecutionPlan>],
         context: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         Ok(self.decode(bytes, inputs, context)?)
     }

@@ -13,7 +13,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{
     ChannelResolver, CoordinatorToWorkerMsg, ExecuteTaskRequest, GetWorkerInfoRequest, GetWorkerInfoResponse,
-    WorkerChannel, WorkerToCoordinatorMsg,
+    SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -130,18 +130,18 @@ impl WorkerChannel for Link {
     async fn coordinator_channel(
         &mut self,
         mut headers: HeaderMap,
+        plan: SetPlanRequest,
         messages: BoxStream<'static, CoordinatorToWorkerMsg>,
+        metrics: ExecutionPlanMetricsSet,
+        context: &Arc<TaskContext>,
     ) -> PlanResult<BoxStream<'static, PlanResult<WorkerToCoordinatorMsg>>> {
         if let Some(statement) = &self.calls.statement {
             headers.insert(STATEMENT_HEADER, statement.clone());
         }
-        let (worker, placements) = (self.worker.clone(), self.calls.placements.clone());
-        let messages = messages.inspect(move |message| {
-            if let CoordinatorToWorkerMsg::SetPlanRequest(plan) = message {
-                placements.lock().insert((plan.task_key.stage_id, plan.task_key.task_number), worker.clone());
-            }
-        });
-        let replies = self.client.coordinator_channel(headers, messages.boxed()).await.map_err(self.restore())?;
+        let task = (plan.task_key.stage_id, plan.task_key.task_number);
+        self.calls.placements.lock().insert(task, self.worker.clone());
+        let replies = self.client.coordinator_channel(headers, plan, messages, metrics, context).await;
+        let replies = replies.map_err(self.restore())?;
         Ok(replies.map_err(self.restore()).boxed())
     }
 

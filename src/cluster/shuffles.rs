@@ -11,9 +11,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use crate::variant::is_variant;
 
@@ -37,7 +37,7 @@ pub(super) fn without_views(plan: Arc<dyn ExecutionPlan>) -> PlanResult<Arc<dyn 
             ["metadata", "value"].map(|name| Field::new(name, DataType::LargeBinary, false)).into_iter().collect(),
         );
         let below = cast_columns(input.clone(), &schema, &cargo, &bytes)?;
-        let shuffle = node.with_new_children(vec![below])?;
+        let shuffle = replace_children_if_necessary(node, vec![below])?;
         cast_columns(shuffle, &schema, &cargo, &crate::variant::data_type()).map(Transformed::yes)
     });
     Ok(rewritten?.data)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use datafusion::catalog::Session;
 use datafusion::common::Result as PlanResult;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::QueryPlanner;
@@ -177,7 +178,7 @@ struct Ready(Arc<dyn ExecutionPlan>);
 
 #[async_trait]
 impl QueryPlanner for Ready {
-    async fn create_physical_plan(&self, _: &LogicalPlan, _: &SessionState) -> PlanResult<Arc<dyn ExecutionPlan>> {
+    async fn create_physical_plan(&self, _: &LogicalPlan, _: &dyn Session) -> PlanResult<Arc<dyn ExecutionPlan>> {
         Ok(self.0.clone())
     }
 }

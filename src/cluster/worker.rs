@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use datafusion::common::Result as PlanResult;
+use datafusion::config::ConfigNonZeroUsize;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_distributed::{
@@ -107,8 +108,8 @@ impl Sessions {
         tables: Vec<SharedTable>,
     ) -> Result<SessionState> {
         let options = builder.config().get_or_insert_default().options_mut();
-        configure(options, &statement.time_zone);
-        options.execution.batch_size = statement.batch_rows as usize;
+        configure(options, &statement.time_zone)?;
+        options.execution.batch_size = ConfigNonZeroUsize::try_new(statement.batch_rows as usize)?;
         let calls = Calls { links: self.links.clone(), statement: None, placements: Default::default() };
         let bounds = Bounds::new(self.limit_bytes, statement.batch_rows as usize, statement.is_frugal);
         let mut state = builder

@@ -136,7 +136,7 @@ impl Side {
 /// The length of a stored time or timestamp's unit.
 fn unit_nanos(column: &ColumnDescriptor) -> Option<i64> {
     match (column.logical_type_ref(), column.converted_type()) {
-        (Some(LogicalType::Time { unit, .. } | LogicalType::Timestamp { unit, .. }), _) => Some(match unit {
+        (Some(LogicalType::Time(time) | LogicalType::Timestamp(time)), _) => Some(match time.unit {
             TimeUnit::MILLIS => 1_000_000,
             TimeUnit::MICROS => 1_000,
             TimeUnit::NANOS => 1,

@@ -74,9 +74,9 @@ impl Converter {
             let group = ParquetType::group_type_builder(name).with_repetition(Repetition::REPEATED);
             Ok(vec![Arc::new(group.with_fields(children).build()?)])
         };
-        let small_integer = |bit_width| leaf(P::INT32, Some(L::Integer { bit_width, is_signed: true })).build();
-        let timestamp = |precision, is_adjusted_to_u_t_c| match self.physical.timestamp_unit(precision) {
-            Some(unit) => leaf(P::INT64, Some(L::Timestamp { is_adjusted_to_u_t_c, unit })).build(),
+        let small_integer = |bit_width| leaf(P::INT32, Some(L::integer(bit_width, true))).build();
+        let timestamp = |precision, is_utc| match self.physical.timestamp_unit(precision) {
+            Some(unit) => leaf(P::INT64, Some(L::timestamp(is_utc, unit))).build(),
             None if self.int96_as_bytes => leaf(P::FIXED_LEN_BYTE_ARRAY, None).with_length(INT96_BYTES).build(),
             None => leaf(P::INT96, None).build(),
         };
@@ -90,7 +90,7 @@ impl Converter {
             Type::Double => leaf(P::DOUBLE, None).build(),
             &Type::Decimal { precision, scale } => {
                 let (digits, scale) = (i32::from(precision), i32::from(scale));
-                let logical = Some(L::Decimal { scale, precision: digits });
+                let logical = Some(L::decimal(scale, digits));
                 let stored = match precision {
                     0..=9 => leaf(P::INT32, logical),
                     10..=18 => leaf(P::INT64, logical),
@@ -101,8 +101,8 @@ impl Converter {
             Type::Date => leaf(P::INT32, Some(L::Date)).build(),
             // Java Paimon declares the legacy TIME_MILLIS, which implies the adjustment.
             &Type::Time(precision) => match self.physical.time_unit(precision) {
-                unit @ TimeUnit::MILLIS => leaf(P::INT32, Some(L::Time { is_adjusted_to_u_t_c: true, unit })).build(),
-                unit => leaf(P::INT64, Some(L::Time { is_adjusted_to_u_t_c: false, unit })).build(),
+                unit @ TimeUnit::MILLIS => leaf(P::INT32, Some(L::time(true, unit))).build(),
+                unit => leaf(P::INT64, Some(L::time(false, unit))).build(),
             },
             &Type::Timestamp(precision) => timestamp(precision, false),
             &Type::TimestampTz(precision) => timestamp(precision, true),
@@ -111,7 +111,7 @@ impl Converter {
             &Type::Fixed(length) => leaf(P::FIXED_LEN_BYTE_ARRAY, None).with_length(length.cast_signed()).build(),
             Type::Uuid => leaf(P::FIXED_LEN_BYTE_ARRAY, Some(L::Uuid)).with_length(16).build(),
             Type::Variant => {
-                let logical = self.physical.annotate_variant.then_some(L::Variant { specification_version: Some(1) });
+                let logical = self.physical.annotate_variant.then_some(L::variant(Some(1)));
                 let leaves = self.physical.variant_leaves();
                 group(logical, self.fields(&leaves.map(|name| Field::new(name, Type::Binary).with_nullable(false)))?)
             }

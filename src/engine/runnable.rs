@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigNonZeroUsize;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -52,7 +53,7 @@ impl Runnable {
         let mut physical = lower(state)?;
         if let Some(rows) = fitting_batch_rows(&physical, Bounds::of(state)) {
             // Some operators take their batch size when they are planned.
-            Arc::make_mut(state).config_mut().options_mut().execution.batch_size = rows;
+            Arc::make_mut(state).config_mut().options_mut().execution.batch_size = ConfigNonZeroUsize::try_new(rows)?;
             physical = lower(state)?;
         }
         Ok((Opaque::new(logical), physical))
@@ -115,7 +116,9 @@ impl Context {
         if retries {
             self.last_plan = None;
             let options = self.options_mut();
-            options.execution.batch_size = (batch_rows / 8).max(LEAST_BATCH_ROWS).min(batch_rows);
+            if let Ok(rows) = ConfigNonZeroUsize::try_new((batch_rows / 8).max(LEAST_BATCH_ROWS).min(batch_rows)) {
+                options.execution.batch_size = rows;
+            }
             options.optimizer.prefer_hash_join = false;
             // With one partition DataFusion always takes the hash join.
             options.execution.target_partitions = options.execution.target_partitions.max(2);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::writer::{CompressionContext, DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -55,12 +55,8 @@ fn encode(batch: &RecordBatch, schema: SchemaRef) -> Result<Vec<FlightData>> {
     let message = |slice: RecordBatch| {
         // Wire types have no dictionaries.
         let mut dictionaries = DictionaryTracker::new(false);
-        let (_, encoded) = IpcDataGenerator::default().encode(
-            &slice,
-            &mut dictionaries,
-            &options,
-            &mut CompressionContext::default(),
-        )?;
+        let (_, encoded) =
+            IpcDataGenerator::default().encode(&slice, &mut dictionaries, &options, &mut IpcWriteContext::default())?;
         Ok(FlightData::from(encoded))
     };
     split(wire::convert(batch, schema)?, MESSAGE_BYTES).into_iter().map(message).collect()

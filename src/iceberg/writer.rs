@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::scan::{Describer, FileRecord};
 use super::spec::literal::Literal;
-use super::spec::manifest::{self, ContentFile, Entry, Metrics, PARQUET, Status};
+use super::spec::manifest::{self, BoundMap, ContentFile, CountMap, Entry, Metrics, PARQUET, Status};
 use super::spec::manifest_list::ManifestFile;
 use super::spec::partition::{BoundSpec, Rule};
 use super::spec::schema::{columns, path_to};
@@ -95,7 +95,7 @@ impl TableWriter for Writer {
     fn decode_files(&self, manifest: Bytes) -> Result<Vec<Arc<DataFile>>> {
         let spec_id = self.state.metadata().default_spec_id;
         let entries =
-            manifest::decode(manifest, &ManifestFile { spec_id, ..Default::default() }, self.state.spec(spec_id)?)?;
+            manifest::decode(&manifest, &ManifestFile { spec_id, ..Default::default() }, self.state.spec(spec_id)?)?;
         entries.iter().map(|entry| self.describer.describe(entry).map(Arc::new)).collect()
     }
 }
@@ -123,23 +123,26 @@ pub fn new_location(state: &State, spec: &BoundSpec, partition: &[Literal], endi
 
 /// Completes `file` with what came of writing it as `fields`.
 pub fn as_written(file: ContentFile, written: &WrittenFile, fields: &[Field]) -> Result<ContentFile> {
-    let mut metrics = Metrics::default();
+    let [mut sizes, mut values, mut nulls, mut nans] = [const { Vec::new() }; 4];
+    let [mut lower, mut upper] = [const { Vec::new() }; 2];
     for (_, field) in columns(fields) {
         let Some(stats) = written.stats.get(&field.id) else { continue };
         let count = |count: Option<u64>| count.map(|count| (field.id, count as i64));
-        metrics.values.extend(count(stats.value_count));
-        metrics.nulls.extend(count(stats.null_count));
+        values.extend(count(stats.value_count));
+        nulls.extend(count(stats.null_count));
         if field.data_type == Type::Variant {
             continue;
         }
-        metrics.sizes.extend(count(stats.size_bytes));
-        metrics.nans.extend(count(stats.nan_count.filter(|_| matches!(field.data_type, Type::Float | Type::Double))));
-        for (bound, bounds) in [(&stats.lower, &mut metrics.lower), (&stats.upper, &mut metrics.upper)] {
+        sizes.extend(count(stats.size_bytes));
+        nans.extend(count(stats.nan_count.filter(|_| matches!(field.data_type, Type::Float | Type::Double))));
+        for (bound, bounds) in [(&stats.lower, &mut lower), (&stats.upper, &mut upper)] {
             if let Some(bound) = bound.as_ref().filter(|_| field.data_type != Type::Uuid) {
                 bounds.push((field.id, Literal::from_scalar(bound, &field.data_type)?.to_bound(&field.data_type)));
             }
         }
     }
+    let [sizes, values, nulls, nans] = [sizes, values, nulls, nans].map(|counts| CountMap::new(&counts));
+    let metrics = Metrics { sizes, values, nulls, nans, lower: BoundMap::new(&lower), upper: BoundMap::new(&upper) };
     Ok(ContentFile {
         format: PARQUET.into(),
         record_count: written.row_count,

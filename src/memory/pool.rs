@@ -57,7 +57,7 @@ impl Pool {
             return total_bytes <= self.limit_bytes || consumer.name().starts_with("SortPreservingMerge");
         }
         // To spill, a grouping releases its table and asks for the same bytes again, when its share may have shrunk.
-        if reservation.size() <= self.assured_bytes && consumer.name().starts_with("GroupedHashAggregate") {
+        if reservation.size() <= self.assured_bytes && consumer.name().contains("AggregateStream") {
             return true;
         }
         let usable_bytes = self.limit_bytes - self.limit_bytes / FREE_DIVISOR;

@@ -1,8 +1,8 @@
 //! The records of manifest lists, manifests and index manifests.
 
-use serde::Deserialize;
-
-use super::avro::{Encoder, Record};
+use super::avro::Record;
+use crate::error::Result;
+use crate::table::avro::{Reader, Shape, Writer};
 
 pub const ADD: i32 = 0;
 pub const DELETE: i32 = 1;
@@ -10,22 +10,36 @@ pub const DELETE: i32 = 1;
 pub const HASH_INDEX: &str = "HASH";
 
 /// Bounds and null counts of some columns. The bounds are serialized rows.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stats {
-    #[serde(rename = "_MIN_VALUES", with = "serde_bytes")]
     pub min_values: Vec<u8>,
-    #[serde(rename = "_MAX_VALUES", with = "serde_bytes")]
     pub max_values: Vec<u8>,
-    #[serde(rename = "_NULL_COUNTS")]
     pub null_counts: Option<Vec<Option<i64>>>,
 }
 
 impl Stats {
-    fn encode(&self, out: &mut Encoder) {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut stats = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "_MIN_VALUES" => stats.min_values = reader.bytes(shape)?.into(),
+                "_MAX_VALUES" => stats.max_values = reader.bytes(shape)?.into(),
+                "_NULL_COUNTS" => {
+                    stats.null_counts =
+                        Some(reader.array(shape, |reader, shape| unless_null(shape, || reader.long(shape)))?)
+                }
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(stats)
+    }
+
+    fn encode(&self, out: &mut Writer) {
         out.bytes(&self.min_values);
         out.bytes(&self.max_values);
         out.optional(self.null_counts.as_deref(), |out, counts| {
-            out.array(counts, |out, count| out.optional(*count, Encoder::long));
+            out.array(counts, |out, count| out.optional(*count, Writer::long));
         });
     }
 
@@ -34,22 +48,19 @@ impl Stats {
     }
 }
 
+fn unless_null<T>(shape: &Shape, read: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    (!matches!(shape, Shape::Null)).then(read).transpose()
+}
+
 /// A manifest, as a manifest list describes it.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ManifestMeta {
-    #[serde(rename = "_FILE_NAME")]
     pub name: String,
-    #[serde(rename = "_FILE_SIZE")]
     pub size_bytes: i64,
-    #[serde(rename = "_NUM_ADDED_FILES")]
     pub added_count: i64,
-    #[serde(rename = "_NUM_DELETED_FILES")]
     pub deleted_count: i64,
-    #[serde(rename = "_PARTITION_STATS")]
     pub partition_stats: Stats,
-    #[serde(rename = "_SCHEMA_ID")]
     pub schema_id: i64,
-    #[serde(rename = "_EXTRA_FILES")]
     pub extra_files: Option<Vec<String>>,
 }
 
@@ -61,8 +72,28 @@ impl ManifestMeta {
 
 impl Record for ManifestMeta {
     const SCHEMA: &'static str = include_str!("avro_schemas/manifest_list.avsc");
+    const REQUIRED: &'static [&'static str] =
+        &["_FILE_NAME", "_FILE_SIZE", "_NUM_ADDED_FILES", "_NUM_DELETED_FILES", "_PARTITION_STATS", "_SCHEMA_ID"];
 
-    fn encode(&self, out: &mut Encoder) {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut meta = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "_FILE_NAME" => meta.name = reader.string(shape)?,
+                "_FILE_SIZE" => meta.size_bytes = reader.long(shape)?,
+                "_NUM_ADDED_FILES" => meta.added_count = reader.long(shape)?,
+                "_NUM_DELETED_FILES" => meta.deleted_count = reader.long(shape)?,
+                "_PARTITION_STATS" => meta.partition_stats = Stats::decode(reader, shape)?,
+                "_SCHEMA_ID" => meta.schema_id = reader.long(shape)?,
+                "_EXTRA_FILES" => meta.extra_files = Some(reader.array(shape, Reader::string)?),
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(meta)
+    }
+
+    fn encode(&self, out: &mut Writer) {
         out.long(2);
         out.bytes(&self.name);
         out.long(self.size_bytes);
@@ -70,7 +101,7 @@ impl Record for ManifestMeta {
         out.long(self.deleted_count);
         self.partition_stats.encode(out);
         out.long(self.schema_id);
-        out.optional(self.extra_files.as_deref(), Encoder::strings);
+        out.optional(self.extra_files.as_deref(), Writer::strings);
     }
 
     fn size_bytes(&self) -> usize {
@@ -79,65 +110,73 @@ impl Record for ManifestMeta {
 }
 
 /// The addition or the removal of a data file.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
-    #[serde(rename = "_KIND")]
     pub kind: i32,
-    #[serde(rename = "_PARTITION", with = "serde_bytes")]
     pub partition: Vec<u8>,
-    #[serde(rename = "_BUCKET")]
     pub bucket: i32,
-    #[serde(rename = "_TOTAL_BUCKETS")]
     pub total_buckets: i32,
-    #[serde(rename = "_FILE")]
     pub file: FileMeta,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FileMeta {
-    #[serde(rename = "_FILE_NAME")]
     pub name: String,
-    #[serde(rename = "_FILE_SIZE")]
     pub size_bytes: i64,
-    #[serde(rename = "_ROW_COUNT")]
     pub row_count: i64,
-    #[serde(rename = "_MIN_KEY", with = "serde_bytes")]
     pub min_key: Vec<u8>,
-    #[serde(rename = "_MAX_KEY", with = "serde_bytes")]
     pub max_key: Vec<u8>,
-    #[serde(rename = "_KEY_STATS")]
     pub key_stats: Stats,
-    #[serde(rename = "_VALUE_STATS")]
     pub value_stats: Stats,
-    #[serde(rename = "_MIN_SEQUENCE_NUMBER")]
     pub min_sequence: i64,
-    #[serde(rename = "_MAX_SEQUENCE_NUMBER")]
     pub max_sequence: i64,
-    #[serde(rename = "_SCHEMA_ID")]
     pub schema_id: i64,
-    #[serde(rename = "_LEVEL")]
     pub level: i32,
-    #[serde(rename = "_EXTRA_FILES")]
     pub extra_files: Vec<String>,
-    #[serde(rename = "_CREATION_TIME")]
     pub created_at_ms: Option<i64>,
-    #[serde(rename = "_DELETE_ROW_COUNT")]
     pub tombstone_count: Option<i64>,
-    #[serde(rename = "_EMBEDDED_FILE_INDEX", default, with = "serde_bytes")]
     pub embedded_index: Option<Vec<u8>>,
     /// 0 for a write, 1 for a compaction.
-    #[serde(rename = "_FILE_SOURCE")]
     pub source: Option<i32>,
     /// The columns of `value_stats`, if they are not all of the file's.
-    #[serde(rename = "_VALUE_STATS_COLS")]
     pub stats_columns: Option<Vec<String>>,
-    #[serde(rename = "_EXTERNAL_PATH")]
     pub external_path: Option<String>,
-    #[serde(rename = "_FIRST_ROW_ID")]
     pub first_row_id: Option<i64>,
     /// The file's columns, if they are not all of its schema's.
-    #[serde(rename = "_WRITE_COLS")]
     pub written_columns: Option<Vec<String>>,
+}
+
+impl FileMeta {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut file = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "_FILE_NAME" => file.name = reader.string(shape)?,
+                "_FILE_SIZE" => file.size_bytes = reader.long(shape)?,
+                "_ROW_COUNT" => file.row_count = reader.long(shape)?,
+                "_MIN_KEY" => file.min_key = reader.bytes(shape)?.into(),
+                "_MAX_KEY" => file.max_key = reader.bytes(shape)?.into(),
+                "_KEY_STATS" => file.key_stats = Stats::decode(reader, shape)?,
+                "_VALUE_STATS" => file.value_stats = Stats::decode(reader, shape)?,
+                "_MIN_SEQUENCE_NUMBER" => file.min_sequence = reader.long(shape)?,
+                "_MAX_SEQUENCE_NUMBER" => file.max_sequence = reader.long(shape)?,
+                "_SCHEMA_ID" => file.schema_id = reader.long(shape)?,
+                "_LEVEL" => file.level = reader.int(shape)?,
+                "_EXTRA_FILES" => file.extra_files = reader.array(shape, Reader::string)?,
+                "_CREATION_TIME" => file.created_at_ms = Some(reader.long(shape)?),
+                "_DELETE_ROW_COUNT" => file.tombstone_count = Some(reader.long(shape)?),
+                "_EMBEDDED_FILE_INDEX" => file.embedded_index = Some(reader.bytes(shape)?.into()),
+                "_FILE_SOURCE" => file.source = Some(reader.int(shape)?),
+                "_VALUE_STATS_COLS" => file.stats_columns = Some(reader.array(shape, Reader::string)?),
+                "_EXTERNAL_PATH" => file.external_path = Some(reader.string(shape)?),
+                "_FIRST_ROW_ID" => file.first_row_id = Some(reader.long(shape)?),
+                "_WRITE_COLS" => file.written_columns = Some(reader.array(shape, Reader::string)?),
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(file)
+    }
 }
 
 /// What a removal must repeat of an addition to cancel it.
@@ -156,8 +195,41 @@ impl Entry {
 
 impl Record for Entry {
     const SCHEMA: &'static str = include_str!("avro_schemas/manifest.avsc");
+    const REQUIRED: &'static [&'static str] = &[
+        "_KIND",
+        "_PARTITION",
+        "_BUCKET",
+        "_TOTAL_BUCKETS",
+        "_FILE",
+        "_FILE_NAME",
+        "_FILE_SIZE",
+        "_ROW_COUNT",
+        "_MIN_KEY",
+        "_MAX_KEY",
+        "_MIN_SEQUENCE_NUMBER",
+        "_MAX_SEQUENCE_NUMBER",
+        "_SCHEMA_ID",
+        "_LEVEL",
+        "_EXTRA_FILES",
+    ];
 
-    fn encode(&self, out: &mut Encoder) {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut entry = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "_KIND" => entry.kind = reader.int(shape)?,
+                "_PARTITION" => entry.partition = reader.bytes(shape)?.into(),
+                "_BUCKET" => entry.bucket = reader.int(shape)?,
+                "_TOTAL_BUCKETS" => entry.total_buckets = reader.int(shape)?,
+                "_FILE" => entry.file = FileMeta::decode(reader, shape)?,
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(entry)
+    }
+
+    fn encode(&self, out: &mut Writer) {
         let file = &self.file;
         out.long(2);
         out.long(self.kind);
@@ -176,14 +248,14 @@ impl Record for Entry {
         out.long(file.schema_id);
         out.long(file.level);
         out.strings(&file.extra_files);
-        out.optional(file.created_at_ms, Encoder::long);
-        out.optional(file.tombstone_count, Encoder::long);
-        out.optional(file.embedded_index.as_ref(), Encoder::bytes);
-        out.optional(file.source, Encoder::long);
-        out.optional(file.stats_columns.as_deref(), Encoder::strings);
-        out.optional(file.external_path.as_ref(), Encoder::bytes);
-        out.optional(file.first_row_id, Encoder::long);
-        out.optional(file.written_columns.as_deref(), Encoder::strings);
+        out.optional(file.created_at_ms, Writer::long);
+        out.optional(file.tombstone_count, Writer::long);
+        out.optional(file.embedded_index.as_ref(), Writer::bytes);
+        out.optional(file.source, Writer::long);
+        out.optional(file.stats_columns.as_deref(), Writer::strings);
+        out.optional(file.external_path.as_ref(), Writer::bytes);
+        out.optional(file.first_row_id, Writer::long);
+        out.optional(file.written_columns.as_deref(), Writer::strings);
     }
 
     fn size_bytes(&self) -> usize {
@@ -194,45 +266,73 @@ impl Record for Entry {
 }
 
 /// One bucket's key hashes, or deletion vectors for some of its files.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct IndexEntry {
-    #[serde(rename = "_KIND")]
     pub kind: i32,
-    #[serde(rename = "_PARTITION", with = "serde_bytes")]
     pub partition: Vec<u8>,
-    #[serde(rename = "_BUCKET")]
     pub bucket: i32,
-    #[serde(rename = "_INDEX_TYPE")]
     pub index_type: String,
-    #[serde(rename = "_FILE_NAME")]
     pub name: String,
-    #[serde(rename = "_FILE_SIZE")]
     pub size_bytes: i64,
-    #[serde(rename = "_ROW_COUNT")]
     pub row_count: i64,
-    #[serde(rename = "_DELETIONS_VECTORS_RANGES", alias = "_DELETION_VECTORS_RANGES")]
     pub vectors: Option<Vec<VectorRange>>,
-    #[serde(rename = "_EXTERNAL_PATH")]
     pub external_path: Option<String>,
 }
 
 /// Where a data file's deletion vector lies in an index file.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct VectorRange {
-    #[serde(rename = "f0")]
     pub data_file: String,
-    #[serde(rename = "f1")]
     pub offset: i32,
-    #[serde(rename = "f2")]
     pub size_bytes: i32,
-    #[serde(rename = "_CARDINALITY")]
     pub cardinality: Option<i64>,
+}
+
+impl VectorRange {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut range = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "f0" => range.data_file = reader.string(shape)?,
+                "f1" => range.offset = reader.int(shape)?,
+                "f2" => range.size_bytes = reader.int(shape)?,
+                "_CARDINALITY" => range.cardinality = Some(reader.long(shape)?),
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(range)
+    }
 }
 
 impl Record for IndexEntry {
     const SCHEMA: &'static str = include_str!("avro_schemas/index_manifest.avsc");
+    const REQUIRED: &'static [&'static str] =
+        &["_KIND", "_PARTITION", "_BUCKET", "_INDEX_TYPE", "_FILE_NAME", "_FILE_SIZE", "_ROW_COUNT"];
 
-    fn encode(&self, out: &mut Encoder) {
+    fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
+        let mut entry = Self::default();
+        reader.record(shape, |reader, field, shape| {
+            match &*field.name {
+                "_KIND" => entry.kind = reader.int(shape)?,
+                "_PARTITION" => entry.partition = reader.bytes(shape)?.into(),
+                "_BUCKET" => entry.bucket = reader.int(shape)?,
+                "_INDEX_TYPE" => entry.index_type = reader.string(shape)?,
+                "_FILE_NAME" => entry.name = reader.string(shape)?,
+                "_FILE_SIZE" => entry.size_bytes = reader.long(shape)?,
+                "_ROW_COUNT" => entry.row_count = reader.long(shape)?,
+                "_DELETIONS_VECTORS_RANGES" | "_DELETION_VECTORS_RANGES" => {
+                    entry.vectors = Some(reader.array(shape, VectorRange::decode)?)
+                }
+                "_EXTERNAL_PATH" => entry.external_path = Some(reader.string(shape)?),
+                _ => reader.skip(shape)?,
+            }
+            Ok(())
+        })?;
+        Ok(entry)
+    }
+
+    fn encode(&self, out: &mut Writer) {
         out.long(1);
         out.long(self.kind);
         out.bytes(&self.partition);
@@ -247,11 +347,11 @@ impl Record for IndexEntry {
                     out.bytes(&range.data_file);
                     out.long(range.offset);
                     out.long(range.size_bytes);
-                    out.optional(range.cardinality, Encoder::long);
+                    out.optional(range.cardinality, Writer::long);
                 });
             });
         });
-        out.optional(self.external_path.as_ref(), Encoder::bytes);
+        out.optional(self.external_path.as_ref(), Writer::bytes);
     }
 
     fn size_bytes(&self) -> usize {

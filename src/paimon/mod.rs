@@ -17,7 +17,6 @@ mod folder;
 mod hash_index;
 mod history;
 mod latest;
-mod library_reader;
 mod manifest;
 mod manifest_set;
 mod merge;

@@ -26,7 +26,7 @@ pub fn bucket_folder(schema: &Schema, values: &[ScalarValue], bucket: i32) -> Re
         let text = text.ok_or_else(|| {
             Error::unsupported(format!("column '{name}': this {data_type} cannot name a partition's folder"))
         })?;
-        let is_blank = paimon::spec::is_java_whitespace_only(&text);
+        let is_blank = text.chars().all(is_java_whitespace);
         escape(name, &mut folder);
         folder.push('=');
         escape(if is_blank { default_name } else { &text }, &mut folder);
@@ -44,6 +44,12 @@ pub fn label(schema: &Schema, values: &[ScalarValue]) -> String {
         format!("{}={}", field.name, text.as_deref().unwrap_or("null"))
     };
     schema.partition.fields.iter().zip(values).map(part).collect::<Vec<_>>().join("/")
+}
+
+/// Java's `Character.isWhitespace`, which leaves out the no-break spaces and takes in the four separators.
+fn is_java_whitespace(c: char) -> bool {
+    matches!(c, '\u{1C}'..='\u{1F}')
+        || (c.is_whitespace() && !matches!(c, '\u{85}' | '\u{A0}' | '\u{2007}' | '\u{202F}'))
 }
 
 fn escape(text: &str, out: &mut String) {

@@ -17,7 +17,7 @@ use super::publish::{Draft, create_once, publish};
 use super::schema::{Bucketing, Schema, SchemaFile};
 use super::snapshot::{OVERWRITE, to_json};
 use super::writer::Writer;
-use super::{alter, buckets, commit, features, library_reader, merge, splits};
+use super::{alter, buckets, commit, features, merge, splits};
 use crate::cpu;
 use crate::datafile::read::BatchStream;
 use crate::error::{Error, Result};
@@ -194,7 +194,7 @@ impl Table for PaimonTable {
             && splits::members(&split.files)?.iter().all(|(_, file)| file.is_parquet());
         match (is_ours, sequences) {
             (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences, pace),
-            (false, false) => library_reader::read(&self.folder, schema, &split.files, fields).await,
+            (false, false) => Err(self.in_table(Error::unsupported("its merge engine or file format cannot be read"))),
             (false, true) => {
                 Err(self.in_table(Error::unsupported("only Parquet files of a primary key can be compacted")))
             }

@@ -1,10 +1,12 @@
 //! What the engine knows of a table format: the [`Catalog`] and [`Table`] traits, and the values that cross them.
 
+pub mod avro;
 mod catalog;
 mod change;
 mod commit;
 mod conflict;
 mod definition;
+pub mod deletion_vector;
 mod files;
 mod history;
 mod writer;

@@ -133,7 +133,7 @@ async fn indexes_filters_sorting_and_version_2_pages_come_along() {
         .set_writer_version(WriterVersion::PARQUET_2_0)
         .set_data_page_row_count_limit(100)
         .set_write_batch_size(100)
-        .set_bloom_filter_ndv(1_000)
+        .set_bloom_filter_max_ndv(1_000)
         .set_sorting_columns(Some(sorting.clone()));
     let input = |start| {
         folder.write_foreign(&layout, properties.clone().build(), &batch(vec![numbers((start..start + 500).map(Some))]))

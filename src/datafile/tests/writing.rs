@@ -25,7 +25,7 @@ async fn each_format_gets_its_variant_group() {
     let folder = Folder::new();
     let file = folder.write(&layout_of([Type::Variant]), &[]).await.unwrap();
     let group = open(&file).parquet_schema().root_schema().get_fields()[0].clone();
-    let annotation = LogicalType::Variant { specification_version: Some(1) };
+    let annotation = LogicalType::variant(Some(1));
     assert_eq!(group.get_basic_info().logical_type_ref(), Some(&annotation));
     assert_eq!(group.get_basic_info().id(), 1);
     assert!(schema_text(&file).contains("{ REQUIRED BYTE_ARRAY metadata; REQUIRED BYTE_ARRAY value; }"));

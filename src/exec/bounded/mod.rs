@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use node::{Bounded, Way};
 pub use width::fitting_batch_rows;
@@ -79,7 +79,7 @@ impl Bounds {
         }
         if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_frugal) {
             let inputs = vec![Bounded::over(join.left().clone(), Way::ReserveCopy), join.right().clone()];
-            node = node.with_new_children(inputs)?;
+            node = replace_children_if_necessary(node, inputs)?;
         }
         let schema = node.schema();
         if !schema.fields().iter().any(|field| field.data_type().is_nested() && memory::has_views(field.data_type())) {
@@ -103,6 +103,6 @@ impl Bounds {
         };
         let restored = |input: &Plan| Bounded::over(input.clone(), Way::BatchRows(self.pace.batch_rows));
         let inputs = node.children().into_iter().map(restored).collect();
-        Ok(Some(Bounded::over(node.clone().with_new_children(inputs)?, Way::BatchRows(rows))))
+        Ok(Some(Bounded::over(replace_children_if_necessary(node.clone(), inputs)?, Way::BatchRows(rows))))
     }
 }

@@ -3,13 +3,17 @@
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result as PlanResult, Statistics};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, replace_children_if_necessary,
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::window::Windows;
@@ -107,8 +111,19 @@ impl ExecutionPlan for Bounded {
         self.inner.children()
     }
 
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> PlanResult<TreeNodeRecursion>,
+    ) -> PlanResult<TreeNodeRecursion> {
+        self.inner.apply_expressions(visit)
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.inner.dynamic_expressions_produced()
+    }
+
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> PlanResult<Plan> {
-        Ok(Self::over(self.inner.clone().with_new_children(children)?, self.way))
+        Ok(Self::over(replace_children_if_necessary(self.inner.clone(), children)?, self.way))
     }
 
     fn reset_state(self: Arc<Self>) -> PlanResult<Plan> {
@@ -132,8 +147,12 @@ impl ExecutionPlan for Bounded {
         }
     }
 
-    fn partition_statistics(&self, partition: Option<usize>) -> PlanResult<Arc<Statistics>> {
-        self.inner.partition_statistics(partition)
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.inner.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> PlanResult<Arc<Statistics>> {
+        self.inner.statistics_from_inputs(inputs, args)
     }
 
     fn fetch(&self) -> Option<usize> {

@@ -117,8 +117,9 @@ impl TableProvider for TableSource {
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let schema = DFSchema::try_from(self.schema.clone())?;
-        let planned =
-            filters.iter().filter_map(|filter| create_physical_expr(filter, &schema, session.execution_props()).ok());
+        let planned = filters.iter().filter_map(|filter| {
+            create_physical_expr(filter, &schema, session.execution_props(), &Default::default()).ok()
+        });
         let predicate = Predicate::new(self.fields.clone()).and(planned);
         let pruner = Arc::new(SplitPruner::new(&self.table, &predicate));
         self.scans.lock().push(pruner.clone());

@@ -11,7 +11,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Negat
 use datafusion::physical_expr::utils::{Guarantee, collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprSimplifier, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{snapshot_generation, snapshot_physical_expr};
-use datafusion::physical_optimizer::pruning::PruningPredicate;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use parking_lot::Mutex;
 
 use crate::schema::{Field, arrow_schema};
@@ -77,8 +77,10 @@ impl Predicate {
         let now = |filter: &Filter| simplifier.simplify(snapshot_physical_expr(filter.clone())?);
         let sound = self.filters.iter().filter_map(|filter| now(filter).ok()).map(|filter| self.weaken(&filter, 0));
         let whole = conjunction(sound.take(MAX_DEPTH));
-        let test =
-            |filter| PruningPredicate::try_new(filter, self.schema.clone()).ok().filter(|test| !test.always_true());
+        let test = |filter| {
+            let test = PruningPredicateBuilder::new().with_file_schema(self.schema.clone()).try_build(filter);
+            test.ok().filter(|test| !test.always_true())
+        };
 
         let mut parts: HashMap<usize, Vec<Filter>> = HashMap::new();
         for part in split_conjunction(&whole) {

@@ -8,8 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use datafusion::execution::disk_manager::RefCountedTempFile;
-use datafusion::execution::{DiskManager, TaskContext};
+use datafusion::execution::{DiskManager, SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
@@ -34,16 +33,15 @@ impl SpillFolder {
     /// A batch is written with all the buffers of its views, so the caller has made it compact.
     pub async fn write(&self, batches: BatchStream, schema: &SchemaRef) -> Result<Run> {
         let write = async {
-            let mut file = self.disk.create_tmp_file("spilling rows")?;
-            let writer = StreamWriter::try_new_buffered(file.inner().reopen()?, schema)?;
+            let file = self.disk.create_tmp_file("spilling rows")?;
+            let writer = StreamWriter::try_new_buffered(file.open_writer()?, schema)?;
             let append = |mut writer: StreamWriter<_>, batch: RecordBatch| async move {
                 self.metrics.spilled_rows.add(batch.num_rows());
                 Ok(spawn_blocking(move || writer.write(&batch).map(|()| writer)).await??)
             };
-            batches.try_fold(writer, append).await?.finish()?;
-            file.update_disk_usage()?;
+            batches.try_fold(writer, append).await?.into_inner()?.get_mut().finish()?;
             self.metrics.spill_file_count.add(1);
-            self.metrics.spilled_bytes.add(file.current_disk_usage() as usize);
+            self.metrics.spilled_bytes.add(file.size().unwrap_or(0) as usize);
             Ok(Run(file))
         };
         write.await.map_err(|error: Error| error.context("cannot spill rows to the spill folder"))
@@ -51,7 +49,7 @@ impl SpillFolder {
 }
 
 /// The file is deleted when this is dropped.
-pub struct Run(RefCountedTempFile);
+pub struct Run(Arc<dyn SpillFile>);
 
 impl Run {
     pub fn read(self) -> BatchStream {
@@ -59,7 +57,10 @@ impl Run {
             let reading = spawn_blocking(move || {
                 let mut reader = match reader {
                     Some(reader) => reader,
-                    None => StreamReader::try_new_buffered(File::open(run.0.path())?, None)?,
+                    None => {
+                        let path = run.0.path().ok_or_else(|| Error::internal("a spill file is not on disk"))?;
+                        StreamReader::try_new_buffered(File::open(path)?, None)?
+                    }
                 };
                 Ok(reader.next().transpose()?.map(|batch| (batch, (run, Some(reader)))))
             });

@@ -12,7 +12,7 @@ use crate::datafile::{FileLayout, ParquetWriter, StatsMode};
 use crate::error::Result;
 use crate::iceberg::scan::{DeleteFile, FileRecord, position_delete_fields, read_positions};
 use crate::iceberg::spec::manifest::{Content, ContentFile, PUFFIN};
-use crate::iceberg::spec::vector::PuffinWriter;
+use crate::iceberg::spec::puffin::PuffinWriter;
 use crate::iceberg::state::State;
 use crate::iceberg::table::IcebergTable;
 use crate::iceberg::writer::{as_written, new_location};

@@ -13,12 +13,12 @@ use crate::error::{Error, Result};
 use crate::iceberg::cache::PositionDeletes;
 use crate::iceberg::spec::manifest::{Content, ContentFile, DELETE_PATH_ID, DELETE_POSITION_ID, PARQUET, PUFFIN};
 use crate::iceberg::spec::schema::path_to;
-use crate::iceberg::spec::vector;
 use crate::iceberg::state::State;
 use crate::iceberg::table::IcebergTable;
 use crate::iceberg::{IO_CONCURRENCY, offload};
 use crate::memory::Pace;
 use crate::schema::{Field, Type};
+use crate::table::deletion_vector;
 use crate::table::{DataFile, Deletes, EqualityDeletes};
 
 pub fn position_delete_fields() -> Vec<Field> {
@@ -75,7 +75,7 @@ async fn read_vector(table: &IcebergTable, file: &ContentFile) -> Result<Positio
     };
     let blob = table.state.storage().read_range(&file.path, offset..offset.saturating_add(size)).await?;
     let cardinality = file.record_count;
-    let positions = offload(blob.len(), move || vector::decode(&blob, cardinality)).await;
+    let positions = offload(blob.len(), move || deletion_vector::decode(&blob, Some(cardinality))).await;
     Ok([(target.clone(), positions.map_err(|error| error.context(format_args!("file {}", file.path)))?)].into())
 }
 

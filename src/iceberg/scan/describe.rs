@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::common::ScalarValue;
 
 use super::FileRecord;
@@ -12,7 +11,7 @@ use crate::datafile::{ColumnStats, FileStats};
 use crate::error::{Error, Result};
 use crate::iceberg::properties::NAME_MAPPING;
 use crate::iceberg::spec::literal::Literal;
-use crate::iceberg::spec::manifest::{Content, Entry, Metrics, PARQUET};
+use crate::iceberg::spec::manifest::{BoundMap, Content, CountMap, Entry, Metrics, PARQUET};
 use crate::iceberg::spec::partition::{BoundSpec, Rule};
 use crate::iceberg::spec::schema::columns;
 use crate::iceberg::spec::transform::source_bounds;
@@ -103,10 +102,12 @@ impl Describer {
 
     fn stats(&self, metrics: &Metrics) -> FileStats {
         let mut stats = FileStats::new();
-        let mut add_counts = |counts: &[(i32, i64)], slot: fn(&mut ColumnStats) -> &mut Option<u64>| {
-            for (id, count) in counts.iter().filter(|(id, _)| self.types.contains_key(id)) {
-                *slot(stats.entry(*id).or_default()) = u64::try_from(*count).ok();
-            }
+        let mut add_counts = |counts: &CountMap, slot: fn(&mut ColumnStats) -> &mut Option<u64>| {
+            counts.for_each(|id, count| {
+                if self.types.contains_key(&id) {
+                    *slot(stats.entry(id).or_default()) = u64::try_from(count).ok();
+                }
+            });
         };
         add_counts(&metrics.values, |column| &mut column.value_count);
         add_counts(&metrics.nulls, |column| &mut column.null_count);
@@ -114,15 +115,15 @@ impl Describer {
         add_counts(&metrics.sizes, |column| &mut column.size_bytes);
 
         let mut spoiled = Vec::new();
-        let mut add_bounds = |bounds: &[(i32, Bytes)], slot: fn(&mut ColumnStats) -> &mut Option<ScalarValue>| {
-            for (id, bytes) in bounds {
-                let Some(data_type) = self.types.get(id) else { continue };
+        let mut add_bounds = |bounds: &BoundMap, slot: fn(&mut ColumnStats) -> &mut Option<ScalarValue>| {
+            bounds.for_each(|id, bytes| {
+                let Some(data_type) = self.types.get(&id) else { return };
                 match Literal::from_bound(bytes, data_type) {
-                    Some(bound) if bound.is_nan() => spoiled.push(*id),
-                    Some(bound) => *slot(stats.entry(*id).or_default()) = bound.to_scalar(data_type),
+                    Some(bound) if bound.is_nan() => spoiled.push(id),
+                    Some(bound) => *slot(stats.entry(id).or_default()) = bound.to_scalar(data_type),
                     None => {}
                 }
-            }
+            });
         };
         add_bounds(&metrics.lower, |column| &mut column.lower);
         add_bounds(&metrics.upper, |column| &mut column.upper);

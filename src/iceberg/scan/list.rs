@@ -33,7 +33,7 @@ async fn decode(storage: &Storage, snapshot: &Snapshot) -> Result<Vec<ManifestFi
     let refused = || Error::unsupported("snapshots without a manifest list are not supported");
     let path = snapshot.manifest_list.as_deref().ok_or_else(refused)?;
     let file = storage.read(path).await?;
-    let listed = offload(file.len() * COMPRESSION_RATIO, move || manifest_list::decode(file)).await;
+    let listed = offload(file.len() * COMPRESSION_RATIO, move || manifest_list::decode(&file)).await;
     listed.map_err(|error| error.context(format_args!("manifest list {path}")))
 }
 

@@ -74,7 +74,7 @@ impl IcebergTable {
         let file = self.state.storage().read(&listed.path).await?;
         let (description, spec) = (listed.clone(), self.state.spec(listed.spec_id)?.clone());
         let entries =
-            offload(file.len() * COMPRESSION_RATIO, move || manifest::decode(file, &description, &spec)).await;
+            offload(file.len() * COMPRESSION_RATIO, move || manifest::decode(&file, &description, &spec)).await;
         let entries = entries.map_err(|error| error.context(format_args!("manifest {}", listed.path)))?;
         Ok(self.remember_manifest(listed, entries))
     }

@@ -116,9 +116,9 @@ impl Literal {
     }
 
     /// Reads a bound. Its length tells whether it was written before the column was widened.
-    pub fn from_bound(bytes: &Bytes, data_type: &Type) -> Option<Self> {
-        let narrow = || Some(i32::from_le_bytes(bytes[..].try_into().ok()?));
-        let wide = || Some(i64::from_le_bytes(bytes[..].try_into().ok()?));
+    pub fn from_bound(bytes: &[u8], data_type: &Type) -> Option<Self> {
+        let narrow = || Some(i32::from_le_bytes(bytes.try_into().ok()?));
+        let wide = || Some(i64::from_le_bytes(bytes.try_into().ok()?));
         Some(match (data_type, bytes.len()) {
             (Type::Boolean, 1) => Self::Boolean(bytes[0] != 0),
             (Type::Int | Type::BigInt | Type::Date, 4) => Self::Integer(narrow()?.into()),
@@ -129,7 +129,7 @@ impl Literal {
             (Type::Float | Type::Double, 4) => Self::float(f32::from_bits(narrow()? as u32).into()),
             (Type::Double, 8) => Self::float(f64::from_bits(wide()? as u64)),
             (Type::Decimal { .. }, _) => Self::decimal(bytes)?,
-            (Type::String | Type::Binary | Type::Fixed(_), _) => Self::Bytes(bytes.clone()),
+            (Type::String | Type::Binary | Type::Fixed(_), _) => Self::Bytes(Bytes::copy_from_slice(bytes)),
             // Writers disagree on whether UUIDs compare as signed, and VARIANT bounds describe shredded paths.
             _ => return None,
         })

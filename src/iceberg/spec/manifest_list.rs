@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
-use super::avro::{Reader, Shape, Writer, field, list_of, optional, read_records, record};
+use super::avro_schema::{field, list_of, optional, record};
 use super::metadata::SnapshotFields;
 use crate::error::{Error, Result};
+use crate::table::avro::{Codec, Reader, Shape, Writer, read_records, write_records};
 
 #[derive(Clone, Debug, Default)]
 pub struct ManifestFile {
@@ -49,9 +50,9 @@ pub struct PartitionSummary {
     pub upper: Option<Bytes>,
 }
 
-pub fn decode(file: Bytes) -> Result<Vec<ManifestFile>> {
+pub fn decode(file: &[u8]) -> Result<Vec<ManifestFile>> {
     let mut manifests = Vec::new();
-    read_records(file, |reader, shape| {
+    read_records(file, &[], |reader, shape| {
         manifests.push(decode_manifest(reader, shape)?);
         Ok(())
     })?;
@@ -61,7 +62,8 @@ pub fn decode(file: Bytes) -> Result<Vec<ManifestFile>> {
 fn decode_manifest(reader: &mut Reader, shape: &Shape) -> Result<ManifestFile> {
     let mut manifest = ManifestFile::default();
     let (mut counts, mut counts_seen) = (Counts::default(), 0);
-    reader.record(shape, |reader, id, shape| {
+    reader.record(shape, |reader, field, shape| {
+        let id = field.id;
         counts_seen += usize::from(matches!(id, 504..=506 | 512..=514));
         match id {
             500 => manifest.path = reader.string(shape)?.into(),
@@ -74,7 +76,7 @@ fn decode_manifest(reader: &mut Reader, shape: &Shape) -> Result<ManifestFile> {
             515 => manifest.sequence_number = reader.long(shape)?,
             516 => manifest.min_sequence_number = reader.long(shape)?,
             517 => manifest.holds_deletes = reader.int(shape)? != 0,
-            519 => manifest.key_metadata = Some(reader.bytes(shape)?),
+            519 => manifest.key_metadata = Some(Bytes::copy_from_slice(reader.bytes(shape)?)),
             520 => manifest.first_row_id = Some(reader.long(shape)?),
             _ => reader.skip(shape)?,
         }
@@ -88,12 +90,12 @@ fn decode_manifest(reader: &mut Reader, shape: &Shape) -> Result<ManifestFile> {
 
 fn decode_summary(reader: &mut Reader, shape: &Shape) -> Result<PartitionSummary> {
     let mut summary = PartitionSummary::default();
-    reader.record(shape, |reader, id, shape| {
-        match id {
+    reader.record(shape, |reader, field, shape| {
+        match field.id {
             509 => summary.contains_null = reader.boolean(shape)?,
             518 => summary.contains_nan = Some(reader.boolean(shape)?),
-            510 => summary.lower = Some(reader.bytes(shape)?),
-            511 => summary.upper = Some(reader.bytes(shape)?),
+            510 => summary.lower = Some(Bytes::copy_from_slice(reader.bytes(shape)?)),
+            511 => summary.upper = Some(Bytes::copy_from_slice(reader.bytes(shape)?)),
             _ => reader.skip(shape)?,
         }
         Ok(())
@@ -104,13 +106,12 @@ fn decode_summary(reader: &mut Reader, shape: &Shape) -> Result<PartitionSummary
 pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_version: u8) -> Result<Bytes> {
     static SCHEMAS: LazyLock<[String; 2]> = LazyLock::new(|| [schema(false), schema(true)]);
     let has_lineage = format_version >= 3;
-    let mut out = Writer::default();
-    for manifest in manifests {
+    let encode = |out: &mut Writer, manifest: &ManifestFile| {
         let counts = manifest.counts.ok_or_else(|| Error::internal("a manifest was not counted"))?;
         out.bytes(&*manifest.path);
         out.long(manifest.size_bytes as i64);
-        out.long(manifest.spec_id.into());
-        out.long(manifest.holds_deletes.into());
+        out.long(manifest.spec_id);
+        out.long(manifest.holds_deletes);
         out.long(manifest.sequence_number);
         out.long(manifest.min_sequence_number);
         out.long(manifest.added_snapshot_id);
@@ -127,7 +128,8 @@ pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_vers
         if has_lineage {
             out.optional(manifest.first_row_id, Writer::long);
         }
-    }
+        Ok(())
+    };
     let numbers = [
         ("snapshot-id", Some(snapshot.snapshot_id)),
         ("parent-snapshot-id", snapshot.parent_snapshot_id),
@@ -137,7 +139,7 @@ pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_vers
     ];
     let texts: Vec<_> = numbers.iter().filter_map(|(key, number)| Some((*key, (*number)?.to_string()))).collect();
     let header: Vec<_> = texts.iter().map(|(key, text)| (*key, text.as_str())).collect();
-    out.into_file(manifests.len(), &SCHEMAS[usize::from(has_lineage)], &header)
+    write_records(&SCHEMAS[usize::from(has_lineage)], &header, Codec::Deflate, manifests, encode)
 }
 
 fn schema(has_lineage: bool) -> String {
@@ -203,7 +205,7 @@ mod tests {
             for (at, reach, byte) in edits {
                 bytes[length - 1 - at.index(reach.min(length))] = byte;
             }
-            match decode(bytes.into()) {
+            match decode(&bytes) {
                 Ok(manifests) => prop_assert_eq!(manifests.len(), 2),
                 Err(error) => prop_assert!(matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported), "{error}"),
             }

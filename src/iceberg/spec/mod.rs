@@ -3,13 +3,13 @@
 //! The `iceberg` crate is not used. It encodes every snapshot again at each commit, drops fields that
 //! it does not know, and cannot read a manifest that has VARIANT bounds.
 
-pub mod avro;
+mod avro_schema;
 pub mod literal;
 pub mod manifest;
 pub mod manifest_list;
 pub mod metadata;
 pub mod partition;
+pub mod puffin;
 pub mod schema;
 pub mod transform;
 pub mod update;
-pub mod vector;

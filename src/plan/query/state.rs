@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::config::ConfigOptions;
+use datafusion::config::{ConfigNonZeroUsize, ConfigOptions};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::prelude::SessionConfig;
@@ -19,7 +19,7 @@ const SHARED_JOIN_BYTES: usize = 64 << 20;
 /// It has no file formats and no table factories, so nothing in it can reach a file by name.
 pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<SessionState> {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
-    configure(config.options_mut(), time_zone);
+    configure(config.options_mut(), time_zone)?;
     // One hash table for all cores saves shuffling both sides of a join. One core builds it, so more cores want it smaller.
     let cores = config.target_partitions();
     let optimizer = &mut config.options_mut().optimizer;
@@ -39,13 +39,13 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
         // Plans arrive analyzed.
         .with_analyzer_rules(Vec::new())
-        .with_optimizer_rules(logical_rules())
+        .with_optimizer_rules(logical_rules()?)
         .with_optimizer_rule(Arc::new(DistinctAsGrouping))
-        .with_physical_optimizer_rules(physical_rules())
+        .with_physical_optimizer_rules(physical_rules()?)
         .build())
 }
 
-pub fn configure(options: &mut ConfigOptions, time_zone: &str) {
+pub fn configure(options: &mut ConfigOptions, time_zone: &str) -> Result<()> {
     options.execution.time_zone = Some(time_zone.into());
     // That check fails valid plans over differences in nullability alone.
     options.execution.skip_physical_aggregate_schema_check = true;
@@ -54,6 +54,7 @@ pub fn configure(options: &mut ConfigOptions, time_zone: &str) {
     // Keeping only the best groups for a LIMIT loses those whose value is NULL.
     options.optimizer.enable_topk_aggregation = false;
     // A file for each batch that a repartition spills. With two files open, its reader can wait for ever on the wrong one.
-    options.execution.max_spill_file_size_bytes = 0;
+    options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
     options.sql_parser.parse_float_as_decimal = true;
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, DictionaryArray, ListArray, NullArray, RecordBatch, StringArray, StringViewArray};
 use arrow::datatypes::{Int8Type, Int32Type};
 use arrow::ipc::CompressionType;
-use arrow::ipc::writer::{CompressionContext, DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::FlightData;
 use boathouse::internal::{EngineConfig, Limits};
 use futures::{Stream, StreamExt, stream};
@@ -103,7 +103,7 @@ fn declaring(declared: i64, codec: CompressionType) -> impl Stream<Item = Flight
     let batch = ids(std::iter::repeat_n(7, 1_000));
     let options = IpcWriteOptions::default().try_with_compression(Some(codec)).unwrap();
     let (_, mut encoded) = IpcDataGenerator::default()
-        .encode(&batch, &mut DictionaryTracker::new(false), &options, &mut CompressionContext::default())
+        .encode(&batch, &mut DictionaryTracker::new(false), &options, &mut IpcWriteContext::default())
         .unwrap();
     let prefix = encoded.arrow_data.windows(8).position(|bytes| bytes == 8_000_i64.to_le_bytes()).unwrap();
     encoded.arrow_data[prefix..prefix + 8].copy_from_slice(&declared.to_le_bytes());

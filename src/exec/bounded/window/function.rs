@@ -7,7 +7,7 @@ use datafusion::logical_expr::window_state::{PartitionBatchState, WindowAggState
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::window::{
     PartitionBatches, PartitionKey, PartitionWindowAggStates, SlidingAggregateWindowExpr, StandardWindowExpr,
-    WindowExpr,
+    WindowEvalContext, WindowExpr,
 };
 
 use super::sliding::Sliding;
@@ -38,7 +38,7 @@ impl Function {
                      collect_list(CASE WHEN … END).",
                 ));
             }
-            _ if is_streaming => Way::Streaming(PartitionWindowAggStates::new()),
+            _ if is_streaming => Way::Streaming(PartitionWindowAggStates::default()),
             _ => Way::Whole,
         };
         Ok(Self { expr, way })
@@ -50,8 +50,8 @@ impl Function {
             Way::Whole => Ok(self.expr.evaluate(rows)?),
             Way::Streaming(states) => {
                 let partition = PartitionBatchState { is_end, ..PartitionBatchState::new_with_batch(rows.clone()) };
-                self.expr
-                    .evaluate_stateful(&PartitionBatches::from_iter([(PartitionKey::new(), partition)]), states)?;
+                let partitions = PartitionBatches::from_iter([(PartitionKey::new(), partition)]);
+                self.expr.evaluate_stateful(&partitions, states, &WindowEvalContext::default())?;
                 let state = self.state().ok_or_else(|| Error::internal("a window function kept no state"))?;
                 let empty = new_empty_array(state.out_col.data_type());
                 Ok(std::mem::replace(&mut state.out_col, empty))

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Content, ContentFile, Entry, Status};
+use super::{BoundMap, Content, ContentFile, CountMap, Entry, Status};
 use crate::error::{Error, Result};
-use crate::iceberg::spec::avro::{Reader, Shape, read_records};
 use crate::iceberg::spec::literal::Literal;
 use crate::iceberg::spec::manifest_list::ManifestFile;
 use crate::iceberg::spec::partition::BoundSpec;
+use crate::table::avro::{Reader, Shape, read_records};
 
 /// The live entries of `manifest`, whose bytes are `file`.
-pub fn decode(file: Bytes, manifest: &ManifestFile, spec: &BoundSpec) -> Result<Vec<Entry>> {
+pub fn decode(file: &[u8], manifest: &ManifestFile, spec: &BoundSpec) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut next_row_id = manifest.first_row_id;
-    read_records(file, |reader, shape| {
+    read_records(file, &[], |reader, shape| {
         let (mut status, mut snapshot_id, mut sequence_number, mut file_sequence_number) = (-1, None, None, None);
         let (mut file, mut first_row_id) = (ContentFile::default(), None);
-        reader.record(shape, |reader, id, shape| {
-            match id {
+        reader.record(shape, |reader, field, shape| {
+            match field.id {
                 0 => status = reader.int(shape)?,
                 1 => snapshot_id = Some(reader.long(shape)?),
                 2 => (file, first_row_id) = decode_file(reader, shape, spec)?,
@@ -62,20 +62,20 @@ pub fn decode(file: Bytes, manifest: &ManifestFile, spec: &BoundSpec) -> Result<
 fn decode_file(reader: &mut Reader, shape: &Shape, spec: &BoundSpec) -> Result<(ContentFile, Option<i64>)> {
     let mut file = ContentFile { spec_id: spec.stored.spec_id, ..ContentFile::default() };
     let mut first_row_id = None;
-    reader.record(shape, |reader, id, shape| {
-        match id {
+    reader.record(shape, |reader, field, shape| {
+        match field.id {
             100 => file.path = reader.string(shape)?,
             101 => file.format = reader.string(shape)?.to_ascii_uppercase(),
             102 => file.partition = decode_partition(reader, shape, spec)?,
             103 => file.record_count = reader.count(shape)?,
             104 => file.size_bytes = reader.count(shape)?,
-            108 => file.metrics.sizes = reader.by_column(shape, Reader::long)?,
-            109 => file.metrics.values = reader.by_column(shape, Reader::long)?,
-            110 => file.metrics.nulls = reader.by_column(shape, Reader::long)?,
-            137 => file.metrics.nans = reader.by_column(shape, Reader::long)?,
-            125 => file.metrics.lower = reader.by_column(shape, Reader::bytes)?,
-            128 => file.metrics.upper = reader.by_column(shape, Reader::bytes)?,
-            131 => file.key_metadata = Some(reader.bytes(shape)?),
+            108 => file.metrics.sizes = CountMap::decode(reader, shape)?,
+            109 => file.metrics.values = CountMap::decode(reader, shape)?,
+            110 => file.metrics.nulls = CountMap::decode(reader, shape)?,
+            137 => file.metrics.nans = CountMap::decode(reader, shape)?,
+            125 => file.metrics.lower = BoundMap::decode(reader, shape)?,
+            128 => file.metrics.upper = BoundMap::decode(reader, shape)?,
+            131 => file.key_metadata = Some(Bytes::copy_from_slice(reader.bytes(shape)?)),
             132 => file.split_offsets = reader.array(shape, Reader::long)?,
             134 => {
                 file.content = match reader.int(shape)? {
@@ -106,14 +106,26 @@ fn decode_file(reader: &mut Reader, shape: &Shape, spec: &BoundSpec) -> Result<(
 fn decode_partition(reader: &mut Reader, shape: &Shape, spec: &BoundSpec) -> Result<Vec<Literal>> {
     // Taking an absent field for NULL would hide the file from filters.
     if let Shape::Record(stored) = shape
-        && let Some(absent) = spec.fields.iter().find(|field| stored.iter().all(|(id, _)| *id != field.id))
+        && let Some(absent) = spec.fields.iter().find(|field| stored.iter().all(|stored| stored.id != field.id))
     {
         return Err(Error::corrupt(format!("it lacks the partition field '{}'", absent.name)));
     }
     let mut values = vec![Literal::Null; spec.fields.len()];
-    reader.record(shape, |reader, id, shape| match spec.fields.iter().position(|field| field.id == id) {
-        Some(index) => reader.literal(shape).map(|value| values[index] = value),
+    reader.record(shape, |reader, stored, shape| match spec.fields.iter().position(|field| field.id == stored.id) {
+        Some(index) => decode_literal(reader, shape).map(|value| values[index] = value),
         None => reader.skip(shape),
     })?;
     Ok(values)
+}
+
+fn decode_literal(reader: &mut Reader, shape: &Shape) -> Result<Literal> {
+    Ok(match shape {
+        Shape::Boolean => Literal::Boolean(reader.boolean(shape)?),
+        Shape::Integer => Literal::Integer(reader.long(shape)?),
+        Shape::Float | Shape::Double => Literal::float(reader.double(shape)?),
+        Shape::Decimal(stored) => {
+            Literal::decimal(reader.bytes(stored)?).ok_or_else(|| Error::corrupt("a partition's decimal is damaged"))?
+        }
+        _ => Literal::Bytes(Bytes::copy_from_slice(reader.bytes(shape)?)),
+    })
 }

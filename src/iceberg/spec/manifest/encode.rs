@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use super::{Content, Entry, Status};
 use crate::error::{Error, Result};
-use crate::iceberg::spec::avro::{Writer, field, list_of, optional, record};
+use crate::iceberg::spec::avro_schema::{field, list_of, optional, record};
 use crate::iceberg::spec::literal::Literal;
 use crate::iceberg::spec::manifest_list::{Counts, ManifestFile, PartitionSummary};
 use crate::iceberg::spec::partition::{BoundSpec, Rule};
 use crate::schema::Type;
+use crate::table::avro::{Codec, Writer, write_records};
 
 /// Stands for the partition's type in the schema text, which is otherwise the same for all tables.
 const PARTITION_MARK: &str = "$partition";
@@ -23,10 +24,8 @@ pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8)
     static SCHEMAS: LazyLock<[String; 2]> = LazyLock::new(|| [schema(false), schema(true)]);
     let has_lineage = format_version >= 3;
     let rules = spec.rules()?;
-    let mut out = Writer::default();
     let mut counts = Counts::default();
     for (status, entry) in entries {
-        encode_entry(&mut out, *status, entry, &rules, has_lineage)?;
         let slot = [1, 0, 2][*status as usize];
         counts.files[slot] += 1;
         counts.rows[slot] += entry.file.record_count;
@@ -46,7 +45,9 @@ pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8)
         ("format-version", &format_version.to_string()),
         ("content", if holds_deletes { "deletes" } else { "data" }),
     ];
-    let file = out.into_file(entries.len(), &schema, &header)?;
+    let file = write_records(&schema, &header, Codec::Deflate, entries, |out, (status, entry)| {
+        encode_entry(out, *status, entry, &rules, has_lineage)
+    })?;
     let summaries = rules.iter().enumerate().map(|(index, rule)| {
         summarize(entries.iter().filter_map(|(_, entry)| entry.file.partition.get(index)), &rule.result_type)
     });
@@ -76,23 +77,11 @@ fn encode_entry(out: &mut Writer, status: Status, entry: &Entry, rules: &[&Rule]
     }
     out.long(file.record_count as i64);
     out.long(file.size_bytes as i64);
-    let metrics = &file.metrics;
-    for counts in [&metrics.sizes, &metrics.values, &metrics.nulls, &metrics.nans] {
-        out.optional_array(counts, |out, &(id, count)| {
-            out.long(id.into());
-            out.long(count);
-        });
-    }
-    for bounds in [&metrics.lower, &metrics.upper] {
-        out.optional_array(bounds, |out, (id, bound)| {
-            out.long((*id).into());
-            out.bytes(bound);
-        });
-    }
+    file.metrics.encode(out);
     out.optional(file.key_metadata.as_ref(), Writer::bytes);
     out.optional_array(&file.split_offsets, |out, &offset| out.long(offset));
-    out.optional_array(&file.equality_ids, |out, &id| out.long(id.into()));
-    out.optional(file.sort_order_id.map(i64::from), Writer::long);
+    out.optional_array(&file.equality_ids, |out, &id| out.long(id));
+    out.optional(file.sort_order_id, Writer::long);
     out.optional(file.referenced_data_file.as_ref(), Writer::bytes);
     if has_lineage {
         out.optional(entry.first_row_id, Writer::long);
@@ -106,7 +95,7 @@ fn encode_partition_value(out: &mut Writer, value: &Literal, data_type: &Type) -
     let misfit =
         || Error::invalid(format!("the partition value {} does not fit {data_type}", value.to_text(data_type)));
     value.to_scalar(data_type).ok_or_else(misfit)?;
-    out.long((*value != Literal::Null).into());
+    out.long(*value != Literal::Null);
     match (value, fixed_length(data_type)) {
         (Literal::Null, _) => {}
         (Literal::Integer(value), _) => out.long(*value),

@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod metrics;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use bytes::Bytes;
 
 pub use decode::decode;
 pub use encode::encode;
+pub use metrics::{BoundMap, CountMap, Metrics};
 
 use super::literal::Literal;
 
@@ -73,17 +75,6 @@ pub struct ContentFile {
     pub content_size_bytes: Option<u64>,
 }
 
-/// By field id. Bounds stay as they were written, so that those which we cannot interpret are carried along.
-#[derive(Clone, Debug, Default)]
-pub struct Metrics {
-    pub sizes: Vec<(i32, i64)>,
-    pub values: Vec<(i32, i64)>,
-    pub nulls: Vec<(i32, i64)>,
-    pub nans: Vec<(i32, i64)>,
-    pub lower: Vec<(i32, Bytes)>,
-    pub upper: Vec<(i32, Bytes)>,
-}
-
 impl ContentFile {
     pub fn is_vector(&self) -> bool {
         self.content == Content::PositionDeletes && self.format == PUFFIN
@@ -99,10 +90,7 @@ impl ContentFile {
 
     /// Bounds on the data file paths that a position delete file names.
     pub fn path_bounds(&self) -> Option<(&[u8], &[u8])> {
-        fn bound(bounds: &[(i32, Bytes)]) -> Option<&[u8]> {
-            bounds.iter().find(|(id, _)| *id == DELETE_PATH_ID).map(|(_, bound)| &bound[..])
-        }
-        bound(&self.metrics.lower).zip(bound(&self.metrics.upper))
+        self.metrics.lower.get(DELETE_PATH_ID).zip(self.metrics.upper.get(DELETE_PATH_ID))
     }
 
     /// The one data file that these position deletes apply to, if there is known to be only one.
@@ -118,6 +106,6 @@ impl ContentFile {
 
     /// About what its entry takes in a manifest, before compression.
     pub fn encoded_bytes(&self) -> u64 {
-        (64 + self.path.len() + 40 * self.metrics.values.len()) as u64
+        (64 + self.path.len() + self.metrics.encoded_bytes()) as u64
     }
 }

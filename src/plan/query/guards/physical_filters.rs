@@ -8,7 +8,6 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use foldhash::HashMap;
@@ -16,37 +15,23 @@ use foldhash::HashMap;
 use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
 
-/// Takes the place of the rule that it wraps.
-#[derive(Debug)]
-pub struct GatedFilters(pub PhysicalRule);
-
-impl PhysicalOptimizerRule for GatedFilters {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn schema_check(&self) -> bool {
-        self.0.schema_check()
-    }
-
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        // A join's filter lets no NULL through, though INTERSECT and EXCEPT match them.
-        let matches_nulls = |join: &HashJoinExec| join.null_equality == NullEquality::NullEqualsNull;
-        let without_join_filters = plan.exists(|node| Ok(node.downcast_ref().is_some_and(matches_nulls)))?.then(|| {
-            let mut config = config.clone();
-            config.optimizer.enable_join_dynamic_filter_pushdown = false;
-            config
-        });
-        // The first of the two passes also removes conditions, and at a grouping it mixes up which ones have moved.
-        let moves_conditions = self.name() == "FilterPushdown";
-        let gate = |node: &Plan| {
-            if node.fetch().is_some() || (moves_conditions && node.is::<AggregateExec>()) {
-                return Some(Vec::new());
-            }
-            Some(open_columns(node)).filter(|open| open.len() < node.schema().fields().len())
-        };
-        with_gates(plan, gate, |plan| self.0.optimize(plan, without_join_filters.as_ref().unwrap_or(config)))
-    }
+pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    // A join's filter lets no NULL through, though INTERSECT and EXCEPT match them.
+    let matches_nulls = |join: &HashJoinExec| join.null_equality == NullEquality::NullEqualsNull;
+    let without_join_filters = plan.exists(|node| Ok(node.downcast_ref().is_some_and(matches_nulls)))?.then(|| {
+        let mut config = config.clone();
+        config.optimizer.enable_join_dynamic_filter_pushdown = false;
+        config
+    });
+    // The first of the two passes also removes conditions, and at a grouping it mixes up which ones have moved.
+    let moves_conditions = rule.name() == "FilterPushdown";
+    let gate = |node: &Plan| {
+        if node.fetch().is_some() || (moves_conditions && node.is::<AggregateExec>()) {
+            return Some(Vec::new());
+        }
+        Some(open_columns(node)).filter(|open| open.len() < node.schema().fields().len())
+    };
+    with_gates(plan, gate, |plan| rule.optimize(plan, without_join_filters.as_ref().unwrap_or(config)))
 }
 
 /// The columns of `node` whose names lead to them alone, in it and in its inputs.

@@ -3,7 +3,6 @@
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -11,31 +10,13 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
 
-/// Takes the place of the rule that it wraps.
-#[derive(Debug)]
-pub struct GatedSorts(pub PhysicalRule);
-
-impl PhysicalOptimizerRule for GatedSorts {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn schema_check(&self) -> bool {
-        self.0.schema_check()
-    }
-
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let has_limit = plan.exists(|node| Ok(node.fetch().is_some()))?;
-        let needs_all_rows = |node: &Plan| {
-            node.is::<AggregateExec>()
-                || node.is::<WindowAggExec>()
-                || node.is::<BoundedWindowAggExec>()
-                || node.is::<SortMergeJoinExec>()
-        };
-        with_gates(
-            plan,
-            |node| (has_limit && needs_all_rows(node)).then(Vec::new),
-            |plan| self.0.optimize(plan, config),
-        )
-    }
+pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let has_limit = plan.exists(|node| Ok(node.fetch().is_some()))?;
+    let needs_all_rows = |node: &Plan| {
+        node.is::<AggregateExec>()
+            || node.is::<WindowAggExec>()
+            || node.is::<BoundedWindowAggExec>()
+            || node.is::<SortMergeJoinExec>()
+    };
+    with_gates(plan, |node| (has_limit && needs_all_rows(node)).then(Vec::new), |plan| rule.optimize(plan, config))
 }

@@ -25,14 +25,28 @@ pub enum Shape {
     Array(Arc<Shape>),
     Map(Arc<Shape>),
     Union(Arc<[Shape]>),
-    /// With each field's Iceberg id, or -1.
-    Record(Arc<[(i32, Shape)]>),
+    Record(Arc<[RecordField]>),
+}
+
+/// Iceberg knows a field by its id, and Paimon by its name.
+#[derive(Debug)]
+pub struct RecordField {
+    /// -1 if it has none.
+    pub id: i32,
+    pub name: Box<str>,
+    pub shape: Shape,
 }
 
 impl Shape {
-    pub fn parse(json: &[u8]) -> Result<Self> {
+    pub(super) fn parse(json: &[u8], required: &[&str]) -> Result<Self> {
         let schema: Value = serde_json::from_slice(json).map_err(|_| malformed())?;
-        parse(&schema, &mut HashMap::new())
+        let mut named = HashMap::new();
+        let shape = parse(&schema, &mut named)?;
+        let has_field = |record: &Self, name: &str| matches!(record, Self::Record(fields) if fields.iter().any(|field| *field.name == *name));
+        match required.iter().find(|name| !named.values().any(|record| has_field(record, name))) {
+            Some(name) => Err(Error::corrupt(format!("its Avro schema lacks the field {name}"))),
+            None => Ok(shape),
+        }
     }
 }
 
@@ -48,7 +62,8 @@ fn parse<'a>(schema: &'a Value, named: &mut HashMap<&'a str, Shape>) -> Result<S
         Some("record") => {
             let field = |field: &'a Value| {
                 let id = field["field-id"].as_i64().and_then(|id| i32::try_from(id).ok());
-                Ok((id.unwrap_or(-1), parse(&field["type"], named)?))
+                let name = field["name"].as_str().ok_or_else(malformed)?.into();
+                Ok(RecordField { id: id.unwrap_or(-1), name, shape: parse(&field["type"], named)? })
             };
             Shape::Record(object["fields"].as_array().ok_or_else(malformed)?.iter().map(field).collect::<Result<_>>()?)
         }

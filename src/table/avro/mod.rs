@@ -1,0 +1,23 @@
+//! The Avro codec for both formats' manifests.
+//!
+//! Records are decoded straight into their structs and encoded straight from them, with no tree of values in between,
+//! because planning a scan is mostly this. Avro data files are read by a library.
+
+mod container;
+mod reader;
+mod shape;
+mod writer;
+
+pub use container::{Codec, read_records, write_records};
+pub use reader::Reader;
+pub use shape::{RecordField, Shape};
+pub use writer::Writer;
+
+use crate::error::Error;
+
+fn damaged() -> Error {
+    Error::corrupt("its Avro data is cut or damaged")
+}
+
+#[cfg(test)]
+mod tests;
