@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, DictionaryArray, Int32Array, StringArray, StructArray};
-use boathouse::internal::variant::{canonical, from_client, to_json, to_native};
+use boathouse_variant::{canonical, from_client, to_json, to_native};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use parquet_variant::{Variant, VariantBuilder, VariantMetadata};
 use parquet_variant_compute::json_to_variant;

@@ -1,8 +1,10 @@
 //! The `boathouse` binary.
 
+mod cli;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    boathouse::main()
+    cli::main()
 }

@@ -4,10 +4,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::time::Duration;
 
+use boathouse_base::error::{Error, Result};
 use tonic::transport::{Certificate, ClientTlsConfig};
 use url::Url;
-
-use crate::error::{Error, Result};
 
 const DEFAULT_PORT: u16 = 50051;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

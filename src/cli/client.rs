@@ -16,6 +16,7 @@ use arrow_flight::sql::{
 };
 use arrow_flight::{Action, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use boathouse_base::error::{Error, ErrorKind, Result, root_cause};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
@@ -23,8 +24,6 @@ use tokio::sync::mpsc;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
-
-use crate::error::{Error, ErrorKind, Result, root_cause};
 
 const AUTHORIZATION: &str = "authorization";
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);

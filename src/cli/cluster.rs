@@ -3,6 +3,9 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use boathouse_base::error::Result;
+use boathouse_engine::{ClusterConfig, Engine, Secret, Trust};
+use boathouse_flight::Worker;
 use bytesize::ByteSize;
 use clap::Args;
 
@@ -10,10 +13,6 @@ use super::addresses::{client_tls, parse_address, parse_url};
 use super::serve::{EngineArguments, TlsArguments};
 use super::signals::StopSignals;
 use super::terminal;
-use crate::cluster::{ClusterConfig, Secret, Trust};
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::flight::Worker;
 
 #[derive(Args)]
 pub struct CoordinatorArguments {

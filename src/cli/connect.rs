@@ -4,6 +4,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use boathouse_base::error::{Error, Result, root_cause};
+use boathouse_engine::Engine;
+use boathouse_flight::Server;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use tonic::transport::{Channel, Endpoint};
@@ -13,9 +16,6 @@ use super::client::{Client, Credentials};
 use super::serve::{self, EngineArguments};
 use super::signals::StopSignals;
 use super::{password, terminal};
-use crate::engine::Engine;
-use crate::error::{Error, Result, root_cause};
-use crate::flight::Server;
 
 /// HTTP/2's default window would stall a large result after every 64 KiB.
 const WINDOW_BYTES: u32 = 16 << 20;

@@ -14,15 +14,13 @@ mod signals;
 mod sql;
 mod statements;
 mod terminal;
-mod text;
 
 use std::process::ExitCode;
 
+use boathouse_base::error::{ErrorKind, Result};
+use boathouse_engine::THREAD_STACK_BYTES;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
-
-use crate::engine::THREAD_STACK_BYTES;
-use crate::error::{ErrorKind, Result};
 
 /// What shells report for a command that Ctrl-C ended.
 const EXIT_INTERRUPTED: u8 = 130;

@@ -2,9 +2,10 @@
 
 use std::io::IsTerminal;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_flight::hash_password;
+
 use super::terminal;
-use crate::error::{Error, Result};
-use crate::flight::hash_password;
 
 pub fn ask(prompt: &str) -> Result<String> {
     rpassword::prompt_password(prompt).map_err(|error| Error::invalid(format!("cannot ask for the password: {error}")))

@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use boathouse_base::error::Result;
+use boathouse_engine::{Engine, EngineConfig};
+use boathouse_flight::{Server, ServerConfig};
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
@@ -12,9 +15,6 @@ use super::addresses::parse_address;
 use super::cluster::CoordinatorArguments;
 use super::signals::StopSignals;
 use super::terminal;
-use crate::engine::{Engine, EngineConfig};
-use crate::error::Result;
-use crate::flight::{Server, ServerConfig};
 
 #[derive(Args)]
 pub struct EngineArguments {

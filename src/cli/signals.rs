@@ -1,8 +1,7 @@
 //! Ctrl-C and SIGTERM.
 
+use boathouse_base::error::{Error, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use crate::error::{Error, Result};
 
 /// Notices the signals that arrive after it was made.
 pub struct StopSignals(Vec<Signal>);

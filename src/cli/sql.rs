@@ -3,14 +3,14 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use boathouse_base::error::Result;
+use boathouse_files::text::{self, TextReader};
 use clap::{ArgMatches, Args};
 
 use super::connect::ConnectArguments;
 use super::output::Format;
+use super::shell;
 use super::statements::Runner;
-use super::text::TextReader;
-use super::{shell, text};
-use crate::error::Result;
 
 #[derive(Args)]
 pub struct SqlArguments {

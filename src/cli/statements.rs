@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_sql::script::{self, Piece};
 use futures::TryStreamExt;
 use unicode_width::UnicodeWidthStr;
 
@@ -10,8 +12,6 @@ use super::client::{Client, Outcome, Rows, Written};
 use super::output::{Format, Printer};
 use super::signals::StopSignals;
 use super::terminal;
-use crate::error::{Error, Result};
-use crate::sql::script::{self, Piece};
 
 /// The shell stops a query after this many rows of a table, as nobody scrolls through more.
 const SHELL_MAX_ROWS: u64 = 1000;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use crate::error::{Error, Result};
+use boathouse_base::error::{Error, Result};
 
 /// Spells out control characters as JSON does, except line feeds. So too those that reverse the direction of text.
 pub fn escape(text: &str) -> Cow<'_, str> {

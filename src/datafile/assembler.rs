@@ -4,6 +4,8 @@
 
 use std::io::Write;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::{Storage, Upload};
 use bytes::{Bytes, BytesMut};
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaDataBuilder, ParquetMetaDataWriter, RowGroupMetaData, SortingColumn,
@@ -13,9 +15,7 @@ use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::writer::TrackedWrite;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr};
 
-use super::{FileStats, WrittenFile};
-use crate::error::{Error, Result};
-use crate::storage::{Storage, Upload};
+use crate::{FileStats, WrittenFile};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
 

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use datafusion::common::ScalarValue;
+use boathouse_base::schema::{Field, Type, UTC};
+use datafusion_common::ScalarValue;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 
-use super::ColumnStats;
-use crate::schema::{Field, Type, UTC};
+use crate::ColumnStats;
 
 /// A field that manifests keep statistics for, and the Parquet leaf that they come from.
 #[derive(Clone, Debug)]

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
+use boathouse_base::schema::Field;
 use parquet::basic::Compression;
-
-use crate::schema::Field;
 
 /// The physical choices in which the formats differ. Each format names its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

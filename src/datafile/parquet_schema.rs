@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::Result;
+use boathouse_base::schema::{Field, Type};
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as PhysicalType};
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type as ParquetType, TypePtr};
 
-use super::Physical;
-use crate::error::Result;
-use crate::schema::{Field, Type};
+use crate::Physical;
 
 pub(super) const INT96_BYTES: i32 = 12;
 
@@ -57,7 +57,8 @@ impl Converter {
     }
 
     fn field(&self, name: &str, field: &Field, nullable: bool) -> Result<TypePtr> {
-        use {LogicalType as L, PhysicalType as P};
+        use LogicalType as L;
+        use PhysicalType as P;
         let repetition = if nullable { Repetition::OPTIONAL } else { Repetition::REQUIRED };
         let id = (field.id >= 0).then_some(field.id);
         let leaf = |physical, logical| {

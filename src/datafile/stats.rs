@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use datafusion::common::ScalarValue;
+use datafusion_common::ScalarValue;
 
-use super::{FileLayout, StatsMode};
+use crate::{FileLayout, StatsMode};
 
 /// By field id, for top-level fields and those inside structs.
 pub type FileStats = BTreeMap<i32, ColumnStats>;

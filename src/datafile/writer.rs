@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::Storage;
 use parquet::basic::Type as PhysicalType;
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::SchemaDescPtr;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::assembler::{Assembler, ChunkInfo};
-use super::encode::{EncodedChunk, RowGroupEncoder};
-use super::footer_stats::{MeasuredField, measured_fields};
-use super::parquet_schema::file_schema;
-use super::stats::apply_modes;
-use super::{ColumnStats, FileLayout, FileStats, merge_stats};
-use crate::error::{Error, Result};
-use crate::storage::Storage;
+use crate::assembler::{Assembler, ChunkInfo};
+use crate::encode::{EncodedChunk, RowGroupEncoder};
+use crate::footer_stats::{MeasuredField, measured_fields};
+use crate::parquet_schema::file_schema;
+use crate::stats::apply_modes;
+use crate::{ColumnStats, FileLayout, FileStats, merge_stats};
 
 /// A smaller row group is stored before the next one starts, and not in the background.
 const BACKGROUND_WRITE_BYTES: usize = 1 << 20;

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_sql::Statement;
+use boathouse_variant as variant;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::context::Context;
-use super::query::{conform, result_schema};
-use super::write::Write;
-use super::{Description, Engine, Outcome, Prepared, Session, StatementKind, explain, procedures, show};
-use crate::error::{Error, ErrorKind, Result};
-use crate::sql::Statement;
-use crate::variant;
+use crate::dml::Write;
+use crate::planning::Context;
+use crate::query::{conform, result_schema};
+use crate::system::{explain, show};
+use crate::{Description, Engine, Outcome, Prepared, Session, StatementKind, procedures};
 
 pub(super) async fn execute(
     engine: &Arc<Engine>,
@@ -72,7 +73,7 @@ pub(super) async fn execute(
     }
 }
 
-fn rows_of(outcome: Outcome) -> crate::datafile::read::BatchStream {
+fn rows_of(outcome: Outcome) -> boathouse_datafile::read::BatchStream {
     match outcome {
         Outcome::Rows(_, rows) => rows,
         Outcome::Count(_) => stream::empty().boxed(),

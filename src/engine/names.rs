@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use super::gates::{Gate, Pin};
-use super::{Engine, Session};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::position_of;
+use boathouse_sql::Name;
+use boathouse_table::{self as table, TableName, TableRef};
+
 use crate::catalogs::{DEFAULT_DATABASE, OpenCatalog};
-use crate::error::{Error, Result};
-use crate::schema::position_of;
-use crate::sql::Name;
-use crate::table::{self, TableName, TableRef};
+use crate::locks::{Pin, TableLocks};
+use crate::{Engine, Session};
 
 /// Where a table is, or would be.
 #[derive(Clone)]
 pub(super) struct Address {
     pub catalog: Arc<OpenCatalog>,
     pub name: TableName,
-    pub gate: Arc<Gate>,
+    pub locks: Arc<TableLocks>,
 }
 
 /// A state of a table, safe from this server's expiry for as long as it is held.
@@ -94,7 +95,7 @@ pub(super) fn spelled(mut names: Vec<String>, name: &str) -> Option<String> {
 impl Address {
     pub fn new(engine: &Engine, catalog: Arc<OpenCatalog>, database: &str, table: &str) -> Self {
         let name = TableName { database: database.into(), table: table.into() };
-        Self { gate: engine.gates.get(&catalog.name, &name), catalog, name }
+        Self { locks: engine.locks.get(&catalog.name, &name), catalog, name }
     }
 
     pub async fn look_up(&self) -> Result<Lookup> {
@@ -122,7 +123,7 @@ impl Address {
     }
 
     async fn load(&self) -> Result<Option<OpenTable>> {
-        let (table, pin) = self.gate.pinned(self.catalog.tables.load(&self.name), Option::as_ref).await?;
+        let (table, pin) = self.locks.pinned(self.catalog.tables.load(&self.name), Option::as_ref).await?;
         Ok(table.map(|table| OpenTable { address: self.clone(), table, _pin: pin.map(Arc::new) }))
     }
 
@@ -181,7 +182,7 @@ impl OpenTable {
     }
 
     async fn with_state(&self, load: impl Future<Output = Result<TableRef>>) -> Result<Self> {
-        let (table, pin) = self.address.gate.pinned(load, |table| Some(table)).await?;
+        let (table, pin) = self.address.locks.pinned(load, |table| Some(table)).await?;
         Ok(Self { address: self.address.clone(), table, _pin: pin.map(Arc::new) })
     }
 }

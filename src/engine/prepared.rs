@@ -1,11 +1,12 @@
 //! A parsed statement, and what can be told of it without planning.
 
-use super::Role;
-use super::opaque::Opaque;
-use crate::error::Result;
-use crate::schema::Field;
-use crate::sql::{self, ChangeForm, Statement};
-use crate::table::names_secret;
+use boathouse_base::error::Result;
+use boathouse_base::schema::Field;
+use boathouse_sql::{self as sql, ChangeForm, Statement};
+use boathouse_table::names_secret;
+
+use crate::Role;
+use crate::planning::opaque::Opaque;
 
 /// A parsed statement, planned anew at each execution.
 pub struct Prepared {
@@ -13,7 +14,7 @@ pub struct Prepared {
     pub(super) statement: Opaque<Statement>,
     pub(super) parameter_count: usize,
     /// Whether the row-lineage columns are named. Otherwise they stay out of sight, of a NATURAL JOIN too.
-    pub(super) names_lineage: bool,
+    pub(super) names_row_lineage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +33,9 @@ impl Prepared {
     pub(super) fn new(text: String) -> Result<Self> {
         let sql::Parsed { statement, parameter_count } = sql::parse(&text)?;
         let lower_case = text.to_ascii_lowercase();
-        let names_lineage =
+        let names_row_lineage =
             [Field::row_id(), Field::last_updated_sequence()].iter().any(|field| lower_case.contains(&field.name));
-        Ok(Self { text, statement: Opaque::new(statement), parameter_count, names_lineage })
+        Ok(Self { text, statement: Opaque::new(statement), parameter_count, names_row_lineage })
     }
 
     pub fn kind(&self) -> StatementKind {

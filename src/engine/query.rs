@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{Field as ArrowField, Fields, Schema, SchemaRef};
+use boathouse_base::error::{Error, Result};
+use boathouse_query::binder::Purpose;
+use boathouse_query::plan::Lowered;
+use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
+use sqlparser::ast;
 
-use super::Outcome;
-use super::context::Context;
-use crate::error::{Error, Result};
-use crate::plan::Lowered;
-use crate::plan::query::Purpose;
-use crate::sql::build;
+use crate::Outcome;
+use crate::planning::Context;
 
 impl Context {
     pub async fn query(mut self, query: &ast::Query) -> Result<Outcome> {
@@ -26,7 +26,7 @@ impl Context {
             let mut batches = { runnable }.stream()?;
             let mut first = batches.next().await;
             // Once a row is out, the query cannot start again.
-            while matches!(&first, Some(Err(error)) if self.retries_frugally(error)) {
+            while matches!(&first, Some(Err(error)) if self.retries_in_low_memory(error)) {
                 drop(batches);
                 batches = self.runnable(planned.plan.clone(), None).await?.stream()?;
                 first = batches.next().await;
@@ -47,7 +47,7 @@ impl Context {
             if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) = expr {
                 return Ok(text.as_str().into());
             }
-            let query = build::query(build::select(build::numbered([expr.clone()]), Vec::new(), None));
+            let query = synthesize::query(synthesize::select(synthesize::numbered([expr.clone()]), Vec::new(), None));
             let planned = self.plan(Lowered::plain(query, Purpose::Read)).await?;
             let batches: Vec<_> = self.runnable(planned.plan, None).await?.stream()?.try_collect().await?;
             match batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>().as_slice() {

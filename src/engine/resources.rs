@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::{Pool, machine_bytes, watch_resident_size};
+use boathouse_query::optimizer::session_state;
 use datafusion::execution::SessionState;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 
-use super::EngineConfig;
-use super::opaque::Opaque;
-use crate::error::{Error, Result};
-use crate::memory::{Pool, machine_bytes, watch_resident_size};
-use crate::plan::query::session_state;
+use crate::EngineConfig;
+use crate::planning::opaque::Opaque;
 
 /// For the threads of the runtime that an engine runs on. Copying a syntax tree and running a plan recurse as deep as the
 /// longest chain that the parser allows, at tens of KiB a level in a dev build. Only the pages in use take memory.

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::schema::fold;
+use boathouse_base::settings::Settings;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::names::database_in;
 use crate::catalogs::{Catalogs, DEFAULT_CATALOG, DEFAULT_DATABASE, OpenCatalog};
-use crate::error::{Error, ErrorKind, Result};
-use crate::schema::fold;
-use crate::settings::Settings;
+use crate::names::database_in;
 
 /// Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,12 +23,12 @@ pub enum Role {
 
 pub struct Session {
     role: Role,
-    state: Mutex<State>,
+    state: Mutex<SessionOptions>,
     /// Real tables in a private folder: every statement works on them, and they take no memory.
     temporary: OnceCell<(Arc<OpenCatalog>, TempDir)>,
 }
 
-struct State {
+struct SessionOptions {
     settings: Settings,
     catalog: String,
     database: String,
@@ -37,7 +37,7 @@ struct State {
 impl Session {
     pub fn new(role: Role) -> Arc<Self> {
         let (catalog, database) = (DEFAULT_CATALOG.into(), DEFAULT_DATABASE.into());
-        let state = Mutex::new(State { settings: Settings::default(), catalog, database });
+        let state = Mutex::new(SessionOptions { settings: Settings::default(), catalog, database });
         Arc::new(Self { role, state, temporary: OnceCell::new() })
     }
 

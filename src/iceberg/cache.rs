@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use boathouse_table::{EqualityDeletes, TableName};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use super::scan::Manifest;
-use super::state::State;
-use crate::table::{EqualityDeletes, TableName};
+use crate::scan::Manifest;
+use crate::state::TableState;
 
 const MAX_TABLES: u64 = 128;
 const MANIFEST_BYTES: u64 = 128 << 20;
@@ -25,7 +25,7 @@ pub type PositionDeletes = HashMap<String, RoaringTreemap>;
 
 pub struct Caches {
     /// The last state seen of each table. It serves again as long as the catalog points to the same metadata file.
-    pub states: Cache<TableName, Arc<State>>,
+    pub states: Cache<TableName, Arc<TableState>>,
     /// Also by the `first_row_id` that the entries inherited, which an upgrade to version 3 assigns late.
     pub manifests: Cache<(FileKey, Option<i64>), Arc<Manifest>>,
     pub positions: Cache<FileKey, Arc<PositionDeletes>>,

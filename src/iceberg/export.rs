@@ -1,12 +1,12 @@
 //! A table's state as it travels to a worker.
 
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::Storage;
+use boathouse_table::is_credential;
 use serde::{Deserialize, Serialize};
 
-use super::spec::metadata::Metadata;
-use super::state::{Standing, State, Version};
-use crate::error::{Error, Result};
-use crate::storage::Storage;
-use crate::table::is_credential;
+use crate::spec::metadata::Metadata;
+use crate::state::{Standing, TableState, Version};
 
 #[derive(Serialize, Deserialize)]
 struct Exported {
@@ -16,7 +16,7 @@ struct Exported {
     copied_to: Option<String>,
 }
 
-pub fn export(state: &State) -> Result<Vec<u8>> {
+pub fn export(state: &TableState) -> Result<Vec<u8>> {
     let mut metadata = Metadata {
         current_schema_id: state.schema.schema_id,
         current_snapshot_id: state.snapshot.as_ref().map(|snapshot| snapshot.snapshot_id),
@@ -35,12 +35,12 @@ pub fn export(state: &State) -> Result<Vec<u8>> {
     serde_json::to_vec(&Exported { metadata, copied_to }).map_err(Error::internal)
 }
 
-pub fn import(bytes: &[u8], storage: &Storage) -> Result<State> {
+pub fn import(bytes: &[u8], storage: &Storage) -> Result<TableState> {
     let Exported { metadata, copied_to } = serde_json::from_slice(bytes).map_err(Error::internal)?;
     let version = Version::new("", Metadata::parse(metadata.as_bytes())?, storage);
     let version = match copied_to {
         Some(folder) => version.copied_to(&folder)?,
         None => version,
     };
-    State::new(version, Standing::Current)
+    TableState::new(version, Standing::Current)
 }

@@ -4,17 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::normalize;
+use boathouse_table::{self as table, AsOf, Attempt, History, Retention, TableRef};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::catalog::{is_metadata_file, is_other_tables_metadata};
-use super::spec::metadata::{MAIN_BRANCH, Reference, ReferenceKind, Snapshot};
-use super::spec::update::Update;
-use super::state::{Standing, State};
-use super::table::IcebergTable;
-use super::{IO_CONCURRENCY, define, scan};
-use crate::error::{Error, Result};
-use crate::storage::normalize;
-use crate::table::{self, AsOf, Attempt, History, Retention, TableRef};
+use crate::catalog::{is_metadata_file, is_other_tables_metadata};
+use crate::spec::metadata::{MAIN_BRANCH, Reference, ReferenceKind, Snapshot};
+use crate::spec::update::Update;
+use crate::state::{Standing, TableState};
+use crate::table::IcebergTable;
+use crate::{IO_CONCURRENCY, define, scan};
 
 impl IcebergTable {
     fn find_snapshot(&self, id: i64) -> Result<&Snapshot> {
@@ -84,7 +84,7 @@ impl History for IcebergTable {
         };
         // A branch lives on, under the table's schema.
         let schema_id = self.find_snapshot(id)?.schema_id.filter(|_| !is_branch).unwrap_or(metadata.current_schema_id);
-        Ok(Arc::new(self.with_state(State::at(self.state.version.clone(), Standing::Past, schema_id, Some(id))?)))
+        Ok(Arc::new(self.with_state(TableState::at(self.state.version.clone(), Standing::Past, schema_id, Some(id))?)))
     }
 
     fn retention(&self) -> Result<Retention> {

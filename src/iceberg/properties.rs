@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Field;
+use boathouse_datafile::{FileLayout, Physical, StatsMode};
+use boathouse_table::{Operation, Properties, Retention, RowChanges};
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 
-use super::spec::schema::{columns, name_mapping};
-use crate::datafile::{FileLayout, Physical, StatsMode};
-use crate::error::{Error, Result};
-use crate::schema::Field;
-use crate::table::{Operation, Properties, Retention, RowChanges};
+use crate::spec::schema::{columns, name_mapping};
 
 /// Not stored among the properties, though users set and see it as one.
 pub const FORMAT_VERSION: &str = "format-version";

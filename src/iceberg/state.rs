@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_datafile::read::ColumnMatch;
+use boathouse_storage::Storage;
+use boathouse_table::{PartitionField, Split, TableDefinition};
 use tokio::sync::OnceCell;
 
-use super::properties::{COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, Options, REPLACEMENT_ID};
-use super::spec::manifest_list::ManifestFile;
-use super::spec::metadata::{Metadata, Snapshot};
-use super::spec::partition::BoundSpec;
-use super::spec::schema::{Schema, columns, name_mapping};
-use super::spec::update::Update;
-use crate::datafile::read::ColumnMatch;
-use crate::error::{Error, Result};
-use crate::storage::Storage;
-use crate::table::{PartitionField, Split, TableDefinition};
+use crate::properties::{COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, Options, REPLACEMENT_ID};
+use crate::spec::manifest_list::ManifestFile;
+use crate::spec::metadata::{Metadata, Snapshot};
+use crate::spec::partition::BoundSpec;
+use crate::spec::schema::{Schema, columns, name_mapping};
+use crate::spec::update::Update;
 
 /// The contents of one metadata file, and the way to the files that it names.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ pub enum Standing {
     Replacement { old: Arc<Metadata>, updates: Vec<Update> },
 }
 
-pub struct State {
+pub struct TableState {
     pub version: Version,
     pub standing: Standing,
     pub identity: String,
@@ -83,7 +83,7 @@ pub struct State {
     pub splits: OnceCell<Arc<[Split]>>,
 }
 
-impl State {
+impl TableState {
     /// With the current schema and snapshot.
     pub fn new(version: Version, standing: Standing) -> Result<Self> {
         let (schema_id, snapshot_id) = (version.metadata.current_schema_id, version.metadata.current_snapshot_id);

@@ -5,27 +5,27 @@ use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::ScalarValue;
-use uuid::Uuid;
-
-use super::catalog::{Outcome, Proposal, Shared};
-use super::properties::DEFAULT_TARGET_FILE_SIZE_BYTES;
-use super::spec::update::Update;
-use super::state::{Standing, State};
-use super::writer::Writer;
-use super::{commit, define, export, scan};
-use crate::error::{Error, Result};
-use crate::storage::Storage;
-use crate::table::{
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::Storage;
+use boathouse_table::{
     Attempt, Change, DataFile, Deletes, ExtraColumns, Operation, RowChanges, Split, SplitFilter, Table,
     TableDefinition, TableName, TableRef, TableWriter,
 };
+use datafusion_common::ScalarValue;
+use uuid::Uuid;
+
+use crate::catalog::{Outcome, Proposal, Shared};
+use crate::properties::DEFAULT_TARGET_FILE_SIZE_BYTES;
+use crate::spec::update::Update;
+use crate::state::{Standing, TableState};
+use crate::writer::Writer;
+use crate::{commit, define, export, scan};
 
 #[derive(Clone)]
 pub struct IcebergTable {
     pub catalog: Arc<Shared>,
     pub name: TableName,
-    pub state: Arc<State>,
+    pub state: Arc<TableState>,
 }
 
 impl Debug for IcebergTable {
@@ -35,7 +35,7 @@ impl Debug for IcebergTable {
 }
 
 impl IcebergTable {
-    pub fn with_state(&self, state: State) -> Self {
+    pub fn with_state(&self, state: TableState) -> Self {
         Self { state: Arc::new(state), ..self.clone() }
     }
 
@@ -97,7 +97,7 @@ impl Table for IcebergTable {
 
     async fn reload(&self) -> Result<TableRef> {
         let latest = self.catalog.load(&self.name).await?;
-        Ok(Arc::new(latest.ok_or_else(|| super::catalog::no_table(&self.name))?))
+        Ok(Arc::new(latest.ok_or_else(|| crate::catalog::no_table(&self.name))?))
     }
 
     async fn splits(&self) -> Result<Arc<[Split]>> {

@@ -5,25 +5,25 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, is_null, nullif};
 use async_trait::async_trait;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::{FileLayout, WrittenFile};
+use boathouse_table::{DataFile, ExtraColumns, FileGroup, NewFile, Routes, TableWriter};
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::scan::{Describer, FileRecord};
-use super::spec::literal::Literal;
-use super::spec::manifest::{self, BoundMap, ContentFile, CountMap, Entry, Metrics, PARQUET, Status};
-use super::spec::manifest_list::ManifestFile;
-use super::spec::partition::{BoundSpec, Rule};
-use super::spec::schema::{columns, path_to};
-use super::spec::transform;
-use super::state::State;
-use super::{define, path_segment};
-use crate::datafile::{FileLayout, WrittenFile};
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
-use crate::table::{DataFile, ExtraColumns, FileGroup, NewFile, Routes, TableWriter};
+use crate::scan::{Describer, FileRecord};
+use crate::spec::literal::Literal;
+use crate::spec::manifest::{self, BoundMap, ContentFile, CountMap, Entry, Metrics, PARQUET, Status};
+use crate::spec::manifest_list::ManifestFile;
+use crate::spec::partition::{BoundSpec, Rule};
+use crate::spec::schema::{columns, path_to};
+use crate::spec::transform;
+use crate::state::TableState;
+use crate::{define, path_segment};
 
 pub struct Writer {
-    state: Arc<State>,
+    state: Arc<TableState>,
     layout: Arc<FileLayout>,
     describer: Arc<Describer>,
     /// For each partition field, the way to its source column.
@@ -31,13 +31,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(state: &Arc<State>, extra: ExtraColumns) -> Result<Self> {
+    pub fn new(state: &Arc<TableState>, extra: ExtraColumns) -> Result<Self> {
         let mut fields = state.definition.fields.clone();
         define::check_data_files_writable(&fields, state.metadata().format_version, state.options())?;
         let source = |rule: &Rule| {
             // A void field outlives its column in version 1 tables. Any column gives its NULLs.
-            let path =
-                path_to(&fields, rule.source_id).or((rule.transform == crate::table::Transform::Void).then(Vec::new));
+            let path = path_to(&fields, rule.source_id)
+                .or((rule.transform == boathouse_table::Transform::Void).then(Vec::new));
             Ok((
                 path.ok_or_else(|| Error::corrupt("the table is partitioned by a column that it lacks"))?,
                 rule.clone(),
@@ -47,7 +47,7 @@ impl Writer {
         let sources = rules.into_iter().map(source).collect::<Result<_>>()?;
         match extra {
             ExtraColumns::None => {}
-            ExtraColumns::Lineage => fields.extend([Field::row_id(), Field::last_updated_sequence()]),
+            ExtraColumns::RowLineage => fields.extend([Field::row_id(), Field::last_updated_sequence()]),
             ExtraColumns::Tombstones | ExtraColumns::Sequences => {
                 return Err(Error::internal("an Iceberg table has no primary key"));
             }
@@ -115,7 +115,7 @@ fn column_at(rows: &RecordBatch, path: &[usize], data_type: &Type) -> Result<Arr
 }
 
 /// The folders are for people: only the manifest says which partition a file is in.
-pub fn new_location(state: &State, spec: &BoundSpec, partition: &[Literal], ending: &str) -> String {
+pub fn new_location(state: &TableState, spec: &BoundSpec, partition: &[Literal], ending: &str) -> String {
     let folder = |(name, value): (&str, String)| format!("{}={}/", path_segment(name), path_segment(&value));
     let folders: String = spec.labels(partition).map(folder).collect();
     format!("{}/{folders}{}{ending}", state.version.data_folder(), Uuid::now_v7())

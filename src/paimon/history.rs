@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, Result};
+use boathouse_table::{self as table, AsOf, Attempt, History, Retention, Table, TableRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::catalog::{check_name, is_valid_name};
-use super::folder::{EARLIEST_HINT, READ_CONCURRENCY};
-use super::latest::State;
-use super::publish::create_once;
-use super::snapshot::{Snapshot, from_json};
-use super::table::{PaimonTable, Role};
-use super::{reachable, rollback};
-use crate::error::{Error, Result};
-use crate::table::{self, AsOf, Attempt, History, Retention, Table, TableRef};
+use crate::catalog::folder::{EARLIEST_HINT, READ_CONCURRENCY};
+use crate::catalog::latest::TableState;
+use crate::catalog::{check_name, is_valid_name};
+use crate::commit::publish::create_once;
+use crate::commit::rollback;
+use crate::reachable;
+use crate::spec::snapshot::{Snapshot, from_json};
+use crate::table::{PaimonTable, Role};
 
 /// How far a streaming reader has got.
 #[derive(Deserialize)]
@@ -105,7 +106,7 @@ impl History for PaimonTable {
             }
         };
         let schema = self.folder.schema(&self.state, snapshot.schema_id).await?;
-        let state = State::new(self.state.identity.clone(), schema, Some(snapshot));
+        let state = TableState::new(self.state.identity.clone(), schema, Some(snapshot));
         Ok(Arc::new(Self { name: self.name.clone(), folder: self.folder.clone(), state, role: Role::Past }))
     }
 

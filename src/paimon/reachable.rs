@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::normalize;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::folder::{EARLIEST_HINT, Folder, LATEST_HINT, READ_CONCURRENCY, number_of};
-use super::manifest::{ADD, Entry, ManifestMeta};
-use super::schema::Schema;
-use super::snapshot::Snapshot;
-use crate::error::{Error, Result};
-use crate::storage::normalize;
+use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT, READ_CONCURRENCY, number_of};
+use crate::spec::manifest::{ADD, Entry, ManifestMeta};
+use crate::spec::schema::Schema;
+use crate::spec::snapshot::Snapshot;
 
 /// Other engines keep state in these, which no snapshot names.
 const KEPT_FOLDERS: [&str; 5] = ["tag", "consumer", "changelog", "service", "branch"];

@@ -5,29 +5,32 @@ use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::ScalarValue;
-use futures::future::try_join_all;
-use uuid::Uuid;
-
-use super::files::Stored;
-use super::folder::{Folder, READ_CONCURRENCY};
-use super::latest::{Installed, State};
-use super::manifest::Entry;
-use super::publish::{Draft, create_once, publish};
-use super::schema::{Bucketing, Schema, SchemaFile};
-use super::snapshot::{OVERWRITE, to_json};
-use super::writer::Writer;
-use super::{alter, buckets, commit, features, merge, splits};
-use crate::cpu;
-use crate::datafile::read::BatchStream;
-use crate::error::{Error, Result};
-use crate::memory::Pace;
-use crate::schema::Field;
-use crate::storage::{Storage, Uncommitted};
-use crate::table::{
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::Field;
+use boathouse_datafile::read::BatchStream;
+use boathouse_storage::{Storage, Uncommitted};
+use boathouse_table::{
     Attempt, Backoff, Change, DataFile, Deletes, ExtraColumns, MergedSplit, Operation, RowChanges, Split, SplitFilter,
     Table, TableDefinition, TableName, TableRef, TableWriter, Writers,
 };
+use datafusion_common::ScalarValue;
+use futures::future::try_join_all;
+use uuid::Uuid;
+
+use crate::catalog::folder::{Folder, READ_CONCURRENCY};
+use crate::catalog::latest::{Installed, TableState};
+use crate::commit;
+use crate::commit::publish::{Draft, create_once, publish};
+use crate::define::alter;
+use crate::scan::files::Stored;
+use crate::scan::{merge, splits};
+use crate::spec::manifest::Entry;
+use crate::spec::schema::{Bucketing, Schema, SchemaFile};
+use crate::spec::snapshot::{OVERWRITE, to_json};
+use crate::spec::{buckets, features};
+use crate::writer::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -42,7 +45,7 @@ pub enum Role {
 pub struct PaimonTable {
     pub name: TableName,
     pub folder: Folder,
-    pub state: Arc<State>,
+    pub state: Arc<TableState>,
     pub role: Role,
 }
 
@@ -67,7 +70,7 @@ impl PaimonTable {
     }
 
     /// The latest state, which must be of this same table.
-    pub async fn latest(&self) -> Result<Arc<State>> {
+    pub async fn latest(&self) -> Result<Arc<TableState>> {
         let latest = self.folder.latest().await?.filter(|latest| latest.identity == self.state.identity);
         latest.ok_or_else(|| {
             Error::conflict(format!("table {} was dropped or replaced meanwhile. Nothing was written.", self.name))
@@ -108,7 +111,7 @@ impl PaimonTable {
     }
 
     /// Continues the ids of the `old` table's schemas and snapshots, so that one new snapshot swaps the two.
-    async fn start_table(&self, change: &Change, old: Option<&State>) -> Result<Attempt> {
+    async fn start_table(&self, change: &Change, old: Option<&TableState>) -> Result<Attempt> {
         self.check_files_remain(change).await?;
         let files = Uncommitted::new(self.folder.storage.clone());
         let draft = commit::draft(&self.folder, &self.state, change, &files).await?;
@@ -125,7 +128,7 @@ impl PaimonTable {
             ..draft
         };
         let schema = Schema::new(SchemaFile { id: schema_id, ..self.state.schema.file.clone() })?;
-        let state = State::new(self.state.identity.clone(), schema, old.and_then(|old| old.snapshot.clone()));
+        let state = TableState::new(self.state.identity.clone(), schema, old.and_then(|old| old.snapshot.clone()));
         publish(&self.folder, &state, draft, &files).await
     }
 }
@@ -184,7 +187,7 @@ impl Table for PaimonTable {
         split: &MergedSplit,
         fields: &[Field],
         sequences: bool,
-        pace: Pace,
+        batch_size: BatchSize,
     ) -> Result<BatchStream> {
         let schema = &self.state.schema;
         let is_ours = schema.has_key()
@@ -193,7 +196,7 @@ impl Table for PaimonTable {
             && features::map_layout(schema).is_none()
             && splits::members(&split.files)?.iter().all(|(_, file)| file.is_parquet());
         match (is_ours, sequences) {
-            (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences, pace),
+            (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences, batch_size),
             (false, false) => Err(self.in_table(Error::unsupported("its merge engine or file format cannot be read"))),
             (false, true) => {
                 Err(self.in_table(Error::unsupported("only Parquet files of a primary key can be compacted")))

@@ -7,23 +7,23 @@ use arrow::array::{ArrayRef, AsArray, Int8Array, Int64Array, RecordBatch};
 use arrow::compute::{max, min};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use async_trait::async_trait;
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, arrow_schema};
+use boathouse_datafile::{FileLayout, StatsMode, WrittenFile};
+use boathouse_table::{DataFile, ExtraColumns, FileGroup, Native, NewFile, Routes, TableWriter};
 use bytes::Bytes;
 
-use super::files::Stored;
-use super::folder::{Folder, new_name};
-use super::hash_index::Assigner;
-use super::latest::State;
-use super::manifest::{ADD, Entry, FileMeta};
-use super::merge::{INSERT, TOMBSTONE};
-use super::row::{self, RowWriter};
-use super::schema::{Bucketing, KEY_PREFIX, Schema, row_kind_field, sequence_field};
-use super::snapshot::now_ms;
-use super::{avro, buckets, stats};
-use crate::cpu;
-use crate::datafile::{FileLayout, StatsMode, WrittenFile};
-use crate::error::{Error, Result};
-use crate::schema::{Field, arrow_schema};
-use crate::table::{DataFile, ExtraColumns, FileGroup, Native, NewFile, Routes, TableWriter};
+use crate::catalog::folder::{Folder, new_name};
+use crate::catalog::latest::TableState;
+use crate::commit::hash_index::Assigner;
+use crate::scan::files::Stored;
+use crate::scan::merge::{INSERT, TOMBSTONE};
+use crate::spec::manifest::{ADD, Entry, FileMeta};
+use crate::spec::row::{self, RowWriter};
+use crate::spec::schema::{Bucketing, KEY_PREFIX, Schema, row_kind_field, sequence_field};
+use crate::spec::snapshot::now_ms;
+use crate::spec::{avro, buckets, stats};
 
 /// The `sequence_number` of a new file of an append table, unless it takes the place of older files.
 pub const AT_THE_END: i64 = -1;
@@ -64,7 +64,7 @@ pub fn next_sequences<'a>(files: impl IntoIterator<Item = &'a Arc<DataFile>>) ->
 }
 
 impl Writer {
-    pub async fn new(folder: &Folder, state: &State, extra: ExtraColumns) -> Result<Self> {
+    pub async fn new(folder: &Folder, state: &TableState, extra: ExtraColumns) -> Result<Self> {
         let schema = state.schema.clone();
         let mut defaults = schema.file.fields.iter().zip(schema.fields());
         if let Some((stored, field)) =

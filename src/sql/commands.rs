@@ -1,11 +1,11 @@
 //! Tells the statements apart, and reads the short ones: EXPLAIN, SHOW, SET and CALL.
 
-use datafusion::sql::sqlparser::ast::{Expr, Value};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use boathouse_base::error::{Error, Result};
+use sqlparser::ast::{Expr, Value};
+use sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
-use super::{Argument, Call, Name, Show, Statement};
-use crate::error::{Error, Result};
+use crate::cursor::Cursor;
+use crate::{Argument, Call, Name, Show, Statement};
 
 impl Cursor {
     pub fn statement(&mut self) -> Result<Statement> {

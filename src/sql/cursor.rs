@@ -1,15 +1,15 @@
 //! The small readers that the statement parsers are built from.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use boathouse_base::definition::Properties;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use sqlparser::ast::{Expr, Query};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token};
 
-use super::dialect::{Lakehouse, allow_steps};
-use super::tokens::{self, MAX_RECURSION};
-use super::{Name, to_type};
-use crate::error::{Error, Result};
-use crate::schema::Type;
-use crate::table::Properties;
+use crate::dialect::{Lakehouse, allow_steps};
+use crate::tokens::{self, MAX_RECURSION};
+use crate::{Name, to_type};
 
 pub(super) struct Cursor {
     parser: Parser<'static>,

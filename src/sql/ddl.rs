@@ -1,13 +1,13 @@
 //! Reads CREATE, ALTER and DROP.
 
-use datafusion::sql::sqlparser::ast::{Expr, Value};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use boathouse_base::definition::{PartitionField, Transform};
+use boathouse_base::error::{Error, Result};
+use sqlparser::ast::{Expr, Value};
+use sqlparser::tokenizer::Token;
 
-use super::commands::{DATABASE, reaches_files};
-use super::cursor::Cursor;
-use super::{Alteration, Column, CreateTable, Name, Place, Statement};
-use crate::error::{Error, Result};
-use crate::table::{PartitionField, Transform};
+use crate::commands::{DATABASE, reaches_files};
+use crate::cursor::Cursor;
+use crate::{Alteration, Column, CreateTable, Name, Place, Statement};
 
 const PROPERTIES: &[&str] = &["TBLPROPERTIES", "PROPERTIES", "OPTIONS"];
 

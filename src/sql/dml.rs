@@ -1,13 +1,13 @@
 //! Reads INSERT, UPDATE, DELETE and MERGE.
 
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{Query, SetExpr, TableWithJoins, With};
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use boathouse_base::error::{Error, Result};
+use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::ast::{Query, SetExpr, TableWithJoins, With};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
-use super::{ChangeForm, ChangeRows, Insert, Matching, MergeAction, MergeClause, SetColumn, Statement};
-use crate::error::{Error, Result};
+use crate::cursor::Cursor;
+use crate::{ChangeForm, ChangeRows, Insert, Matching, MergeAction, MergeClause, SetColumn, Statement};
 
 impl Cursor {
     /// Reads the CTEs of `WITH … INSERT`, and nothing of any other statement.
@@ -59,7 +59,7 @@ impl Cursor {
         }
         let mut source = self.query()?;
         if with.is_some() {
-            source = Query { with, ..super::build::query(SetExpr::Query(Box::new(source))) };
+            source = Query { with, ..crate::synthesize::query(SetExpr::Query(Box::new(source))) };
         }
         let partition = partition.unwrap_or_default();
         Ok(Statement::Insert(Box::new(Insert { table, overwrite, partition, columns, source })))

@@ -2,10 +2,9 @@
 
 use std::fmt::{Display, Formatter};
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
-
-use crate::schema::Type;
-use crate::table::{PartitionField, Properties};
+use boathouse_base::definition::{PartitionField, Properties};
+use boathouse_base::schema::Type;
+use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
 
 /// The parts of a dotted name: at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,10 +1,10 @@
 //! Turns text into the tokens that the parser reads, and enforces the limits on its size and depth.
 
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use boathouse_base::error::{Error, Result};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::dialect::Lakehouse;
-use crate::error::{Error, Result};
+use crate::dialect::Lakehouse;
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 100;

@@ -1,11 +1,8 @@
 //! SQL type names.
 
-use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, StructField, TimezoneInfo,
-};
-
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type, find_field};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type, find_field};
+use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, StructField, TimezoneInfo};
 
 /// Every value of a CHAR column takes its full length, so a slip of the finger could fill the memory.
 const MAX_CHAR_LENGTH: u64 = 65_535;

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 
+use boathouse_base::error::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::{Path, PathPart};
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
-use super::durable::{create_folder, parent_of, sync_folder};
-use super::local::blocking;
-use super::{Entry, Place, Storage};
-use crate::error::{Error, Result};
+use crate::durable::{create_folder, parent_of, sync_folder};
+use crate::local::blocking;
+use crate::{Entry, Place, Storage};
 
 /// The key `folder/`. Parsing a path would strip the slash.
 fn marker(folder: &Path) -> Path {

@@ -18,7 +18,7 @@ use object_store::{
 };
 use tokio::task::JoinHandle;
 
-use super::durable::{Staging, parent_of, sync_folder};
+use crate::durable::{Staging, parent_of, sync_folder};
 
 /// An upload starts writing back to disk each time it has grown by this much, so little is left for the last sync.
 const WRITE_BACK_BYTES: u64 = 16 << 20;

@@ -1,6 +1,6 @@
 //! The spellings of a location, and the one form in which locations are compared.
 
-use crate::error::{Error, Result};
+use boathouse_base::error::{Error, Result};
 
 pub(super) const S3_PREFIX: &str = "s3://";
 

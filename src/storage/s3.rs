@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use boathouse_base::error::{Error, Result};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, S3ConditionalPut};
 use object_store::{ClientConfigKey, RetryConfig};
 use url::{Host, Url};
-
-use crate::error::{Error, Result};
 
 #[derive(Clone, Default)]
 pub struct S3Options {

@@ -1,6 +1,6 @@
 //! The promises of [`Storage`], on a local disk.
 
-use super::*;
+use crate::*;
 
 fn scratch() -> (tempfile::TempDir, String, Storage) {
     let folder = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::Storage;
+use crate::Storage;
 
 const PARALLEL_DELETES: usize = 16;
 

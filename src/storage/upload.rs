@@ -1,11 +1,11 @@
 //! A file that is written piece by piece, in the background.
 
+use boathouse_base::error::Result;
 use bytes::Bytes;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
 use tokio::task::JoinSet;
 
-use super::Place;
-use crate::error::Result;
+use crate::Place;
 
 const LOCAL_PART_BYTES: usize = 1 << 20;
 /// S3 takes 10,000 parts, and some of its likes want them all of one size.

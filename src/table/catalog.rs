@@ -3,9 +3,9 @@
 use std::fmt::{Display, Formatter};
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, Result};
 
-use super::{TableDefinition, TableRef};
-use crate::error::{Error, Result};
+use crate::{TableDefinition, TableRef};
 
 /// A table's name within its catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ pub trait Catalog: Send + Sync {
     /// for the one of that name. Its definition has the types that the format stores. Dropped, it leaves nothing.
     async fn stage(&self, name: &TableName, definition: TableDefinition, replace: bool) -> Result<TableRef>;
 
-    /// The state that [`super::Table::export`] described, to read rows and write data files with. It need not be in the
+    /// The state that [`crate::Table::export`] described, to read rows and write data files with. It need not be in the
     /// catalog yet, or any more.
     fn import(&self, name: &TableName, state: &[u8]) -> Result<TableRef>;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use super::{DataFile, Native, SplitFilter};
+use crate::{DataFile, Native, SplitFilter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -42,7 +42,7 @@ pub struct Change {
     pub deleted: Vec<(Arc<DataFile>, RoaringTreemap)>,
     /// What the statement read of the table. A commit since then that changed such a split is a conflict.
     pub reads: Option<SplitFilter>,
-    /// From [`super::TableWriter::finish`].
+    /// From [`crate::TableWriter::finish`].
     pub native: Option<Native>,
 }
 

@@ -3,10 +3,11 @@
 use std::future::Future;
 use std::time::{Duration, Instant};
 
-use super::conflict::check_still_applies;
-use super::{Change, TableRef};
-use crate::error::{Error, ErrorKind, Result};
-use crate::storage::Uncommitted;
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::Uncommitted;
+
+use crate::conflict::check_still_applies;
+use crate::{Change, TableRef};
 
 /// How long a commit keeps trying while other processes win the race.
 const PATIENCE: Duration = Duration::from_secs(120);

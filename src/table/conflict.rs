@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Change, DataFile, Split, TableRef};
-use crate::error::{Error, Result};
-use crate::schema::Field;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Field;
+
+use crate::{Change, DataFile, Split, TableRef};
 
 /// Compares the two states' files, so it needs nothing of a format's history.
 pub(super) async fn check_still_applies(base: &TableRef, latest: &TableRef, change: &Change) -> Result<()> {

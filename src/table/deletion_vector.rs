@@ -3,9 +3,8 @@
 //! A vector is a big-endian length, a magic number, a Roaring bitmap, and a checksum of those last two. Iceberg's bitmap
 //! has 64 bits, and Paimon's has 32 or 64.
 
+use boathouse_base::error::{Error, Result};
 use roaring::{RoaringBitmap, RoaringTreemap};
-
-use crate::error::{Error, Result};
 
 const MAGIC_32: [u8; 4] = [0x5E, 0x43, 0xF2, 0xD0];
 const MAGIC_64: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];

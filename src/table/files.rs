@@ -4,12 +4,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::common::ScalarValue;
+use boathouse_base::schema::Field;
+use boathouse_datafile::FileStats;
+use boathouse_datafile::read::ColumnMatch;
+use datafusion_common::ScalarValue;
 use roaring::RoaringTreemap;
-
-use crate::datafile::FileStats;
-use crate::datafile::read::ColumnMatch;
-use crate::schema::Field;
 
 /// A format's own record, which the engine only hands back to it.
 pub type Native = Arc<dyn Any + Send + Sync>;
@@ -18,7 +17,7 @@ pub type Native = Arc<dyn Any + Send + Sync>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileGroup {
     pub spec_id: i32,
-    /// One value for each partition field of that spec, as [`super::TableWriter::route`] gives them. For an identity
+    /// One value for each partition field of that spec, as [`crate::TableWriter::route`] gives them. For an identity
     /// field that is the column's `Type::to_arrow` type.
     pub partition: Vec<ScalarValue>,
     pub bucket: Option<i32>,

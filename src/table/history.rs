@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use boathouse_base::error::Result;
 
-use super::{Attempt, TableRef};
-use crate::error::Result;
+use crate::{Attempt, TableRef};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use async_trait::async_trait;
+use boathouse_base::error::Result;
+use boathouse_datafile::{FileLayout, WrittenFile};
 use bytes::Bytes;
 
-use super::{DataFile, FileGroup, Native};
-use crate::datafile::{FileLayout, WrittenFile};
-use crate::error::Result;
+use crate::{DataFile, FileGroup, Native};
 
 /// The columns that follow the table's own in the rows that a writer is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExtraColumns {
     None,
     /// `_row_id` and `_last_updated_sequence_number`. NULL means inherited.
-    Lineage,
+    RowLineage,
     /// A BOOLEAN that is true for a tombstone. Primary-key tables only.
     Tombstones,
     /// The BIGINT sequence numbers that rows keep when their whole bucket is compacted. Primary-key tables only.

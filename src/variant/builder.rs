@@ -5,13 +5,13 @@
 
 use arrow::array::{ArrayRef, MAX_INLINE_VIEW_LEN, make_view};
 use arrow::buffer::Buffer;
+use boathouse_base::error::Result;
 
-use super::column::{Variants, Views};
-use super::metadata::Metadata;
-use super::names::{NameId, Names};
-use super::value::Value;
-use super::wire::{self, check_size, pack, type_id, width_of};
-use crate::error::Result;
+use crate::column::{Variants, Views};
+use crate::metadata::Metadata;
+use crate::names::{NameId, Names};
+use crate::value::Value;
+use crate::wire::{self, check_size, pack, type_id, width_of};
 
 /// Leaves room for one more value below the 2 GiB that a view can address.
 const MAX_BLOCK_BYTES: usize = 1 << 30;
@@ -263,7 +263,7 @@ impl Builder {
             }
             primitive => {
                 if !replace(self, primitive) {
-                    self.bytes().extend_from_slice(super::value::leading_value(value)?);
+                    self.bytes().extend_from_slice(crate::value::leading_value(value)?);
                 }
                 Ok(())
             }

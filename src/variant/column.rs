@@ -9,11 +9,11 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
+use boathouse_base::error::{Error, Result};
 
-use super::metadata::Metadata;
-use super::types;
-use super::wire::{EMPTY_METADATA, NULL_VALUE};
-use crate::error::{Error, Result};
+use crate::metadata::Metadata;
+use crate::types;
+use crate::wire::{EMPTY_METADATA, NULL_VALUE};
 
 /// A VARIANT array, taken apart.
 #[derive(Clone)]

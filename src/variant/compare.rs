@@ -3,14 +3,14 @@
 use arrow::array::{Array, ArrayRef, AsArray, Int8Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type};
+use boathouse_base::error::{Error, Result};
 
-use super::builder::{Builder, rebuild};
-use super::column::Variants;
-use super::number::Number;
-use super::types::sql_name;
-use super::value::Value;
-use super::wire::type_id;
-use crate::error::{Error, Result};
+use crate::builder::{Builder, rebuild};
+use crate::column::Variants;
+use crate::number::Number;
+use crate::types::sql_name;
+use crate::value::Value;
+use crate::wire::type_id;
 
 /// Encodes each value again, so that values are equal exactly when their bytes are. Still VARIANT, and loses nothing.
 pub fn canonical(array: &ArrayRef) -> Result<ArrayRef> {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::metadata::Metadata;
-use super::number::Number;
-use super::value::Value;
-use super::wire;
-use crate::error::Result;
+use boathouse_base::error::Result;
+
+use crate::metadata::Metadata;
+use crate::number::Number;
+use crate::value::Value;
+use crate::wire;
 
 /// The type of the top level, with no parameters.
 pub fn type_name(value: Value<'_>) -> &'static str {

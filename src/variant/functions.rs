@@ -7,21 +7,19 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
-use datafusion::common::{Result as PlanResult, ScalarValue};
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
-};
+use boathouse_base::error::{Error, Result};
+use datafusion_common::{Result as PlanResult, ScalarValue};
+use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit};
 
-use super::cast::{CastMode, cast};
-use super::column::{Variants, Views, append_name, is_binary};
-use super::describe::{Shape, type_name};
-use super::json::{from_json, to_json};
-use super::path::{Step, format_path, get, get_each, parse_path};
-use super::types::{self, is_text, is_variant, sql_name};
-use super::value::Value;
-use super::wire;
-use crate::error::{Error, Result};
+use crate::cast::{CastMode, cast};
+use crate::column::{Variants, Views, append_name, is_binary};
+use crate::describe::{Shape, type_name};
+use crate::json::{from_json, to_json};
+use crate::path::{Step, format_path, get, get_each, parse_path};
+use crate::types::{self, is_text, is_variant, sql_name};
+use crate::value::Value;
+use crate::wire;
 
 /// Every function that SQL can call by name. `variant_get` and `try_variant_get` take two arguments here: the planner
 /// turns a third into a cast. `variant_explode` gives a list of `struct<pos, key, value>`, to unnest.

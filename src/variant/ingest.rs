@@ -4,17 +4,17 @@ use std::collections::hash_map::Entry;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Fields};
+use boathouse_base::error::{Error, Result};
 use foldhash::HashMap;
 
-use super::builder::{Builder, rebuild};
-use super::cast::to_variant;
-use super::column::{Views, binary_views, is_binary};
-use super::json::from_json;
-use super::shredded::unshred;
-use super::types::{self, is_text};
-use super::validate::Validator;
-use super::wire::malformed;
-use crate::error::{Error, Result};
+use crate::builder::{Builder, rebuild};
+use crate::cast::to_variant;
+use crate::column::{Views, binary_views, is_binary};
+use crate::json::from_json;
+use crate::shredded::unshred;
+use crate::types::{self, is_text};
+use crate::validate::Validator;
+use crate::wire::malformed;
 
 /// Parses JSON text, validates Variant bytes, and casts anything else as SQL would. An error starts `row N: `, where
 /// the array's first row is `first_row_number`.

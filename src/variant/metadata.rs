@@ -1,7 +1,8 @@
 //! The dictionary of field names that comes with each value.
 
-use super::wire::{self, Packed, malformed};
-use crate::error::Result;
+use boathouse_base::error::Result;
+
+use crate::wire::{self, Packed, malformed};
 
 const VERSION_BITS: u8 = 0x0F;
 const VERSION: u8 = 1;

@@ -5,11 +5,11 @@
 
 use std::rc::Rc;
 
+use boathouse_base::error::{Error, Result};
 use foldhash::HashMap;
 
-use super::metadata;
-use super::wire::check_size;
-use crate::error::{Error, Result};
+use crate::metadata;
+use crate::wire::check_size;
 
 /// Where names are data, as in a map keyed by user, remembering them all only slows lookups down.
 const MAX_REMEMBERED: usize = 1 << 15;

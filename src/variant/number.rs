@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::value::Value;
-use super::wire::{DECIMAL_BOUND, MAX_DIGITS};
+use crate::value::Value;
+use crate::wire::{DECIMAL_BOUND, MAX_DIGITS};
 
 /// A float counts as the shortest decimal that reads back as it, which is also how it prints. So the double 4.1 equals
 /// the decimal 4.1, and no two doubles are equal.

@@ -1,10 +1,10 @@
 //! JSON paths such as `$.a.b[0]`, and following them through a batch.
 
 use arrow::array::ArrayRef;
+use boathouse_base::error::{Error, Result};
 
-use super::column::{Variants, Views};
-use super::value::{Array, Object};
-use crate::error::{Error, Result};
+use crate::column::{Variants, Views};
+use crate::value::{Array, Object};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -99,7 +99,7 @@ impl KeyPositions {
 /// What `steps` lead to in each row, as views of the same bytes. NULL where there is nothing.
 pub fn get(variants: &Variants, steps: &[Step]) -> Result<ArrayRef> {
     // No value is deep enough for the steps after these.
-    let steps = &steps[..steps.len().min(super::wire::MAX_DEPTH + 1)];
+    let steps = &steps[..steps.len().min(crate::wire::MAX_DEPTH + 1)];
     let mut positions: Vec<_> = steps.iter().map(|_| KeyPositions([None; 64])).collect();
     let mut views = Views::with_capacity(variants.len());
     for row in 0..variants.len() {

@@ -2,14 +2,14 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StructArray};
 use arrow::datatypes::DataType;
+use boathouse_base::error::{Error, ErrorKind, Result};
 
-use super::builder::Builder;
-use super::cast::{Encoder, as_list, encoder};
-use super::column::{Variants, binary_views, is_binary};
-use super::metadata::Metadata;
-use super::value::Object;
-use super::wire::{malformed, type_id};
-use crate::error::{Error, ErrorKind, Result};
+use crate::builder::Builder;
+use crate::cast::{Encoder, as_list, encoder};
+use crate::column::{Variants, binary_views, is_binary};
+use crate::metadata::Metadata;
+use crate::value::Object;
+use crate::wire::{malformed, type_id};
 
 /// A VARIANT group as the Parquet reader returns it, shredded or not, with its children in any order.
 ///

@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
+use boathouse_base::error::Result;
 use wide::u8x16;
 
-use super::metadata::Metadata;
-use super::names::duplicate_key;
-use super::value::{Array, Object, Value, leading_value, text};
-use super::wire::{self, malformed, type_id};
-use crate::error::Result;
+use crate::metadata::Metadata;
+use crate::names::duplicate_key;
+use crate::value::{Array, Object, Value, leading_value, text};
+use crate::wire::{self, malformed, type_id};
 
 const NO_FIELD: u32 = u32::MAX;
 

@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::metadata::Metadata;
-use super::wire::{self, Packed, malformed, type_id};
-use crate::error::Result;
+use boathouse_base::error::Result;
+
+use crate::metadata::Metadata;
+use crate::wire::{self, Packed, malformed, type_id};
 
 /// One level of a value. Containers are read on demand.
 #[derive(Clone, Copy)]
@@ -249,6 +250,6 @@ fn length_prefixed(body: &[u8]) -> Option<&[u8]> {
 }
 
 #[cold]
-fn cut_short() -> crate::error::Error {
+fn cut_short() -> boathouse_base::error::Error {
     malformed("a value is cut short")
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::{Error, Result};
+use boathouse_base::error::{Error, Result};
 
 pub const MAX_DEPTH: usize = 128;
 /// Of one value with its metadata.

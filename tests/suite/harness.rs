@@ -14,7 +14,8 @@ use arrow_flight::sql::{
     TableExistsOption, TableNotExistOption,
 };
 use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, HandshakeRequest};
-use boathouse::internal::{Engine, EngineConfig, Limits, Server, ServerConfig, THREAD_STACK_BYTES};
+use boathouse_engine::{Engine, EngineConfig, THREAD_STACK_BYTES};
+use boathouse_flight::{Limits, Server, ServerConfig};
 use futures::{Stream, TryStreamExt, stream};
 use prost::Message;
 use tempfile::TempDir;

@@ -4,7 +4,7 @@ use std::fmt::{self, Debug, Display, Formatter};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use boathouse::internal::EngineConfig;
+use boathouse_engine::EngineConfig;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use boathouse::internal::EngineConfig;
+use boathouse_engine::EngineConfig;
 
 use crate::harness::{self, Client, FORMATS, TestServer};
 

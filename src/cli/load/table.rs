@@ -3,14 +3,14 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::Schema;
 use arrow_flight::sql::{CommandStatementIngest, TableDefinitionOptions, TableExistsOption, TableNotExistOption};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::schema::quote_name;
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
 
 use crate::cli::client::Client;
-use crate::error::{Error, ErrorKind, Result};
-use crate::schema::quote_name;
 
 /// One to three parts, the table's last.
 pub struct TableName(Vec<String>);
@@ -56,28 +56,4 @@ impl Display for TableName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0.join("."))
     }
-}
-
-/// The column that a file's `name` means: the same in any case, or else the only one that differs just in what stands
-/// between its words, as `Order ID` does from `order_id`.
-pub fn find_column<'a>(table: &'a Schema, name: &str) -> Option<&'a FieldRef> {
-    let letters = |name: &str| name.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '_' | '-'), "");
-    table.fields().iter().find(|field| is_same_name(field.name(), name)).or_else(|| {
-        let mut alike = table.fields().iter().filter(|field| letters(field.name()) == letters(name));
-        alike.next().filter(|_| alike.next().is_none())
-    })
-}
-
-pub fn require_column<'a>(table: &'a Schema, name: &str) -> Result<&'a FieldRef> {
-    find_column(table, name).ok_or_else(|| {
-        let columns: Vec<_> = table.fields().iter().map(|field| field.name().as_str()).collect();
-        Error::invalid(format!(
-            "the table has no column '{name}', only {}. Rename or remove it in the file, or add it with ALTER TABLE.",
-            columns.join(", ")
-        ))
-    })
-}
-
-pub fn is_same_name(one: &str, other: &str) -> bool {
-    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }

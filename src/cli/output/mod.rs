@@ -7,10 +7,10 @@ use std::io::IsTerminal;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use boathouse_base::error::Result;
 use clap::ValueEnum;
 
 use super::terminal;
-use crate::error::Result;
 
 /// A table's widths depend on all its rows, so a long result is printed as several tables of this many.
 const ROWS_PER_TABLE: usize = 10_000;

@@ -7,8 +7,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-
-use crate::error::{Error, Result};
+use boathouse_base::error::{Error, Result};
 
 type CellWriter<'a> = Box<dyn FnMut(usize) -> Result<String> + 'a>;
 

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use arrow::array::AsArray;
+use boathouse_base::error::Result;
 use futures::TryStreamExt;
 use rustyline::completion::Completer;
 
 use crate::cli::client::Client;
-use crate::error::Result;
 
 /// Names are fetched at each Tab, so they are never stale. A slow catalog must not freeze the keyboard.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -4,6 +4,8 @@ mod completion;
 
 use std::path::{Path, PathBuf};
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_sql::script;
 use clap::ValueEnum;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
@@ -14,8 +16,6 @@ use super::client::Client;
 use super::output::Format;
 use super::statements::{Runner, may_hold_secret};
 use super::{sql, terminal};
-use crate::error::{Error, ErrorKind, Result};
-use crate::sql::script;
 
 const PROMPT: &str = "boathouse> ";
 const CONTINUATION_PROMPT: &str = "      ...> ";

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
 use bytes::Bytes;
 use parquet::basic::Type as PhysicalType;
 use parquet::column::reader::ColumnReaderImpl;
@@ -9,8 +10,7 @@ use parquet::data_type::{DataType, DoubleType, FloatType};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::datafile::assembler::{chunk_start, moved};
-use crate::error::{Error, Result};
+use crate::assembler::{chunk_start, moved};
 
 /// The value of each row of a column that lies in no array or map.
 pub fn decode<T: DataType>(chunk: &ColumnChunkMetaData, bytes: Bytes, row_count: usize) -> Result<Vec<Option<T::T>>> {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
 use parquet::DecodeResult;
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataPushDecoder,
 };
 
 use super::SourceFile;
-use crate::datafile::assembler::{MAGIC, chunk_start};
-use crate::error::{Error, Result};
+use crate::assembler::{MAGIC, chunk_start};
 
 /// Enough for most footers, so that one request is.
 const FIRST_READ_BYTES: u64 = 64 << 10;

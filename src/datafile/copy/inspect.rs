@@ -2,19 +2,19 @@
 
 use std::mem::discriminant;
 
+use boathouse_base::error::Result;
+use boathouse_base::schema::{Field, Type};
 use parquet::basic::{ConvertedType, Type as PhysicalType};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::{SchemaDescPtr, Type as ParquetType, TypePtr};
 
 use super::SourceFile;
 use super::footer::read_footer;
-use super::lineage::is_lineage;
-use crate::datafile::FileLayout;
-use crate::datafile::parquet_schema::{file_schema, message};
-use crate::error::Result;
-use crate::schema::{Field, Type};
+use super::row_lineage::is_row_lineage;
+use crate::FileLayout;
+use crate::parquet_schema::{file_schema, message};
 
-/// A physical schema, less its root's name and the lineage columns. Files of one shape can share an output.
+/// A physical schema, less its root's name and the row lineage columns. Files of one shape can share an output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape(Vec<TypePtr>);
 
@@ -26,14 +26,14 @@ impl Shape {
     }
 
     fn of_columns(columns: &[TypePtr]) -> Self {
-        Self(columns.iter().filter(|column| !field_id(column).is_some_and(is_lineage)).cloned().collect())
+        Self(columns.iter().filter(|column| !field_id(column).is_some_and(is_row_lineage)).cloned().collect())
     }
 
     /// The schema of an output.
-    pub(super) fn with_lineage(&self, layout: &FileLayout) -> Result<SchemaDescPtr> {
-        let lineage: Vec<Field> = layout.fields.iter().filter(|field| is_lineage(field.id)).cloned().collect();
-        let lineage = file_schema(&lineage, layout.physical)?;
-        message([&self.0, lineage.root_schema().get_fields()].concat())
+    pub(super) fn with_row_lineage(&self, layout: &FileLayout) -> Result<SchemaDescPtr> {
+        let row_lineage: Vec<Field> = layout.fields.iter().filter(|field| is_row_lineage(field.id)).cloned().collect();
+        let row_lineage = file_schema(&row_lineage, layout.physical)?;
+        message([&self.0, row_lineage.root_schema().get_fields()].concat())
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn field_id(column: &ParquetType) -> Option<i32> {
 pub enum Obstacle {
     OtherCodec,
     OlderSchema,
-    /// Readers would stop matching its columns by name once the lineage columns, which have ids, joined them.
+    /// Readers would stop matching its columns by name once the row lineage columns, which have ids, joined them.
     NoFieldIds,
 }
 
@@ -64,7 +64,7 @@ pub async fn inspect(file: &SourceFile, layout: &FileLayout, by_id: bool) -> Res
 
 fn copyable_shape(footer: &ParquetMetaData, layout: &FileLayout, by_id: bool) -> Result<Shape, Obstacle> {
     let shape = Shape::of_columns(footer.file_metadata().schema().get_fields());
-    let fields: Vec<&Field> = layout.fields.iter().filter(|field| !is_lineage(field.id)).collect();
+    let fields: Vec<&Field> = layout.fields.iter().filter(|field| !is_row_lineage(field.id)).collect();
     // A footer does not record the codec's level.
     let mut chunks = footer.row_groups().iter().flat_map(|row_group| row_group.columns());
     if by_id && shape.0.iter().any(|column| field_id(column).is_none()) {

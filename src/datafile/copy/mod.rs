@@ -6,7 +6,7 @@
 mod decode;
 mod footer;
 mod inspect;
-mod lineage;
+mod row_lineage;
 mod source;
 
 use std::ops::Range;
@@ -18,10 +18,11 @@ use parquet::file::metadata::SortingColumn;
 
 pub use self::inspect::{Obstacle, Shape, inspect};
 pub use self::source::{Source, SourceFile};
-use super::assembler::{ChunkInfo, MAX_ROW_GROUPS};
-use super::{FileLayout, FileStats, ParquetWriter, WrittenFile, merge_stats};
-use crate::error::Result;
-use crate::storage::Storage;
+use boathouse_base::error::Result;
+use boathouse_storage::Storage;
+
+use crate::assembler::{ChunkInfo, MAX_ROW_GROUPS};
+use crate::{FileLayout, FileStats, ParquetWriter, WrittenFile, merge_stats};
 
 /// A row group arrives as a start, its bytes, and an end.
 pub enum CopyStep {
@@ -34,9 +35,9 @@ pub struct RowGroupEnd {
     source: Arc<Source>,
     index: usize,
     row_count: u64,
-    /// The data columns', then the lineage columns'.
+    /// The data columns', then the row lineage columns'.
     chunks: Vec<ChunkInfo>,
-    lineage_bytes: Vec<Bytes>,
+    row_lineage_bytes: Vec<Bytes>,
     sorting: Option<Vec<SortingColumn>>,
 }
 
@@ -45,7 +46,7 @@ struct Segment {
     source: Arc<Source>,
     row_groups: Range<usize>,
     row_count: u64,
-    lineage_stats: FileStats,
+    row_lineage_stats: FileStats,
 }
 
 /// Writes one file of copied row groups. If its shape is the layout's own, encoded rows can go between them.
@@ -57,7 +58,7 @@ pub struct CopyWriter {
 
 impl CopyWriter {
     pub fn new(storage: &Storage, location: &str, layout: Arc<FileLayout>, shape: &Shape) -> Result<Self> {
-        let schema = shape.with_lineage(&layout)?;
+        let schema = shape.with_row_lineage(&layout)?;
         let writer = ParquetWriter::with_schema(storage, location, layout, schema);
         Ok(Self { writer, segment: None, copied_row_groups: 0 })
     }
@@ -99,26 +100,27 @@ impl CopyWriter {
     }
 
     async fn end_row_group(&mut self, end: RowGroupEnd) -> Result<()> {
-        let RowGroupEnd { source, index, row_count, chunks, lineage_bytes, sorting } = end;
-        let lineage = self.writer.measured.iter().filter(|field| lineage::is_lineage(field.id));
-        let lineage_stats = lineage.map(|field| (field.id, field.stats(&chunks[field.leaf].metadata))).collect();
+        let RowGroupEnd { source, index, row_count, chunks, row_lineage_bytes, sorting } = end;
+        let row_lineage = self.writer.measured.iter().filter(|field| row_lineage::is_row_lineage(field.id));
+        let row_lineage_stats =
+            row_lineage.map(|field| (field.id, field.stats(&chunks[field.leaf].metadata))).collect();
         match &mut self.segment {
             Some(segment) if Arc::ptr_eq(&segment.source, &source) => {
-                segment.lineage_stats =
-                    merge_stats([(&segment.lineage_stats, segment.row_count), (&lineage_stats, row_count)]);
+                segment.row_lineage_stats =
+                    merge_stats([(&segment.row_lineage_stats, segment.row_count), (&row_lineage_stats, row_count)]);
                 segment.row_groups.end = index + 1;
                 segment.row_count += row_count;
             }
             _ => {
                 self.end_segment().await?;
-                self.segment = Some(Segment { source, row_groups: index..index + 1, row_count, lineage_stats });
+                self.segment = Some(Segment { source, row_groups: index..index + 1, row_count, row_lineage_stats });
             }
         }
         self.writer.count_row_group(chunks.iter().map(|chunk| chunk.metadata.compressed_size().unsigned_abs()).sum());
         self.copied_row_groups += 1;
 
         let assembler = self.writer.assembler().await?;
-        for bytes in lineage_bytes {
+        for bytes in row_lineage_bytes {
             assembler.write(bytes).await?;
         }
         assembler.end_row_group(chunks, row_count, sorting).await
@@ -127,7 +129,7 @@ impl CopyWriter {
     async fn end_segment(&mut self) -> Result<()> {
         if let Some(segment) = self.segment.take() {
             let mut stats = segment.source.stats(segment.row_groups).await?;
-            stats.extend(segment.lineage_stats);
+            stats.extend(segment.row_lineage_stats);
             self.writer.count_rows(&stats, segment.row_count);
         }
         Ok(())

@@ -4,6 +4,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Field;
+use boathouse_storage::Storage;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready, try_join_all};
@@ -15,16 +19,12 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use super::decode::{count_nans, decode};
 use super::footer::{chunk_range, read_footer};
 use super::inspect::field_id;
-use super::lineage::{Inherited, filled_chunk, inherited_chunk, is_lineage};
+use super::row_lineage::{Inherited, filled_chunk, inherited_chunk, is_row_lineage};
 use super::{CopyStep, RowGroupEnd};
-use crate::cpu;
-use crate::datafile::assembler::{BloomFilter, ChunkInfo, chunk_start};
-use crate::datafile::encode::EncodedChunk;
-use crate::datafile::footer_stats::{MeasuredField, measured_fields};
-use crate::datafile::{ColumnStats, FileLayout, FileStats, merge_stats};
-use crate::error::{Error, Result};
-use crate::schema::Field;
-use crate::storage::Storage;
+use crate::assembler::{BloomFilter, ChunkInfo, chunk_start};
+use crate::encode::EncodedChunk;
+use crate::footer_stats::{MeasuredField, measured_fields};
+use crate::{ColumnStats, FileLayout, FileStats, merge_stats};
 
 const READ_BYTES: u64 = 4 << 20;
 
@@ -57,7 +57,7 @@ pub struct Source {
     file: SourceFile,
     layout: Arc<FileLayout>,
     footer: ParquetMetaData,
-    /// The leaves that are not lineage.
+    /// The leaves that are not row lineage.
     data_leaves: Vec<usize>,
 }
 
@@ -66,7 +66,7 @@ impl Source {
     pub async fn open(file: SourceFile, layout: Arc<FileLayout>, page_index: bool) -> Result<Arc<Self>> {
         let footer = read_footer(&file, page_index).await?;
         let schema = footer.file_metadata().schema_descr();
-        let is_data = |leaf: &usize| !field_id(schema.get_column_root(*leaf)).is_some_and(is_lineage);
+        let is_data = |leaf: &usize| !field_id(schema.get_column_root(*leaf)).is_some_and(is_row_lineage);
         let data_leaves = (0..schema.num_columns()).filter(is_data).collect();
         Ok(Arc::new(Self { file, layout, footer, data_leaves }))
     }
@@ -94,11 +94,11 @@ impl Source {
 
     async fn end(self: Arc<Self>, index: usize, first_position: u64) -> Result<CopyStep> {
         let mut chunks = try_join_all(self.data_leaves.iter().map(|&leaf| self.describe(index, leaf))).await?;
-        let mut lineage_bytes = Vec::new();
-        for field in self.layout.fields.iter().filter(|field| is_lineage(field.id)) {
-            let chunk = self.lineage_chunk(field, index, first_position).await?;
+        let mut row_lineage_bytes = Vec::new();
+        for field in self.layout.fields.iter().filter(|field| is_row_lineage(field.id)) {
+            let chunk = self.row_lineage_chunk(field, index, first_position).await?;
             chunks.push(chunk.info);
-            lineage_bytes.extend(chunk.pieces);
+            row_lineage_bytes.extend(chunk.pieces);
         }
         let row_group = self.footer.row_group(index);
         let in_output = |key: &SortingColumn| {
@@ -107,7 +107,7 @@ impl Source {
         };
         let sorting = row_group.sorting_columns().map(|keys| keys.iter().map_while(in_output).collect());
         let row_count = row_group.num_rows().unsigned_abs();
-        Ok(CopyStep::End(Box::new(RowGroupEnd { source: self, index, row_count, chunks, lineage_bytes, sorting })))
+        Ok(CopyStep::End(Box::new(RowGroupEnd { source: self, index, row_count, chunks, row_lineage_bytes, sorting })))
     }
 
     async fn describe(&self, index: usize, leaf: usize) -> Result<ChunkInfo> {
@@ -141,7 +141,7 @@ impl Source {
         starts.filter(|&start| start > offset).min().map_or(self.file.size_bytes, i64::unsigned_abs)
     }
 
-    async fn lineage_chunk(&self, field: &Field, index: usize, first_position: u64) -> Result<EncodedChunk> {
+    async fn row_lineage_chunk(&self, field: &Field, index: usize, first_position: u64) -> Result<EncodedChunk> {
         let row_group = self.footer.row_group(index);
         let row_count = row_group.num_rows().unsigned_abs() as usize;
         let inherited = Inherited::new(field, &self.file, first_position);
@@ -167,7 +167,7 @@ impl Source {
     pub(super) async fn stats(&self, indexes: Range<usize>) -> Result<FileStats> {
         let row_groups: Vec<_> = self.filled_row_groups(indexes).map(|(_, row_group)| row_group).collect();
         let mut fields = measured_fields(&self.layout.fields, self.footer.file_metadata().schema_descr());
-        fields.retain(|field| !is_lineage(field.id));
+        fields.retain(|field| !is_row_lineage(field.id));
         let mut parts = Vec::new();
         for row_group in &row_groups {
             let stats = fields.iter().map(|field| (field.id, field.stats(row_group.column(field.leaf))));

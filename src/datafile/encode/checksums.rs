@@ -3,10 +3,11 @@
 //! A page's header is a Thrift struct in the compact protocol. It starts with three numbers, the last of which is the size
 //! of the body, and the checksum is the fourth.
 
+use boathouse_base::error::{Error, Result};
+
 use super::EncodedChunk;
 use super::pages::put_varint;
-use crate::datafile::assembler::ChunkInfo;
-use crate::error::{Error, Result};
+use crate::assembler::ChunkInfo;
 
 /// A field's first byte: how far its id is past the last field's, and its type.
 const NEXT_ID: u8 = 0x10;

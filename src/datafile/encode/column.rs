@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves,
 };
@@ -18,11 +20,9 @@ use super::EncodedChunk;
 use super::checksums::checksummed_chunk;
 use super::conform::conform;
 use super::variant::{VariantEncoder, VariantRows};
-use crate::datafile::assembler::{BloomFilter, ChunkInfo, MAGIC};
-use crate::datafile::parquet_schema::encoding_schema;
-use crate::datafile::{FileLayout, StatsMode};
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
+use crate::assembler::{BloomFilter, ChunkInfo, MAGIC};
+use crate::parquet_schema::encoding_schema;
+use crate::{FileLayout, StatsMode};
 
 const BLOOM_FILTER_FALSE_POSITIVES: f64 = 0.01;
 

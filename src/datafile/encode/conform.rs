@@ -11,12 +11,12 @@ use arrow::datatypes::{
     DataType, Field as ArrowField, Float32Type, Float64Type, Int32Type, Int64Type, Time64MicrosecondType,
     TimestampMicrosecondType, TimestampNanosecondType,
 };
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
 use parquet::basic::TimeUnit;
 
-use crate::datafile::Physical;
-use crate::datafile::parquet_schema::INT96_BYTES;
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
+use crate::Physical;
+use crate::parquet_schema::INT96_BYTES;
 
 pub struct Conformed {
     pub field: ArrowField,

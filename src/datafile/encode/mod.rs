@@ -20,12 +20,13 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::column::Column;
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::{compacted, used_bytes};
+
 use self::column::ColumnEncoder;
-use super::FileLayout;
-use super::assembler::ChunkInfo;
-use crate::cpu;
-use crate::error::{Error, Result};
-use crate::memory::{compacted, used_bytes};
+use crate::FileLayout;
+use crate::assembler::ChunkInfo;
 
 const SLAB_BYTES: usize = 4 << 20;
 const MAX_SLABS_IN_FLIGHT: usize = 16;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
+use boathouse_base::error::{Error, Result};
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, PageType, Repetition, Type as PhysicalType};
 use parquet::column::page::{CompressedPage, Page, PageWriteSpec, PageWriter};
@@ -17,9 +18,8 @@ use parquet::schema::types::{ColumnDescPtr, Type as ParquetType};
 
 use super::EncodedChunk;
 use super::checksums::{MAX_CHECKSUM_BYTES, put_checksummed};
-use crate::datafile::assembler::{ChunkInfo, MAGIC};
-use crate::datafile::parquet_schema::message;
-use crate::error::{Error, Result};
+use crate::assembler::{ChunkInfo, MAGIC};
+use crate::parquet_schema::message;
 
 /// A page with its header.
 pub struct FinishedPage {

@@ -6,6 +6,7 @@
 use arrow::array::{Array, AsArray, BinaryViewArray, StructArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
+use boathouse_base::error::{Error, Result};
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
 use parquet::basic::{Compression, Encoding};
@@ -14,7 +15,6 @@ use parquet::schema::types::SchemaDescPtr;
 
 use super::EncodedChunk;
 use super::pages::{self, FinishedPage, PageMaker, put_levels, put_varint, put_with_length};
-use crate::error::{Error, Result};
 
 /// One child of some VARIANT arrays, each with the NULLs of its parent.
 struct Leaf(Vec<(BinaryViewArray, Option<NullBuffer>)>);

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{ArrayRef, UInt64Array};
-use datafusion::common::ScalarValue;
+use boathouse_base::error::Result;
+use boathouse_base::schema::Type;
+use datafusion_common::ScalarValue;
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Type as PhysicalType;
@@ -13,8 +15,6 @@ use parquet::bloom_filter::Sbbf;
 use super::ParquetFile;
 use super::casts::{cast_stored, keeps_order};
 use super::convert::{Conversion, Source};
-use crate::error::Result;
-use crate::schema::Type;
 
 /// One entry for each of some sets of rows. NULL means unknown. NaN lies outside the bounds.
 #[derive(Clone)]

@@ -8,9 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array, new_null_a
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType as D, Int64Type, TimeUnit};
 use arrow::util::display::FormatOptions;
-
-use crate::error::{Error, Result};
-use crate::schema::Type;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
 
 /// A value that does not fit is an error, never a NULL.
 const STRICT: CastOptions<'static> = CastOptions { safe: false, format_options: FormatOptions::new() };

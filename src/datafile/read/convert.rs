@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Fields};
-use datafusion::common::ScalarValue;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_variant as variant;
+use datafusion_common::ScalarValue;
 
 use super::casts::cast_stored;
-use crate::error::{Error, Result};
-use crate::schema::Type;
-use crate::variant;
 
 /// Where a wanted field's values come from.
 pub(super) enum Source {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::{Field, arrow_schema};
+use datafusion_common::ScalarValue;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
@@ -19,9 +22,6 @@ use super::convert::assemble;
 use super::mapping::Mapping;
 use super::piecemeal::Piecemeal;
 use super::{BatchStream, ColumnMatch, FileRef};
-use crate::error::{Error, Result};
-use crate::memory::Pace;
-use crate::schema::{Field, arrow_schema};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -84,9 +84,14 @@ impl ParquetFile {
     }
 
     /// Reads the rows at `positions`, which are ascending and lie in that row group.
-    pub fn read(&self, row_group: usize, positions: Vec<Range<u64>>, pace: Pace) -> BoxStream<'static, Result<Rows>> {
+    pub fn read(
+        &self,
+        row_group: usize,
+        positions: Vec<Range<u64>>,
+        batch_size: BatchSize,
+    ) -> BoxStream<'static, Result<Rows>> {
         let left = positions.into_iter().filter(|range| !range.is_empty()).collect();
-        let reader = Reader { file: self.clone(), row_group, pace, left, decoder: None };
+        let reader = Reader { file: self.clone(), row_group, batch_size, left, decoder: None };
         let rows = stream::try_unfold(reader, |mut reader| async move {
             let file = reader.file.file.clone();
             Ok(file.guard(reader.next()).await?.map(|rows| (rows, reader)))
@@ -114,7 +119,7 @@ fn positions_of_row_groups(footer: &ParquetMetaData) -> Result<Arc<[Range<u64>]>
 struct Reader {
     file: ParquetFile,
     row_group: usize,
-    pace: Pace,
+    batch_size: BatchSize,
     /// The positions still to come.
     left: VecDeque<Range<u64>>,
     decoder: Option<BatchStream>,
@@ -124,7 +129,7 @@ impl Reader {
     async fn next(&mut self) -> Result<Option<Rows>> {
         let Some(next) = self.left.front() else { return Ok(None) };
         let (read, length) = if self.file.mapping.leaves.is_empty() {
-            (Vec::new(), self.pace.batch_rows.min((next.end - next.start) as usize))
+            (Vec::new(), self.batch_size.batch_rows.min((next.end - next.start) as usize))
         } else {
             let mut decoder = self.decoder.take().map_or_else(|| self.start(), Ok)?;
             let batch =
@@ -149,11 +154,11 @@ impl Reader {
             Some(_) => self.left.iter().map(length).sum::<f64>() / length(&row_groups[self.row_group]),
             None => 1.0,
         };
-        if share * ranges.iter().map(length).sum::<f64>() <= self.pace.fetch_bytes as f64 {
+        if share * ranges.iter().map(length).sum::<f64>() <= self.batch_size.fetch_bytes as f64 {
             let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file.clone(), footer.clone());
             return Ok(self.configure(builder).build()?.err_into().boxed());
         }
-        let pieces = Piecemeal::new(file.clone(), ranges, self.pace.fetch_bytes as u64);
+        let pieces = Piecemeal::new(file.clone(), ranges, self.batch_size.fetch_bytes as u64);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pieces.clone(), footer.clone());
         Ok(pieces.decode(self.configure(builder).build()?))
     }
@@ -170,7 +175,7 @@ impl Reader {
         let builder = builder
             .with_projection(self.file.mapping.projection.clone())
             .with_row_groups(vec![self.row_group])
-            .with_batch_size(self.pace.rows_of((size_bytes / row_count) as usize));
+            .with_batch_size(self.batch_size.rows_of((size_bytes / row_count) as usize));
         if self.left.front() == Some(whole) {
             return builder;
         }

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::Storage;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
@@ -13,9 +15,6 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::storage::Storage;
 
 const CACHE_BYTES: u64 = 128 << 20;
 /// Most footers fit, and so take one request.

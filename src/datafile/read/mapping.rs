@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use datafusion::common::ScalarValue;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
+use datafusion_common::ScalarValue;
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::convert::{Conversion, Source};
 use super::{ColumnMatch, MappedName};
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
 
 pub(super) struct Mapping {
     /// All the file's columns, in the Arrow types to decode them as.

@@ -16,14 +16,14 @@ use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-pub use bounds::Bounds;
-pub use file::{ParquetFile, Rows};
-pub use footer::FileRef;
+pub use self::bounds::Bounds;
+pub use self::file::{ParquetFile, Rows};
+pub use self::footer::FileRef;
 
-use crate::error::Result;
-use crate::memory::Pace;
-use crate::schema::Field;
-use crate::storage::Storage;
+use boathouse_base::error::Result;
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::Field;
+use boathouse_storage::Storage;
 
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
@@ -51,12 +51,12 @@ pub async fn read_file(
     size_bytes: u64,
     columns: &ColumnMatch,
     fields: &[Field],
-    pace: Pace,
+    batch_size: BatchSize,
 ) -> Result<BatchStream> {
     let file = ParquetFile::open(FileRef::new(storage, location, size_bytes)?, columns, fields, &[]).await?;
     let row_groups = stream::iter(0..file.row_groups().len()).flat_map(move |row_group| {
         let all = file.row_groups()[row_group].clone();
-        file.read(row_group, vec![all], pace)
+        file.read(row_group, vec![all], batch_size)
     });
     Ok(row_groups.map_ok(|rows| rows.batch).boxed())
 }

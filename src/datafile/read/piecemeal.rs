@@ -4,6 +4,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use boathouse_base::error::{Error, Result};
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -16,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::footer::external;
 use super::{BatchStream, FileRef};
-use crate::error::{Error, Result};
 
 const MIN_PIECE_BYTES: u64 = 64 << 10;
 

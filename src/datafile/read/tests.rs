@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use arrow::array::{ArrayRef, AsArray, Int32Array, StringArray, StructArray};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::ScalarValue;
+use boathouse_base::error::ErrorKind;
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::Type;
+use datafusion_common::ScalarValue;
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{FixedLenByteArrayType, Int32Type, Int64Type, Int96, Int96Type};
 use parquet::file::properties::WriterProperties;
@@ -14,9 +17,6 @@ use parquet::schema::parser::parse_message_type;
 use rand::prelude::*;
 
 use super::*;
-use crate::error::ErrorKind;
-use crate::memory::Pace;
-use crate::schema::Type;
 
 const BY_ID: ColumnMatch = ColumnMatch::ById { fallback: None };
 
@@ -25,18 +25,18 @@ fn field(id: i32, name: &str, data_type: Type) -> Field {
 }
 
 /// Every row group is fetched in the smallest pieces.
-const PIECEMEAL: Pace = Pace { fetch_bytes: 0, ..Pace::MODEST };
+const PIECEMEAL: BatchSize = BatchSize { fetch_bytes: 0, ..BatchSize::DEFAULT };
 
 /// Reads whole row groups, and then again piecemeal.
 async fn read(bytes: &[u8], size_bytes: usize, columns: &ColumnMatch, fields: &[Field]) -> Result<Vec<String>> {
-    let whole = read_at(Pace::MODEST, bytes, size_bytes, columns, fields).await;
+    let whole = read_at(BatchSize::DEFAULT, bytes, size_bytes, columns, fields).await;
     let pieces = read_at(PIECEMEAL, bytes, size_bytes, columns, fields).await;
     assert_eq!(whole.as_ref().ok(), pieces.as_ref().ok());
     whole.and(pieces)
 }
 
 async fn read_at(
-    pace: Pace,
+    batch_size: BatchSize,
     bytes: &[u8],
     size_bytes: usize,
     columns: &ColumnMatch,
@@ -47,7 +47,7 @@ async fn read_at(
     std::fs::write(&location, bytes).unwrap();
     let storage = Storage::new(Default::default(), None);
     let batches: Vec<_> =
-        read_file(&storage, &location, size_bytes as u64, columns, fields, pace).await?.try_collect().await?;
+        read_file(&storage, &location, size_bytes as u64, columns, fields, batch_size).await?.try_collect().await?;
     let options = FormatOptions::new().with_null("NULL");
     let row = |batch: &RecordBatch, row| {
         let cell = |column: &ArrayRef| ArrayFormatter::try_new(column, &options).unwrap().value(row).to_string();

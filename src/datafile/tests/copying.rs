@@ -2,7 +2,7 @@
 
 use arrow::array::*;
 use arrow::datatypes::Int64Type;
-use datafusion::common::ScalarValue;
+use datafusion_common::ScalarValue;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::file::metadata::SortingColumn;
@@ -12,9 +12,9 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::datafile::FileStats;
-use crate::datafile::copy::{CopyStep, CopyWriter, Obstacle, Source, SourceFile, inspect};
-use crate::datafile::parquet_schema::file_schema;
+use crate::FileStats;
+use crate::copy::{CopyStep, CopyWriter, Obstacle, Source, SourceFile, inspect};
+use crate::parquet_schema::file_schema;
 
 impl Folder {
     fn source(&self, file: &WrittenFile) -> SourceFile {
@@ -52,7 +52,7 @@ impl Folder {
     fn write_foreign(&self, layout: &FileLayout, properties: WriterProperties, rows: &RecordBatch) -> WrittenFile {
         let schema = file_schema(&layout.fields, layout.physical).unwrap();
         let options = ArrowWriterOptions::new().with_properties(properties).with_parquet_schema((*schema).clone());
-        let arrow_schema = crate::schema::arrow_schema(&layout.fields);
+        let arrow_schema = boathouse_base::schema::arrow_schema(&layout.fields);
         let mut writer = ArrowWriter::try_new_with_options(Vec::new(), arrow_schema, options).unwrap();
         writer.write(rows).unwrap();
         let (bytes, location) = (writer.into_inner().unwrap(), self.new_location());
@@ -105,7 +105,7 @@ async fn copies_hold_the_same_rows_as_a_reencoding_within_their_bounds() {
 
         assert_eq!(outputs.len(), batches.len().div_ceil(row_groups_per_output), "seed {seed}");
         for (copy, batches) in outputs.iter().zip(batches.chunks(row_groups_per_output)) {
-            let schema = crate::schema::arrow_schema(&layout.fields);
+            let schema = boathouse_base::schema::arrow_schema(&layout.fields);
             let rows = concat_batches(&schema, batches).unwrap();
             let reencoded = folder.write(&layout, std::slice::from_ref(&rows)).await.unwrap();
             assert_eq!(read(copy), read(&reencoded), "seed {seed}");
@@ -176,10 +176,10 @@ async fn an_input_without_a_page_index_leaves_the_output_without() {
 }
 
 #[tokio::test]
-async fn lineage_is_the_stored_value_or_else_the_inherited_one() {
+async fn row_lineage_is_the_stored_value_or_else_the_inherited_one() {
     let (folder, plain) = (Folder::new(), layout_of([Type::BigInt]));
-    let mut with_lineage = plain.clone();
-    with_lineage.fields.extend([Field::row_id(), Field::last_updated_sequence()]);
+    let mut with_row_lineage = plain.clone();
+    with_row_lineage.fields.extend([Field::row_id(), Field::last_updated_sequence()]);
     let rows = |count| batch(vec![numbers((0..count).map(Some))]);
     let stored = |ids: [Option<i64>; 2], sequences: [Option<i64>; 2]| {
         batch(vec![numbers([None; 2]), numbers(ids), numbers(sequences)])
@@ -192,10 +192,10 @@ async fn lineage_is_the_stored_value_or_else_the_inherited_one() {
     };
     let sources = vec![
         inherit(folder.write(&plain, &[rows(1), rows(70_000)]).await, Some(100), 5),
-        inherit(folder.write(&with_lineage, &updated).await, Some(80_000), 6),
+        inherit(folder.write(&with_row_lineage, &updated).await, Some(80_000), 6),
         inherit(folder.write(&plain, &[rows(2)]).await, None, 0),
     ];
-    let output = &folder.copy(&with_lineage, sources, 5).await[0];
+    let output = &folder.copy(&with_row_lineage, sources, 5).await[0];
 
     let rows = read(output);
     let column = |index| rows.column(index).as_primitive::<Int64Type>().iter();

@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
+use boathouse_base::error::Result;
+use boathouse_base::schema::{Field, Type};
+use boathouse_storage::{S3Options, Storage};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::PageIndexPolicy;
 use tempfile::TempDir;
 
-use super::{FileLayout, ParquetWriter, Physical, StatsMode, WrittenFile};
-use crate::error::Result;
-use crate::schema::{Field, Type};
-use crate::storage::{S3Options, Storage};
+use crate::{FileLayout, ParquetWriter, Physical, StatsMode, WrittenFile};
 
 const ANNOTATED: Physical = Physical {
     annotate_variant: true,

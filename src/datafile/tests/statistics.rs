@@ -1,10 +1,10 @@
 //! Bounds and counts, which lose rows silently when they are wrong.
 
 use arrow::array::*;
-use datafusion::common::ScalarValue;
+use datafusion_common::ScalarValue;
 
 use super::*;
-use crate::datafile::{ColumnStats, FileStats, merge_stats};
+use crate::{ColumnStats, FileStats, merge_stats};
 
 async fn stats_of(data_type: Type, mode: StatsMode, row_groups: Vec<ArrayRef>) -> Option<ColumnStats> {
     let layout = FileLayout { default_stats_mode: mode, ..layout_of([data_type]) };

@@ -3,11 +3,11 @@
 use arrow::array::*;
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Int32Type};
+use boathouse_variant as variant;
 use parquet::basic::{GzipLevel, LogicalType};
 use parquet::schema::printer::print_schema;
 
 use super::*;
-use crate::variant;
 
 fn variants(metadata: BinaryViewArray, values: BinaryViewArray, nulls: Option<NullBuffer>) -> ArrayRef {
     let DataType::Struct(fields) = variant::data_type() else { unreachable!() };

@@ -1,17 +1,17 @@
 //! What a SQL or REST catalog does for us.
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::{Storage, is_within, normalize};
+use boathouse_table::TableName;
 use bytes::Bytes;
 use futures::future::join_all;
 
 use super::folders::parent;
-use crate::error::{Error, Result};
-use crate::iceberg::offload;
-use crate::iceberg::spec::metadata::Metadata;
-use crate::iceberg::spec::update::Update;
-use crate::iceberg::state::Version;
-use crate::storage::{Storage, is_within, normalize};
-use crate::table::TableName;
+use crate::offload;
+use crate::spec::metadata::Metadata;
+use crate::spec::update::Update;
+use crate::state::Version;
 
 #[async_trait]
 pub trait Backend: Send + Sync {
@@ -60,7 +60,7 @@ impl Proposal {
 
     /// Every write has ended when this returns, also after a failure.
     pub(super) async fn write_files(&self) -> Result<()> {
-        for files in self.files.chunks(crate::iceberg::IO_CONCURRENCY) {
+        for files in self.files.chunks(crate::IO_CONCURRENCY) {
             let writes = files.iter().map(|(location, bytes)| self.base.storage.write(location, bytes.clone()));
             join_all(writes).await.into_iter().collect::<Result<()>>()?;
         }

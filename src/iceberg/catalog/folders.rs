@@ -3,18 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::{Entry, is_within, normalize};
+use boathouse_table::{Change, History, TableName};
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::Shared;
 use super::backend::{no_table, table_exists};
-use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::spec::metadata::Metadata;
-use crate::iceberg::state::Version;
-use crate::iceberg::table::IcebergTable;
-use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::storage::{Entry, is_within, normalize};
-use crate::table::{Change, History, TableName};
+use crate::spec::metadata::Metadata;
+use crate::state::Version;
+use crate::table::IcebergTable;
+use crate::{IO_CONCURRENCY, offload};
 
 pub(super) fn parent(location: &str) -> &str {
     location.rsplit_once('/').map_or("", |(parent, _)| parent)

@@ -9,17 +9,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use backend::{Outcome, Proposal, no_table};
-pub use folders::{is_metadata_file, is_other_tables_metadata};
+pub use self::backend::{Outcome, Proposal, no_table};
+pub use self::folders::{is_metadata_file, is_other_tables_metadata};
+
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::{Storage, normalize};
+use boathouse_table::{Catalog, Properties, Table, TableDefinition, TableName, TableRef};
 
 use self::backend::{Backend, read_version, table_exists};
-use super::cache::Caches;
-use super::state::{Standing, State, Version};
-use super::table::IcebergTable;
-use super::{define, export};
-use crate::error::{Error, Result};
-use crate::storage::{Storage, normalize};
-use crate::table::{Catalog, Properties, Table, TableDefinition, TableName, TableRef};
+use crate::cache::Caches;
+use crate::state::{Standing, TableState, Version};
+use crate::table::IcebergTable;
+use crate::{define, export};
 
 /// Opens a catalog from its keys, with variables already expanded. Nothing is contacted before its first use.
 /// With no `uri` it is the SQLite file `catalog.db` in the warehouse.
@@ -55,7 +56,7 @@ impl Shared {
         let state = match known.filter(|known| Arc::ptr_eq(&known.version.metadata, &version.metadata)) {
             Some(unchanged) => unchanged,
             None => {
-                let state = Arc::new(State::new(version, Standing::Current).map_err(in_table)?);
+                let state = Arc::new(TableState::new(version, Standing::Current).map_err(in_table)?);
                 self.caches.states.insert(name.clone(), state.clone(), 1);
                 state
             }
@@ -63,11 +64,11 @@ impl Shared {
         Ok(Some(self.table(name, state)))
     }
 
-    fn table(self: &Arc<Self>, name: &TableName, state: Arc<State>) -> IcebergTable {
+    fn table(self: &Arc<Self>, name: &TableName, state: Arc<TableState>) -> IcebergTable {
         IcebergTable { catalog: self.clone(), name: name.clone(), state }
     }
 
-    fn stage_replacement(old: &IcebergTable, definition: &TableDefinition) -> Result<State> {
+    fn stage_replacement(old: &IcebergTable, definition: &TableDefinition) -> Result<TableState> {
         if old.state.version.is_copy {
             old.check_writable()?;
         }
@@ -79,7 +80,7 @@ impl Shared {
         let mut metadata = version.metadata.updated(&updates);
         metadata.current_snapshot_id = None;
         let standing = Standing::Replacement { old: version.metadata.clone(), updates };
-        State::new(Version { metadata: Arc::new(metadata), ..version.clone() }, standing)
+        TableState::new(Version { metadata: Arc::new(metadata), ..version.clone() }, standing)
     }
 }
 
@@ -117,7 +118,7 @@ impl Catalog for IcebergCatalog {
             Some(_) => return Err(table_exists(name)),
             None => {
                 let metadata = self.0.draft_in_free_folder(name, define::create(&definition)?).await?;
-                State::new(Version::new("", metadata, &self.0.storage), Standing::New { replaces: replace })?
+                TableState::new(Version::new("", metadata, &self.0.storage), Standing::New { replaces: replace })?
             }
         };
         Ok(Arc::new(self.0.table(name, Arc::new(state))))
@@ -154,7 +155,7 @@ impl Catalog for IcebergCatalog {
                 version.folder
             )));
         }
-        State::new(version.clone(), Standing::Current)?;
+        TableState::new(version.clone(), Standing::Current)?;
         self.0.backend.register(name, &version).await
     }
 }

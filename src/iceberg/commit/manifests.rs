@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use boathouse_base::error::Result;
 use bytes::Bytes;
 use uuid::Uuid;
 
 use super::NewSnapshot;
-use crate::error::Result;
-use crate::iceberg::offload;
-use crate::iceberg::properties::MergePolicy;
-use crate::iceberg::spec::manifest::{self, Content, ContentFile, Entry, Status};
-use crate::iceberg::spec::manifest_list::ManifestFile;
-use crate::iceberg::state::State;
-use crate::iceberg::table::IcebergTable;
+use crate::offload;
+use crate::properties::MergePolicy;
+use crate::spec::manifest::{self, Content, ContentFile, Entry, Status};
+use crate::spec::manifest_list::ManifestFile;
+use crate::state::TableState;
+use crate::table::IcebergTable;
 
 /// How much smaller a large manifest is than its entries' encoding.
 const COMPRESSION_RATIO: u64 = 3;
@@ -137,7 +137,7 @@ impl NewManifests {
 
     fn add_manifest(
         &mut self,
-        state: &State,
+        state: &TableState,
         spec_id: i32,
         entries: &[(Status, Entry)],
         snapshot: NewSnapshot,
@@ -195,7 +195,7 @@ fn choose_merges(listed: &[ManifestFile], policy: &MergePolicy) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::iceberg::spec::manifest_list::Counts;
+    use crate::spec::manifest_list::Counts;
 
     #[test]
     fn merging_bounds_both_the_list_and_the_rewriting() {

@@ -7,20 +7,20 @@ mod summary;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::Uncommitted;
+use boathouse_table::{Attempt, Backoff, Change, Split, Table};
 use uuid::Uuid;
 
 use self::manifests::{FileChanges, NewManifests};
-use super::catalog::{Outcome, Proposal};
-use super::properties::REPLACEMENT_ID;
-use super::scan::FileRecord;
-use super::spec::manifest_list;
-use super::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot, SnapshotFields};
-use super::spec::update::Update;
-use super::state::{Standing, State, Version};
-use super::table::IcebergTable;
-use crate::error::{Error, ErrorKind, Result};
-use crate::storage::Uncommitted;
-use crate::table::{Attempt, Backoff, Change, Split, Table};
+use crate::catalog::{Outcome, Proposal};
+use crate::properties::REPLACEMENT_ID;
+use crate::scan::FileRecord;
+use crate::spec::manifest_list;
+use crate::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot, SnapshotFields};
+use crate::spec::update::Update;
+use crate::state::{Standing, TableState, Version};
+use crate::table::IcebergTable;
 
 /// The snapshot that an attempt is making.
 #[derive(Clone, Copy)]
@@ -56,9 +56,9 @@ async fn create(table: &IcebergTable, change: &Change) -> Result<Attempt> {
 /// Another engine's REPLACE TABLE keeps the UUID, and shows only in that the history starts afresh.
 fn was_replaced_since(metadata: &Metadata, since: i64) -> bool {
     let Some(base) = metadata.snapshot(since) else { return metadata.current_snapshot_id.is_none() };
-    let mut lineage = metadata.ancestors(metadata.current_snapshot_id);
+    let mut ancestors = metadata.ancestors(metadata.current_snapshot_id);
     metadata.current_snapshot_id.is_none()
-        || lineage
+        || ancestors
             .find(|snapshot| snapshot.sequence_number <= base.sequence_number || snapshot.parent_snapshot_id.is_none())
             .is_some_and(|snapshot| snapshot.sequence_number > base.sequence_number)
 }
@@ -91,7 +91,7 @@ async fn replace(table: &IcebergTable, old: &Metadata, updates: &[Update], chang
             latest.metadata.current_snapshot_id.map(|_| Update::RemoveSnapshotRef { ref_name: MAIN_BRANCH.into() });
         let updates: Vec<_> = emptying.into_iter().chain(updates.iter().cloned()).collect();
         let emptied = Version { metadata: Arc::new(latest.metadata.updated(&updates)), ..latest.clone() };
-        let emptied = table.with_state(State::new(emptied, Standing::Current)?);
+        let emptied = table.with_state(TableState::new(emptied, Standing::Current)?);
         match attempt(&emptied, Proposal::new(&latest, updates), change).await? {
             Attempt::Lost => {}
             outcome => return Ok(outcome),
@@ -137,7 +137,7 @@ async fn attempt(table: &IcebergTable, mut proposal: Proposal, change: &Change) 
 
 /// Spares the next statement from reading back what this one wrote.
 fn remember(table: &IcebergTable, version: Version, snapshot: NewSnapshot, manifests: Option<NewManifests>) {
-    let Ok(state) = State::new(version, Standing::Current) else { return };
+    let Ok(state) = TableState::new(version, Standing::Current) else { return };
     if let Some(manifests) = manifests.filter(|_| state.metadata().current_snapshot_id == Some(snapshot.id)) {
         manifests.replaced.iter().for_each(|old| table.forget_manifest(old));
         for (listed, entries) in manifests.listed.iter().zip(manifests.written) {

@@ -3,28 +3,28 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
-use datafusion::common::ScalarValue;
+use boathouse_base::error::Result;
+use boathouse_base::schema::arrow_schema;
+use boathouse_datafile::{FileLayout, ParquetWriter, StatsMode};
+use boathouse_storage::Uncommitted;
+use datafusion_common::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use crate::datafile::{FileLayout, ParquetWriter, StatsMode};
-use crate::error::Result;
-use crate::iceberg::scan::{DeleteFile, FileRecord, position_delete_fields, read_positions};
-use crate::iceberg::spec::manifest::{Content, ContentFile, PUFFIN};
-use crate::iceberg::spec::puffin::PuffinWriter;
-use crate::iceberg::state::State;
-use crate::iceberg::table::IcebergTable;
-use crate::iceberg::writer::{as_written, new_location};
-use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::schema::arrow_schema;
-use crate::storage::Uncommitted;
+use crate::scan::{DeleteFile, FileRecord, position_delete_fields, read_positions};
+use crate::spec::manifest::{Content, ContentFile, PUFFIN};
+use crate::spec::puffin::PuffinWriter;
+use crate::state::TableState;
+use crate::table::IcebergTable;
+use crate::writer::{as_written, new_location};
+use crate::{IO_CONCURRENCY, offload};
 
 const BATCH_ROWS: usize = 8192;
 
 /// Whether a data file's new deletes take over those that `old` has for it. A vector must take over all positions.
 /// A position delete file takes over those that serve no other data file, so that they do not pile up.
-pub fn absorbs(state: &State, old: &DeleteFile) -> bool {
+pub fn absorbs(state: &TableState, old: &DeleteFile) -> bool {
     let old = &old.entry.file;
     old.content == Content::PositionDeletes && (state.metadata().format_version >= 3 || old.only_target().is_some())
 }
@@ -70,7 +70,7 @@ async fn merged(table: &IcebergTable, record: &FileRecord, new: &RoaringTreemap)
     Ok((file, positions))
 }
 
-async fn write_vectors(state: &State, merges: Vec<Merged>, files: &Uncommitted) -> Result<Vec<ContentFile>> {
+async fn write_vectors(state: &TableState, merges: Vec<Merged>, files: &Uncommitted) -> Result<Vec<ContentFile>> {
     let path = format!("{}/{}-deletes.puffin", state.version.data_folder(), Uuid::now_v7());
     let size_bytes = merges.iter().map(|(_, positions)| 256 + positions.serialized_size()).sum();
     let (puffin, mut vectors) = offload(size_bytes, move || {
@@ -96,7 +96,7 @@ async fn write_vectors(state: &State, merges: Vec<Merged>, files: &Uncommitted) 
 }
 
 async fn write_listed(
-    state: &State,
+    state: &TableState,
     (file, positions): Merged,
     layout: &Arc<FileLayout>,
     files: &Uncommitted,

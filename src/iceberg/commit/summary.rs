@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::iceberg::spec::manifest::{Content, ContentFile};
-use crate::iceberg::spec::metadata::Snapshot;
-use crate::table::{Change, Operation, Properties};
+use boathouse_table::{Change, Operation, Properties};
+
+use crate::spec::manifest::{Content, ContentFile};
+use crate::spec::metadata::Snapshot;
 
 /// Holds [`Change::id`].
 pub const COMMIT_ID: &str = "boathouse.commit-id";

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::{change_properties, change_schema, change_version, rules, store_fields, stored_properties};
-use crate::error::{Error, Result};
-use crate::iceberg::properties::{COLUMN_BLOOM_FILTER, COLUMN_METRICS, Options, REPLACEMENT_ID};
-use crate::iceberg::spec::schema::columns;
-use crate::iceberg::spec::update::Update;
-use crate::iceberg::state::State;
-use crate::schema::Field;
-use crate::table::{Properties, TableDefinition};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Field;
+use boathouse_table::{Properties, TableDefinition};
 
-pub fn alter(state: &State, definition: &TableDefinition) -> Result<Vec<Update>> {
+use super::{change_properties, change_schema, change_version, rules, store_fields, stored_properties};
+use crate::properties::{COLUMN_BLOOM_FILTER, COLUMN_METRICS, Options, REPLACEMENT_ID};
+use crate::spec::schema::columns;
+use crate::spec::update::Update;
+use crate::state::TableState;
+
+pub fn alter(state: &TableState, definition: &TableDefinition) -> Result<Vec<Update>> {
     let (old, old_fields) = (state.metadata(), &state.definition.fields);
     if !definition.primary_key.is_empty() || definition.properties.contains_key("primary-key") {
         return Err(Error::unsupported("Iceberg tables have no primary key"));
@@ -71,7 +72,7 @@ fn check_new_fields(
     })
 }
 
-fn check_needed_columns_stay(state: &State, fields: &[Field]) -> Result<()> {
+fn check_needed_columns_stay(state: &TableState, fields: &[Field]) -> Result<()> {
     let metadata = state.metadata();
     let partition_fields = &state.spec(metadata.default_spec_id)?.stored.fields;
     let order = metadata.sort_orders.iter().find(|order| order["order-id"] == metadata.default_sort_order_id);

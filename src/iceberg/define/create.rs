@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Field;
+use boathouse_table::{PartitionField, Properties, TableDefinition, Transform};
 use uuid::Uuid;
 
 use super::{change_properties, change_schema, change_version, rules, store_fields, stored_properties};
-use crate::error::{Error, Result};
-use crate::iceberg::properties::{CODEC, DELETE_OLD_METADATA, Options, REPLACEMENT_ID};
-use crate::iceberg::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION, unsorted_order};
-use crate::iceberg::spec::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec, SpecField};
-use crate::iceberg::spec::schema::{Schema, columns};
-use crate::iceberg::spec::transform;
-use crate::iceberg::spec::update::{LAST_ADDED, Update};
-use crate::schema::Field;
-use crate::table::{PartitionField, Properties, TableDefinition, Transform};
+use crate::properties::{CODEC, DELETE_OLD_METADATA, Options, REPLACEMENT_ID};
+use crate::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION, unsorted_order};
+use crate::spec::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec, SpecField};
+use crate::spec::schema::{Schema, columns};
+use crate::spec::transform;
+use crate::spec::update::{LAST_ADDED, Update};
 
 /// Its location is empty unless the definition has one.
 pub fn create(definition: &TableDefinition) -> Result<Metadata> {

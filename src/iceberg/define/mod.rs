@@ -6,17 +6,18 @@ mod rules;
 
 use std::sync::Arc;
 
-pub use alter::alter;
-pub use create::{create, replace};
-pub use rules::{check_data_files_writable, check_reads_old_rows};
+pub use self::alter::alter;
+pub use self::create::{create, replace};
+pub use self::rules::{check_data_files_writable, check_reads_old_rows};
 
-use super::properties::{COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, REPLACEMENT_ID};
-use super::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION};
-use super::spec::schema::Schema;
-use super::spec::update::{LAST_ADDED, Update};
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
-use crate::table::{Properties, TableDefinition};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
+use boathouse_table::{Properties, TableDefinition};
+
+use crate::properties::{COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, REPLACEMENT_ID};
+use crate::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION};
+use crate::spec::schema::Schema;
+use crate::spec::update::{LAST_ADDED, Update};
 
 /// Through these, a user who may not choose a table's location could choose where its files go.
 const PATH_PROPERTIES: [&str; 5] = [

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::error::{Error, Result};
-use crate::iceberg::properties::Options;
-use crate::iceberg::spec::partition::PartitionSpec;
-use crate::iceberg::spec::schema::columns;
-use crate::schema::{Field, Type, fold};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type, fold};
+
+use crate::properties::Options;
+use crate::spec::partition::PartitionSpec;
+use crate::spec::schema::columns;
 
 fn has_variant(fields: &[Field]) -> bool {
     fields.iter().any(|field| field.data_type.contains_variant())
@@ -90,8 +91,8 @@ pub fn check_new_field(field: &Field, is_nested: bool, version: u8, options: Opt
 
 /// Refuses names that would keep this or another engine from opening the table.
 pub fn check_names(fields: &[Field], specs: &[PartitionSpec], version: u8) -> Result<()> {
-    let lineage = [Field::row_id().name, Field::last_updated_sequence().name];
-    if let Some(field) = fields.iter().find(|field| version >= 3 && lineage.contains(&fold(&field.name))) {
+    let row_lineage = [Field::row_id().name, Field::last_updated_sequence().name];
+    if let Some(field) = fields.iter().find(|field| version >= 3 && row_lineage.contains(&fold(&field.name))) {
         return Err(Error::invalid(format!("the column name '{}' is reserved in format-version 3", field.name)));
     }
     let mut seen = HashSet::new();

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+
 use super::DeleteFile;
-use crate::error::{Error, Result};
-use crate::iceberg::spec::literal::Literal;
-use crate::iceberg::spec::manifest::{Content, Entry};
-use crate::iceberg::state::State;
+use crate::spec::literal::Literal;
+use crate::spec::manifest::{Content, Entry};
+use crate::state::TableState;
 
 #[derive(Default)]
 pub struct DeleteIndex<'a> {
@@ -18,7 +19,7 @@ pub struct DeleteIndex<'a> {
 }
 
 impl<'a> DeleteIndex<'a> {
-    pub fn new(state: &State, entries: impl Iterator<Item = &'a Entry>) -> Result<Self> {
+    pub fn new(state: &TableState, entries: impl Iterator<Item = &'a Entry>) -> Result<Self> {
         let mut index = Self::default();
         for entry in entries {
             let file = &entry.file;

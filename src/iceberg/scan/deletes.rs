@@ -4,22 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::read::{BatchStream, read_file};
+use boathouse_table::{DataFile, Deletes, EqualityDeletes, deletion_vector};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::{DeleteFile, FileRecord};
-use crate::datafile::read::{BatchStream, read_file};
-use crate::error::{Error, Result};
-use crate::iceberg::cache::PositionDeletes;
-use crate::iceberg::spec::manifest::{Content, ContentFile, DELETE_PATH_ID, DELETE_POSITION_ID, PARQUET, PUFFIN};
-use crate::iceberg::spec::schema::path_to;
-use crate::iceberg::state::State;
-use crate::iceberg::table::IcebergTable;
-use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::memory::Pace;
-use crate::schema::{Field, Type};
-use crate::table::deletion_vector;
-use crate::table::{DataFile, Deletes, EqualityDeletes};
+use crate::cache::PositionDeletes;
+use crate::spec::manifest::{Content, ContentFile, DELETE_PATH_ID, DELETE_POSITION_ID, PARQUET, PUFFIN};
+use crate::spec::schema::path_to;
+use crate::state::TableState;
+use crate::table::IcebergTable;
+use crate::{IO_CONCURRENCY, offload};
 
 pub fn position_delete_fields() -> Vec<Field> {
     vec![
@@ -118,7 +117,7 @@ async fn read_equalities(table: &IcebergTable, delete: &DeleteFile) -> Result<Ar
 }
 
 /// Deletes by a column still apply after it is dropped, so older schemas are searched too.
-fn equality_field(state: &State, id: i32) -> Result<Field> {
+fn equality_field(state: &TableState, id: i32) -> Result<Field> {
     let older = state.metadata().schemas.iter().rev().filter_map(|schema| schema.fields().ok());
     for mut fields in std::iter::once(state.definition.fields.clone()).chain(older) {
         match path_to(&fields, id).as_deref() {
@@ -132,5 +131,6 @@ fn equality_field(state: &State, id: i32) -> Result<Field> {
 
 async fn read_rows(table: &IcebergTable, file: &ContentFile, fields: &[Field]) -> Result<BatchStream> {
     check_readable(file, PARQUET)?;
-    read_file(table.state.storage(), &file.path, file.size_bytes, &table.state.columns, fields, Pace::MODEST).await
+    read_file(table.state.storage(), &file.path, file.size_bytes, &table.state.columns, fields, BatchSize::DEFAULT)
+        .await
 }

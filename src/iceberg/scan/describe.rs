@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_datafile::read::ColumnMatch;
+use boathouse_datafile::{ColumnStats, FileStats};
+use boathouse_table::{DataFile, FileGroup, RewriteRule, Transform};
+use datafusion_common::ScalarValue;
 
 use super::FileRecord;
-use crate::datafile::read::ColumnMatch;
-use crate::datafile::{ColumnStats, FileStats};
-use crate::error::{Error, Result};
-use crate::iceberg::properties::NAME_MAPPING;
-use crate::iceberg::spec::literal::Literal;
-use crate::iceberg::spec::manifest::{BoundMap, Content, CountMap, Entry, Metrics, PARQUET};
-use crate::iceberg::spec::partition::{BoundSpec, Rule};
-use crate::iceberg::spec::schema::columns;
-use crate::iceberg::spec::transform::source_bounds;
-use crate::iceberg::state::State;
-use crate::schema::Type;
-use crate::table::{DataFile, FileGroup, RewriteRule, Transform};
+use crate::properties::NAME_MAPPING;
+use crate::spec::literal::Literal;
+use crate::spec::manifest::{BoundMap, Content, CountMap, Entry, Metrics, PARQUET};
+use crate::spec::partition::{BoundSpec, Rule};
+use crate::spec::schema::columns;
+use crate::spec::transform::source_bounds;
+use crate::state::TableState;
 
 /// All that a description depends on, besides the entry.
 #[derive(Clone, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Describer {
 }
 
 impl Describer {
-    pub fn new(state: &State) -> Self {
+    pub fn new(state: &TableState) -> Self {
         let fields = columns(&state.definition.fields).into_iter().map(|(_, field)| field);
         let leaves = fields.filter(|field| field.data_type.children().is_empty());
         Self {

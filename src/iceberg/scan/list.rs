@@ -1,11 +1,12 @@
 //! Reads a manifest list, and notices one that was cut between two blocks, which is still valid Avro.
 
+use boathouse_base::error::{Error, Result};
+use boathouse_storage::Storage;
+
 use super::manifests::COMPRESSION_RATIO;
-use crate::error::{Error, Result};
-use crate::iceberg::offload;
-use crate::iceberg::spec::manifest_list::{self, ManifestFile};
-use crate::iceberg::spec::metadata::{Metadata, Snapshot};
-use crate::storage::Storage;
+use crate::offload;
+use crate::spec::manifest_list::{self, ManifestFile};
+use crate::spec::metadata::{Metadata, Snapshot};
 
 pub async fn read_list(storage: &Storage, metadata: &Metadata, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
     let listed = decode(storage, snapshot).await?;
@@ -54,8 +55,8 @@ async fn inherited_shortfall(storage: &Storage, metadata: &Metadata, snapshot: &
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::iceberg::spec::manifest_list::Counts;
-    use crate::iceberg::spec::metadata::SnapshotFields;
+    use crate::spec::manifest_list::Counts;
+    use crate::spec::metadata::SnapshotFields;
 
     /// Each snapshot is its summary's count, and the live and removed files of its one manifest.
     async fn read_last(history: &[(i64, u64, u64)]) -> Result<Vec<ManifestFile>> {

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_table::DataFile;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::describe::{Describer, Viewpoint};
 use super::list::read_list;
-use crate::error::{Error, Result};
-use crate::iceberg::cache::FileKey;
-use crate::iceberg::spec::manifest::{self, Entry};
-use crate::iceberg::spec::manifest_list::ManifestFile;
-use crate::iceberg::table::IcebergTable;
-use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::table::DataFile;
+use crate::cache::FileKey;
+use crate::spec::manifest::{self, Entry};
+use crate::spec::manifest_list::ManifestFile;
+use crate::table::IcebergTable;
+use crate::{IO_CONCURRENCY, offload};
 
 /// How much larger an entry is in memory, with its description for the engine, than in a manifest.
 const MEMORY_PER_ENCODED_BYTE: u64 = 10;

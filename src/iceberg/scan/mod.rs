@@ -9,23 +9,24 @@ mod manifests;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
+use datafusion_common::ScalarValue;
 
-pub use deletes::{position_delete_fields, read_deletes, read_positions};
-pub use describe::Describer;
-pub use list::read_list;
-pub use manifests::Manifest;
+pub use self::deletes::{position_delete_fields, read_deletes, read_positions};
+pub use self::describe::Describer;
+pub use self::list::read_list;
+pub use self::manifests::Manifest;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_table::{DataFile, Split, SplitFilter, Transform};
 
 use self::delete_index::DeleteIndex;
-use super::offload;
-use super::spec::literal::Literal;
-use super::spec::manifest::Entry;
-use super::spec::partition::Rule;
-use super::spec::transform;
-use super::state::State;
-use super::table::IcebergTable;
-use crate::error::{Error, Result};
-use crate::table::{DataFile, Split, SplitFilter, Transform};
+use crate::offload;
+use crate::spec::literal::Literal;
+use crate::spec::manifest::Entry;
+use crate::spec::partition::Rule;
+use crate::spec::transform;
+use crate::state::TableState;
+use crate::table::IcebergTable;
 
 /// What we keep in [`DataFile::native`].
 pub struct FileRecord {
@@ -85,7 +86,7 @@ fn with_deletes(file: &Arc<DataFile>, entry: &Entry, deletes: Vec<Arc<DeleteFile
 }
 
 /// Covers the transforms of which bounds say too little. The others are folded into each file's statistics.
-pub fn point_filter(state: &State, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter> {
+pub fn point_filter(state: &TableState, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter> {
     let mut wanted: HashMap<i32, Vec<(usize, HashSet<Literal>)>> = HashMap::new();
     for spec in state.specs() {
         for (index, field) in spec.fields.iter().enumerate() {

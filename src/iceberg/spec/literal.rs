@@ -3,14 +3,13 @@
 use std::cmp::Ordering;
 
 use arrow::datatypes::{Decimal128Type, DecimalType};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Type, UTC};
 use bytes::Bytes;
 use chrono::DateTime;
-use datafusion::common::ScalarValue;
+use datafusion_common::ScalarValue;
 use serde_json::Value;
 use uuid::Uuid;
-
-use crate::error::{Error, Result};
-use crate::schema::{Type, UTC};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 

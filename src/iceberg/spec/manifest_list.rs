@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
+use boathouse_base::error::{Error, Result};
+use boathouse_table::avro::{Codec, Reader, Shape, Writer, read_records, write_records};
 use bytes::Bytes;
 
 use super::avro_schema::{field, list_of, optional, record};
 use super::metadata::SnapshotFields;
-use crate::error::{Error, Result};
-use crate::table::avro::{Codec, Reader, Shape, Writer, read_records, write_records};
 
 #[derive(Clone, Debug, Default)]
 pub struct ManifestFile {
@@ -105,7 +105,7 @@ fn decode_summary(reader: &mut Reader, shape: &Shape) -> Result<PartitionSummary
 
 pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_version: u8) -> Result<Bytes> {
     static SCHEMAS: LazyLock<[String; 2]> = LazyLock::new(|| [schema(false), schema(true)]);
-    let has_lineage = format_version >= 3;
+    let has_row_lineage = format_version >= 3;
     let encode = |out: &mut Writer, manifest: &ManifestFile| {
         let counts = manifest.counts.ok_or_else(|| Error::internal("a manifest was not counted"))?;
         out.bytes(&*manifest.path);
@@ -125,7 +125,7 @@ pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_vers
             });
         });
         out.optional(manifest.key_metadata.as_ref(), Writer::bytes);
-        if has_lineage {
+        if has_row_lineage {
             out.optional(manifest.first_row_id, Writer::long);
         }
         Ok(())
@@ -139,10 +139,10 @@ pub fn encode(manifests: &[ManifestFile], snapshot: &SnapshotFields, format_vers
     ];
     let texts: Vec<_> = numbers.iter().filter_map(|(key, number)| Some((*key, (*number)?.to_string()))).collect();
     let header: Vec<_> = texts.iter().map(|(key, text)| (*key, text.as_str())).collect();
-    write_records(&SCHEMAS[usize::from(has_lineage)], &header, Codec::Deflate, manifests, encode)
+    write_records(&SCHEMAS[usize::from(has_row_lineage)], &header, Codec::Deflate, manifests, encode)
 }
 
-fn schema(has_lineage: bool) -> String {
+fn schema(has_row_lineage: bool) -> String {
     let summary = vec![
         field(509, "contains_null", "boolean"),
         optional(518, "contains_nan", "boolean"),
@@ -166,19 +166,19 @@ fn schema(has_lineage: bool) -> String {
         optional(507, "partitions", list_of(508, record("r508", summary))),
         optional(519, "key_metadata", "bytes"),
     ];
-    fields.extend(has_lineage.then(|| optional(520, "first_row_id", "long")));
+    fields.extend(has_row_lineage.then(|| optional(520, "first_row_id", "long")));
     record("manifest_file", fields).to_string()
 }
 
 #[cfg(test)]
 mod tests {
+    use boathouse_base::error::ErrorKind;
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::error::ErrorKind;
 
     fn list() -> Vec<u8> {
         let summary = PartitionSummary { lower: Some("a".into()), ..Default::default() };

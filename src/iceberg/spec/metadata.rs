@@ -5,14 +5,14 @@ use std::io::{Read, Write};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_table::Properties;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec};
 use super::schema::Schema;
-use crate::error::{Error, Result};
-use crate::table::Properties;
 
 pub const MAIN_BRANCH: &str = "main";
 pub const NEWEST_FORMAT_VERSION: u8 = 3;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
+use boathouse_table::Transform;
 use serde::{Deserialize, Serialize};
 
 use super::literal::Literal;
 use super::metadata::Metadata;
 use super::schema::{Schema, columns};
 use super::transform;
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
-use crate::table::Transform;
 
 pub const FIRST_PARTITION_FIELD_ID: i32 = 1000;
 

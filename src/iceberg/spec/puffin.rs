@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use boathouse_base::error::Result;
+use boathouse_table::deletion_vector;
 use roaring::RoaringTreemap;
 use serde_json::{Value, json};
-
-use crate::error::Result;
-use crate::table::deletion_vector;
 
 const PUFFIN_MAGIC: &[u8; 4] = b"PFA1";
 /// The id of the metadata column `_pos`.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::read::MappedName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::literal::{default_from_json, default_to_json};
-use crate::datafile::read::MappedName;
-use crate::error::{Error, Result};
-use crate::schema::{Field, Type};
 
 /// The fields stay JSON until they are needed, so that a type that we lack hinders only the schemas that have it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Schema {
 impl Schema {
     pub fn new(schema_id: i32, fields: &[Field], identifier_field_ids: Vec<i32>) -> Result<Self> {
         // The metadata, its schemas, this one, its fields, and one of them.
-        crate::schema::check_json_depth(fields, 5)?;
+        boathouse_base::schema::check_json_depth(fields, 5)?;
         Ok(Self { schema_id, identifier_field_ids, fields: fields.iter().map(field_to_json).collect::<Result<_>>()? })
     }
 

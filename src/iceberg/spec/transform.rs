@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, Int64Array, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_table::Transform;
 use chrono::{Datelike, NaiveDate};
 
 use super::literal::{Literal, MICROS_PER_DAY, parse_uuid, ticks_per_micro};
-use crate::error::{Error, Result};
-use crate::schema::Type;
-use crate::table::Transform;
 
 const MICROS_PER_HOUR: i64 = MICROS_PER_DAY / 24;
 
@@ -46,7 +46,8 @@ pub fn name(transform: Transform) -> String {
 
 /// `None` if the transform does not take this type.
 pub fn result_type(transform: Transform, source: &Type) -> Option<Type> {
-    use {Transform as F, Type as T};
+    use Transform as F;
+    use Type as T;
     match (transform, source) {
         (_, T::Variant | T::Array(_) | T::Map { .. } | T::Struct(_)) => None,
         (F::Identity | F::Void, _) => Some(source.clone()),
@@ -214,7 +215,7 @@ mod tests {
         let result = apply(transform, source, &value.to_scalar(source).unwrap().to_array().unwrap()).unwrap();
         let result_type = result_type(transform, source).unwrap();
         assert_eq!(*result.data_type(), result_type.to_arrow());
-        let result = datafusion::common::ScalarValue::try_from_array(&result, 0).unwrap();
+        let result = datafusion_common::ScalarValue::try_from_array(&result, 0).unwrap();
         Literal::from_scalar(&result, &result_type).unwrap()
     }
 

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use boathouse_table::Properties;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::metadata::{MAIN_BRANCH, Metadata, Reference, ReferenceKind, Snapshot, SnapshotLogEntry};
 use super::partition::PartitionSpec;
 use super::schema::Schema;
-use crate::table::Properties;
 
 /// In place of an id: the one that the update before this added. A REST catalog may number it differently.
 pub const LAST_ADDED: i32 = -1;

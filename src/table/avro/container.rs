@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::io::{Read, Write};
 
+use boathouse_base::error::{Error, Result};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 
 use super::{Reader, Shape, Writer, damaged};
-use crate::error::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;

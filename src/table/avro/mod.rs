@@ -8,12 +8,12 @@ mod reader;
 mod shape;
 mod writer;
 
-pub use container::{Codec, read_records, write_records};
-pub use reader::Reader;
-pub use shape::{RecordField, Shape};
-pub use writer::Writer;
+pub use self::container::{Codec, read_records, write_records};
+pub use self::reader::Reader;
+pub use self::shape::{RecordField, Shape};
+pub use self::writer::Writer;
 
-use crate::error::Error;
+use boathouse_base::error::Error;
 
 fn damaged() -> Error {
     Error::corrupt("its Avro data is cut or damaged")

@@ -1,7 +1,8 @@
 //! Decodes Avro values.
 
+use boathouse_base::error::Result;
+
 use super::{RecordField, Shape, damaged};
-use crate::error::Result;
 
 /// The bytes not yet decoded. Each method takes the shape that the file's schema gives the next value.
 #[derive(Clone)]

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
 use serde_json::Value;
-
-use crate::error::{Error, Result};
 
 /// Also bounds how deep references can nest.
 const MAX_NAMED_TYPES: usize = 256;

@@ -1,10 +1,10 @@
+use boathouse_base::error::{ErrorKind, Result};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::error::{ErrorKind, Result};
 
 /// As Java Paimon writes its records: inside a union, with fields that a reader does not know.
 const SCHEMA: &str = r#"["null", {"type": "record", "name": "r", "fields": [

@@ -10,15 +10,15 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float32Type, Float64Type, Int8Type,
     Int16Type, Int32Type, Int64Type, Time64MicrosecondType, TimeUnit, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
 };
+use boathouse_base::error::{Error, Result};
 
 use super::scalar::{self, Kind};
 use super::{Cast, CastMode, element_of, no_such_cast};
-use crate::error::{Error, Result};
-use crate::variant::column::{Variants, Views, append_name};
-use crate::variant::json::{print, print_unquoted};
-use crate::variant::metadata::Metadata;
-use crate::variant::types::{self, sql_name};
-use crate::variant::value::{Object, Value, text};
+use crate::column::{Variants, Views, append_name};
+use crate::json::{print, print_unquoted};
+use crate::metadata::Metadata;
+use crate::types::{self, sql_name};
+use crate::value::{Object, Value, text};
 
 impl Cast {
     pub(super) fn variants(&self, variants: &Variants, to: &DataType) -> Result<ArrayRef> {

@@ -13,9 +13,10 @@ use arrow::compute::{CastOptions, cast_with_options, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 pub use self::to_variant::{Encoder, encoder, to_variant};
-use super::column::Variants;
-use super::types::{contains_variant, is_variant, sql_name};
-use crate::error::{Error, Result};
+use boathouse_base::error::{Error, Result};
+
+use crate::column::Variants;
+use crate::types::{contains_variant, is_variant, sql_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CastMode {

@@ -6,14 +6,14 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType, UInt64Type,
 };
+use boathouse_base::error::{Error, Result};
 
 use super::{as_list, no_such_cast};
-use crate::error::{Error, Result};
-use crate::variant::builder::Builder;
-use crate::variant::column::{Variants, binary_views};
-use crate::variant::number::Number;
-use crate::variant::types::{self, is_variant};
-use crate::variant::wire::{self, type_id};
+use crate::builder::Builder;
+use crate::column::{Variants, binary_views};
+use crate::number::Number;
+use crate::types::{self, is_variant};
+use crate::wire::{self, type_id};
 
 /// Writes the value at a row of the array that it was made for.
 pub type Encoder = Box<dyn Fn(&mut Builder, usize) -> Result<()>>;

@@ -3,12 +3,12 @@
 use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use boathouse_base::error::{Error, Result};
 
 use super::plain_run;
-use crate::error::{Error, Result};
-use crate::variant::builder::Builder;
-use crate::variant::column::{binary_views, is_binary};
-use crate::variant::wire::{self, type_id};
+use crate::builder::Builder;
+use crate::column::{binary_views, is_binary};
+use crate::wire::{self, type_id};
 
 /// Parses each row of a string or binary array. `on_error` gets a bad row's index, and makes it NULL by returning `Ok`.
 pub fn from_json(array: &dyn Array, on_error: impl Fn(usize, Error) -> Result<()>) -> Result<ArrayRef> {

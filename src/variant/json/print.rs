@@ -3,14 +3,14 @@
 use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::OffsetBuffer;
 use base64::Engine;
+use boathouse_base::error::{Error, Result};
 use chrono::{Datelike, NaiveDate};
 
 use super::plain_run;
-use crate::error::{Error, Result};
-use crate::variant::column::Variants;
-use crate::variant::metadata::Metadata;
-use crate::variant::value::Value;
-use crate::variant::wire;
+use crate::column::Variants;
+use crate::metadata::Metadata;
+use crate::value::Value;
+use crate::wire;
 
 const NANOS_PER_DAY: i128 = wire::MICROS_PER_DAY as i128 * 1000;
 

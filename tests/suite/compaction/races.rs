@@ -1,6 +1,6 @@
 //! Compaction beside other writers. Each race is between two servers, since within one they take turns.
 
-use boathouse::internal::EngineConfig;
+use boathouse_engine::EngineConfig;
 
 use super::watch::Watch;
 use super::*;

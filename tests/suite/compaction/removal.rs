@@ -133,8 +133,7 @@ fn nothing_is_removed_beside_another_table_or_unreadable_metadata() {
                 fs::write(list, "damaged").unwrap();
             }
             // A new server has cached nothing.
-            let config =
-                boathouse::internal::EngineConfig { warehouse: server.warehouse().into(), ..Default::default() };
+            let config = boathouse_engine::EngineConfig { warehouse: server.warehouse().into(), ..Default::default() };
             let fresh = TestServer::start_with(config).await;
             let error = fresh.client(format).await.error(REMOVE_ALL).await;
             assert!(error.message().contains("no file was removed"), "{format}: {error}");

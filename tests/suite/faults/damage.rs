@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use boathouse::internal::EngineConfig;
+use boathouse_engine::EngineConfig;
 
 use super::files_under;
 use crate::harness::{self, TestServer};

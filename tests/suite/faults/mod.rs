@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use boathouse::internal::EngineConfig;
+use boathouse_engine::EngineConfig;
 use store::Faults;
 
 use crate::harness::{Client, TestServer, files_under};

@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arrow_flight::Empty;
-use boathouse::internal::{Capacity, EngineConfig, Limits};
+use boathouse_engine::EngineConfig;
+use boathouse_flight::{Capacity, Limits};
 use object_store::Result;
 use object_store::path::Path;
 use tokio::sync::Notify;
 use tonic::Code;
+use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::harness::{self, FORMATS, TestServer};
 use crate::hooks::{Call, Hook, hooked};

@@ -7,7 +7,8 @@ use arrow_flight::sql::{
     Any, CommandPreparedStatementQuery, ProstMessageExt,
 };
 use arrow_flight::{CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
-use boathouse::internal::{Capacity, EngineConfig, Limits};
+use boathouse_engine::EngineConfig;
+use boathouse_flight::{Capacity, Limits};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;

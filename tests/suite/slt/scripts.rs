@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use boathouse::internal::split_script;
+use boathouse_sql::script::split as split_script;
 use futures::{StreamExt, stream};
 
 use super::{files_in, report};

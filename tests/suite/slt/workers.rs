@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use boathouse::internal::{ClusterConfig, EngineConfig, Secret, Trust};
+use boathouse_engine::{ClusterConfig, EngineConfig, Secret, Trust};
 use tempfile::TempDir;
 
 use crate::harness::TestServer;

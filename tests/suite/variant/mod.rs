@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray, StructArray};
 use arrow::datatypes::{DataType, Field};
-use boathouse::internal::{Result, variant};
+use boathouse_base::error::Result;
+use boathouse_variant as variant;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -2,15 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_table::Properties;
 use bytes::Bytes;
 use reqwest::{Client as Http, Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::table::Properties;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);

@@ -6,6 +6,9 @@ mod requests;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::Storage;
+use boathouse_table::{Properties, TableName};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
@@ -17,13 +20,10 @@ use self::requests::{Commit, identifier, levels};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, table_exists,
 };
-use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::spec::metadata::Metadata;
-use crate::iceberg::spec::update::Update;
-use crate::iceberg::state::Version;
-use crate::iceberg::{IO_CONCURRENCY, offload};
-use crate::storage::Storage;
-use crate::table::{Properties, TableName};
+use crate::spec::metadata::Metadata;
+use crate::spec::update::Update;
+use crate::state::Version;
+use crate::{IO_CONCURRENCY, offload};
 
 const LEVEL_SEPARATOR: &str = "\u{1F}";
 const MAX_NAMESPACE_DEPTH: usize = 8;

@@ -1,14 +1,14 @@
 //! The bodies that create a table and commit to it.
 
+use boathouse_base::error::Result;
+use boathouse_table::TableName;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::error::Result;
-use crate::iceberg::catalog::Proposal;
-use crate::iceberg::properties::FORMAT_VERSION;
-use crate::iceberg::spec::metadata::{MAIN_BRANCH, Metadata};
-use crate::iceberg::spec::update::{LAST_ADDED, Update};
-use crate::table::TableName;
+use crate::catalog::Proposal;
+use crate::properties::FORMAT_VERSION;
+use crate::spec::metadata::{MAIN_BRANCH, Metadata};
+use crate::spec::update::{LAST_ADDED, Update};
 
 /// A dot separates the levels of a nested namespace.
 pub fn levels(database: &str) -> Vec<&str> {

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_table::{Backoff, Properties};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::any::{AnyArguments, AnyPoolOptions, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, Executor, Row};
 use tokio::time::timeout;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::catalog::folders::parent;
-use crate::table::{Backoff, Properties};
+use crate::catalog::folders::parent;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -146,7 +146,7 @@ impl Database {
 
 /// SQLite syncs the folder that it lies in, but not the way there.
 async fn create_folder(folder: &str) -> Result<()> {
-    crate::storage::Storage::new(Default::default(), None)
+    boathouse_storage::Storage::new(Default::default(), None)
         .create_folder(if folder.is_empty() { "/" } else { folder })
         .await
 }

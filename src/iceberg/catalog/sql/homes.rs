@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
+use boathouse_base::error::Result;
+use boathouse_storage::{is_within, normalize};
 use tokio::fs;
 
 use super::database::Database;
-use crate::error::Result;
-use crate::storage::{is_within, normalize};
 
 /// `DATABASE/TABLE/metadata/FILE`.
 const METADATA_DEPTH: usize = 4;

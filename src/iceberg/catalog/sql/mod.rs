@@ -9,6 +9,9 @@ mod rows;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_storage::{Storage, is_within};
+use boathouse_table::{Properties, TableName};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
@@ -17,12 +20,9 @@ use self::rows::Rows;
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, read_version, table_exists,
 };
-use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::spec::metadata::{Metadata, MetadataLogEntry};
-use crate::iceberg::state::Version;
-use crate::iceberg::{offload, path_segment};
-use crate::storage::{Storage, is_within};
-use crate::table::{Properties, TableName};
+use crate::spec::metadata::{Metadata, MetadataLogEntry};
+use crate::state::Version;
+use crate::{offload, path_segment};
 
 /// About what a snapshot adds to a metadata file, in work to encode it. Its JSON is only copied.
 const WORK_BYTES_PER_SNAPSHOT: usize = 32;

@@ -1,11 +1,12 @@
 //! The statements on the catalog's two tables. They run unchanged on SQLite and PostgreSQL.
 
+use boathouse_base::error::{ErrorKind, Result};
+use boathouse_storage::is_within;
+use boathouse_table::TableName;
+
 use super::database::{Address, Database};
 use super::homes::Homes;
-use crate::error::{ErrorKind, Result};
-use crate::iceberg::catalog::folders::parent;
-use crate::storage::is_within;
-use crate::table::TableName;
+use crate::catalog::folders::parent;
 
 const CREATE_TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS iceberg_tables (

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_table::avro::{Reader, Shape, read_records};
 use bytes::Bytes;
 
 use super::{BoundMap, Content, ContentFile, CountMap, Entry, Status};
-use crate::error::{Error, Result};
-use crate::iceberg::spec::literal::Literal;
-use crate::iceberg::spec::manifest_list::ManifestFile;
-use crate::iceberg::spec::partition::BoundSpec;
-use crate::table::avro::{Reader, Shape, read_records};
+use crate::spec::literal::Literal;
+use crate::spec::manifest_list::ManifestFile;
+use crate::spec::partition::BoundSpec;
 
 /// The live entries of `manifest`, whose bytes are `file`.
 pub fn decode(file: &[u8], manifest: &ManifestFile, spec: &BoundSpec) -> Result<Vec<Entry>> {

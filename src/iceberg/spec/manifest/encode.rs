@@ -3,17 +3,17 @@
 use std::fmt::Write;
 use std::sync::LazyLock;
 
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_table::avro::{Codec, Writer, write_records};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{Content, Entry, Status};
-use crate::error::{Error, Result};
-use crate::iceberg::spec::avro_schema::{field, list_of, optional, record};
-use crate::iceberg::spec::literal::Literal;
-use crate::iceberg::spec::manifest_list::{Counts, ManifestFile, PartitionSummary};
-use crate::iceberg::spec::partition::{BoundSpec, Rule};
-use crate::schema::Type;
-use crate::table::avro::{Codec, Writer, write_records};
+use crate::spec::avro_schema::{field, list_of, optional, record};
+use crate::spec::literal::Literal;
+use crate::spec::manifest_list::{Counts, ManifestFile, PartitionSummary};
+use crate::spec::partition::{BoundSpec, Rule};
 
 /// Stands for the partition's type in the schema text, which is otherwise the same for all tables.
 const PARTITION_MARK: &str = "$partition";
@@ -22,7 +22,7 @@ const PARTITION_MARK: &str = "$partition";
 /// says of the manifest's path and snapshot.
 pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8) -> Result<(Bytes, ManifestFile)> {
     static SCHEMAS: LazyLock<[String; 2]> = LazyLock::new(|| [schema(false), schema(true)]);
-    let has_lineage = format_version >= 3;
+    let has_row_lineage = format_version >= 3;
     let rules = spec.rules()?;
     let mut counts = Counts::default();
     for (status, entry) in entries {
@@ -36,7 +36,7 @@ pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8)
         optional(partition_field.id, &avro_name(&partition_field.name), avro_type(partition_field.id, rule))
     });
     let partition = record("r102", partition.collect()).to_string();
-    let schema = SCHEMAS[usize::from(has_lineage)].replacen(&format!("\"{PARTITION_MARK}\""), &partition, 1);
+    let schema = SCHEMAS[usize::from(has_row_lineage)].replacen(&format!("\"{PARTITION_MARK}\""), &partition, 1);
     let header: [(&str, &str); _] = [
         ("schema", &serde_json::to_string(&spec.schema).map_err(Error::internal)?),
         ("schema-id", &spec.schema.schema_id.to_string()),
@@ -46,7 +46,7 @@ pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8)
         ("content", if holds_deletes { "deletes" } else { "data" }),
     ];
     let file = write_records(&schema, &header, Codec::Deflate, entries, |out, (status, entry)| {
-        encode_entry(out, *status, entry, &rules, has_lineage)
+        encode_entry(out, *status, entry, &rules, has_row_lineage)
     })?;
     let summaries = rules.iter().enumerate().map(|(index, rule)| {
         summarize(entries.iter().filter_map(|(_, entry)| entry.file.partition.get(index)), &rule.result_type)
@@ -62,7 +62,7 @@ pub fn encode(entries: &[(Status, Entry)], spec: &BoundSpec, format_version: u8)
     Ok((file, description))
 }
 
-fn encode_entry(out: &mut Writer, status: Status, entry: &Entry, rules: &[&Rule], has_lineage: bool) -> Result<()> {
+fn encode_entry(out: &mut Writer, status: Status, entry: &Entry, rules: &[&Rule], has_row_lineage: bool) -> Result<()> {
     let file = &entry.file;
     let is_new = status == Status::Added;
     out.long(status as i64);
@@ -83,7 +83,7 @@ fn encode_entry(out: &mut Writer, status: Status, entry: &Entry, rules: &[&Rule]
     out.optional_array(&file.equality_ids, |out, &id| out.long(id));
     out.optional(file.sort_order_id, Writer::long);
     out.optional(file.referenced_data_file.as_ref(), Writer::bytes);
-    if has_lineage {
+    if has_row_lineage {
         out.optional(entry.first_row_id, Writer::long);
         out.optional(file.content_offset.map(|offset| offset as i64), Writer::long);
         out.optional(file.content_size_bytes.map(|size| size as i64), Writer::long);
@@ -172,7 +172,7 @@ fn avro_name(name: &str) -> String {
     legal
 }
 
-fn schema(has_lineage: bool) -> String {
+fn schema(has_row_lineage: bool) -> String {
     let by_column = |id: i32, name: &str, key_id: i32, value_type: &str| {
         let pair = vec![field(key_id, "key", "int"), field(key_id + 1, "value", value_type)];
         let items = record(&format!("k{key_id}_v{}", key_id + 1), pair);
@@ -197,7 +197,7 @@ fn schema(has_lineage: bool) -> String {
         optional(140, "sort_order_id", "int"),
         optional(143, "referenced_data_file", "string"),
     ];
-    if has_lineage {
+    if has_row_lineage {
         file.push(optional(142, "first_row_id", "long"));
         file.push(optional(144, "content_offset", "long"));
         file.push(optional(145, "content_size_in_bytes", "long"));

@@ -3,8 +3,8 @@
 //! They are most of a manifest, and a scan needs those of a few columns. So they are decoded only when asked for, and
 //! those that we cannot interpret are carried along unchanged.
 
-use crate::error::{Error, Result};
-use crate::table::avro::{Reader, Shape, Writer};
+use boathouse_base::error::{Error, Result};
+use boathouse_table::avro::{Reader, Shape, Writer};
 
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {

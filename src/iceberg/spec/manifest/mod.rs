@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use decode::decode;
-pub use encode::encode;
-pub use metrics::{BoundMap, CountMap, Metrics};
+pub use self::decode::decode;
+pub use self::encode::encode;
+pub use self::metrics::{BoundMap, CountMap, Metrics};
 
 use super::literal::Literal;
 

@@ -1,0 +1,52 @@
+//! Runs CPU-heavy work off the async runtime's threads.
+
+use std::sync::LazyLock;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::{Error, Result};
+
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, std::num::NonZero::get));
+    *CORES
+}
+
+/// Runs `work` on a blocking thread, with at most one job per core at a time. `work` must not wait for other jobs.
+pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    static PERMITS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
+    let start = |permit: SemaphorePermit<'static>| {
+        tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        })
+    };
+    if let Ok(permit) = PERMITS.try_acquire() {
+        return start(permit).await?;
+    }
+    // The wait is a task's. A caller may stop polling for a while, as a buffered stream does, and a permit that was handed
+    // to it meanwhile would be kept from the very jobs that it waits for.
+    let queued = tokio::spawn(async move { start(PERMITS.acquire().await.map_err(Error::internal)?).await? });
+    AbortOnDropHandle::new(queued).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::poll;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn callers_that_stop_polling_hold_up_nobody() {
+        let pause = || {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            Ok(())
+        };
+        let mut neglected: Vec<_> = (0..3 * cores()).map(|_| Box::pin(run(pause))).collect();
+        for job in &mut neglected {
+            let _ = poll!(job);
+        }
+        assert_eq!(run(|| Ok(7)).await.unwrap(), 7);
+    }
+}

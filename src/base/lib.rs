@@ -1,0 +1,13 @@
+//! What every layer shares: the error type, schemas, table definitions, memory limits and the CPU pool.
+//!
+//! It uses no other crate of ours.
+
+pub mod cpu;
+pub mod definition;
+pub mod error;
+pub mod ipc;
+pub mod memory;
+pub mod schema;
+pub mod settings;
+pub mod status;
+pub mod toml_file;

@@ -1,0 +1,203 @@
+//! Bulk ingest: a client's Arrow stream into a table, as one commit.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_empty_array};
+use arrow::datatypes::{Schema, SchemaRef};
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::memory::{BatchSize, split_keeping_metadata};
+use boathouse_base::schema::{Field, Type, arrow_schema};
+use boathouse_datafile::read::BatchStream;
+use boathouse_query::exec::{SinkInput, Writing, Written};
+use boathouse_query::plan::Target;
+use boathouse_query::plan::assignment_cast::AssignmentCast;
+use boathouse_storage::Uncommitted;
+use boathouse_table::{Operation, TableDefinition, TableRef};
+use datafusion::common::ScalarValue;
+use datafusion::common::runtime::SpawnedTask;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::Mutex;
+
+use super::Write;
+use super::spool::{Spool, Spooled, plan_of};
+use crate::ddl::create::Filling;
+use crate::names::{self, Address, Lookup};
+use crate::planning::Context;
+
+/// A larger batch is converted in pieces, so that all cores share it.
+const PIECE_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Append,
+    Replace,
+}
+
+#[derive(Clone, Debug)]
+pub struct IngestRequest {
+    pub catalog: Option<String>,
+    pub database: Option<String>,
+    pub table: String,
+    pub create_if_missing: bool,
+    pub if_exists: IfExists,
+    pub temporary: bool,
+}
+
+pub(crate) struct ClientRows {
+    schema: SchemaRef,
+    source: Source,
+}
+
+enum Source {
+    Live(Mutex<Option<BatchStream>>),
+    Spooled(Spooled),
+}
+
+impl ClientRows {
+    pub fn is_spooled(&self) -> bool {
+        matches!(self.source, Source::Spooled(_))
+    }
+
+    fn stream(&self) -> Result<BatchStream> {
+        match &self.source {
+            Source::Live(rows) => rows.lock().take().ok_or_else(|| Error::internal("an ingest was read twice")),
+            Source::Spooled(rows) => Ok(rows.replay()),
+        }
+    }
+}
+
+impl Context {
+    pub async fn ingest(&mut self, request: IngestRequest, schema: SchemaRef, rows: BatchStream) -> Result<u64> {
+        if schema.fields().is_empty() {
+            return Err(Error::invalid("the ingest has no columns"));
+        }
+        let rows = ClientRows { schema, source: Source::Live(Mutex::new(Some(rows))) };
+        self.ingest_rows(request, rows).await.map_err(|error| match error.kind() {
+            ErrorKind::Invalid => {
+                Error::invalid(format!("{}. Nothing was written.", error.to_string().trim_end_matches('.')))
+            }
+            _ => error,
+        })
+    }
+
+    async fn ingest_rows(&mut self, request: IngestRequest, mut rows: ClientRows) -> Result<u64> {
+        let (engine, session) = (&self.engine, &self.session);
+        let name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
+        let address = if request.temporary {
+            names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
+        } else {
+            names::lasting_address(engine, session, &name).await?
+        };
+        let table = match (address.look_up().await?, request.if_exists) {
+            (Lookup::Found(table), IfExists::Append) => table,
+            (Lookup::Found(table), IfExists::Fail) => return Err(table.address.taken()),
+            (Lookup::Found(table), IfExists::Replace) => return self.ingest_new(table.address, true, &rows).await,
+            (Lookup::NoTable(address), IfExists::Append) if request.create_if_missing => {
+                // Another client may create the table first, and then these rows are appended to it.
+                rows = self.spooled(rows).await?;
+                match self.ingest_new(address.clone(), false, &rows).await {
+                    Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Conflict) => {
+                        address.look_up().await?.existing()?
+                    }
+                    outcome => return outcome,
+                }
+            }
+            (Lookup::NoTable(address), if_exists) if request.create_if_missing => {
+                return self.ingest_new(address, if_exists == IfExists::Replace, &rows).await;
+            }
+            (missing, _) => missing.existing()?,
+        };
+        // Such a write holds the table's write lock, which must not wait for a client.
+        if !table.table.definition().primary_key.is_empty() {
+            table.table.check_writable()?;
+            Conversion::new(Target::new(table.table.definition(), &self.settings), &rows.schema)?;
+            rows = self.spooled(rows).await?;
+        }
+        self.write(table, &Write::Ingest(&rows)).await
+    }
+
+    async fn ingest_new(&mut self, address: Address, replace: bool, rows: &ClientRows) -> Result<u64> {
+        let field = |field: &Arc<arrow::datatypes::Field>| {
+            let data_type =
+                Type::from_arrow(field).map_err(|error| error.context(format!("column '{}'", field.name())))?;
+            Ok(Field::new(field.name(), data_type))
+        };
+        let fields = rows.schema.fields().iter().map(field).collect::<Result<_>>()?;
+        self.create(address, TableDefinition { fields, ..Default::default() }, replace, Filling::Client(rows)).await
+    }
+
+    async fn spooled(&self, rows: ClientRows) -> Result<ClientRows> {
+        if rows.is_spooled() {
+            return Ok(rows);
+        }
+        let (mut spool, mut batches) = (Spool::new(&self.engine, rows.schema.clone()), rows.stream()?);
+        while let Some(batch) = batches.try_next().await? {
+            spool.push(batch).await?;
+        }
+        Ok(ClientRows { schema: rows.schema, source: Source::Spooled(spool.finish().await?) })
+    }
+
+    pub async fn write_client_rows(
+        &self,
+        table: &TableRef,
+        rows: &ClientRows,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Written> {
+        let conversion = Arc::new(Conversion::new(Target::new(table.definition(), &self.settings), &rows.schema)?);
+        let (schema, context) = (conversion.schema.clone(), self.state.task_ctx());
+        let mut rows_before = 0;
+        let convert = move |piece: RecordBatch| {
+            let (conversion, first_row_number) = (conversion.clone(), rows_before + 1);
+            rows_before += piece.num_rows() as u64;
+            let task = SpawnedTask::spawn(cpu::run(move || conversion.apply(&piece, first_row_number)));
+            async { task.await? }
+        };
+        let piece_bytes = BatchSize::of(&context).batch_bytes.min(PIECE_BYTES);
+        let cut = move |batch: RecordBatch| stream::iter(split_keeping_metadata(batch, piece_bytes)).map(Ok);
+        let pieces = rows.stream()?.try_filter(|batch| future::ready(batch.num_rows() > 0)).map_ok(cut).try_flatten();
+        let converted = pieces.map_ok(convert).try_buffered(cpu::cores() + 1).boxed();
+        Writing::new(table, Operation::Append, SinkInput::Rows).run(plan_of(schema, converted)?, context, files).await
+    }
+}
+
+/// Turns a client's batches into the table's columns.
+struct Conversion {
+    schema: SchemaRef,
+    columns: Vec<ColumnSource>,
+}
+
+enum ColumnSource {
+    Client(usize, Box<AssignmentCast>),
+    Default(ScalarValue),
+}
+
+impl Conversion {
+    /// Refuses unknown columns and impossible types before any row is read.
+    fn new(target: Target<'_>, given: &Schema) -> Result<Self> {
+        let positions = target.positions(given.fields().iter().map(|field| field.name().as_str()))?;
+        let source = |column: usize| {
+            let cast = target.inserted(column);
+            let Some(index) = positions.iter().position(|&position| position == column) else {
+                return cast.scalar(&cast.default_value()?).map(ColumnSource::Default);
+            };
+            let cast = cast.for_client_data(true);
+            cast.array(&new_empty_array(given.field(index).data_type()), None)?;
+            Ok(ColumnSource::Client(index, Box::new(cast)))
+        };
+        let columns = (0..target.fields().len()).map(source).collect::<Result<_>>()?;
+        Ok(Self { schema: arrow_schema(target.fields()), columns })
+    }
+
+    fn apply(&self, batch: &RecordBatch, first_row_number: u64) -> Result<RecordBatch> {
+        let columns = self.columns.iter().map(|source| match source {
+            ColumnSource::Client(index, cast) => {
+                let values = batch.columns().get(*index).ok_or_else(|| Error::invalid("a batch lacks a column"))?;
+                cast.array(values, Some(first_row_number))
+            }
+            ColumnSource::Default(value) => Ok(value.to_array_of_size(batch.num_rows())?),
+        });
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
+    }
+}

@@ -1,0 +1,191 @@
+//! Runs a write: takes the table's write lock, feeds the sink, commits, and starts again after a conflict.
+
+pub mod ingest;
+pub mod insert;
+pub mod partitions;
+pub mod spool;
+
+use std::sync::Arc;
+
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_query::exec::{Writing, Written};
+use boathouse_query::plan::{Target, row_changes};
+use boathouse_sql::{ChangeRows, Insert};
+use boathouse_storage::Uncommitted;
+use boathouse_table::{self as table, Backoff, Change, Operation, Split, Start, TableRef};
+use datafusion::logical_expr::LogicalPlan;
+
+use self::ingest::ClientRows;
+use crate::locks::LockGuard;
+use crate::names::OpenTable;
+use crate::planning::Context;
+
+/// A slow statement gets this many attempts, however long they take.
+const MIN_ATTEMPTS: u32 = 5;
+
+pub(super) enum Write<'a> {
+    Insert(&'a Insert),
+    ChangeRows(&'a ChangeRows),
+    Truncate,
+    Ingest(&'a ClientRows),
+}
+
+impl Write<'_> {
+    /// An append commutes with every other write. In a primary-key table nothing does: the later commit wins each key.
+    fn is_append(&self, table: &TableRef) -> bool {
+        matches!(self, Self::Insert(Insert { overwrite: false, .. }) | Self::Ingest(_))
+            && table.definition().primary_key.is_empty()
+    }
+
+    fn can_run_again(&self) -> bool {
+        !matches!(self, Self::Ingest(rows) if !rows.is_spooled())
+    }
+}
+
+/// Counts the attempts of a statement that runs again after a conflict.
+pub(super) struct Attempts {
+    made: u32,
+    backoff: Backoff,
+}
+
+impl Attempts {
+    pub fn new() -> Self {
+        Self { made: 0, backoff: Backoff::new() }
+    }
+
+    /// Waits a moment, and says whether to run again.
+    pub async fn retries(&mut self, error: &Error) -> bool {
+        self.made += 1;
+        error.kind() == ErrorKind::Conflict && (self.backoff.wait().await || self.made < MIN_ATTEMPTS)
+    }
+}
+
+impl Context {
+    /// Returns the number of rows inserted, updated or deleted.
+    pub async fn write(&mut self, mut table: OpenTable, write: &Write<'_>) -> Result<u64> {
+        table.table.check_writable()?;
+        let mut lock = None;
+        if !write.is_append(&table.table) {
+            lock = Some(table.address.locks.write_lock().await?);
+            table = table.refreshed().await?;
+        }
+        let mut attempts = Attempts::new();
+        loop {
+            let error = match self.attempt(&table, write, lock.clone()).await {
+                Ok(row_count) => return Ok(row_count),
+                Err(error) => error,
+            };
+            if !write.can_run_again() || !(self.retries_in_low_memory(&error) || attempts.retries(&error).await) {
+                return Err(error);
+            }
+            table = table.refreshed().await?;
+        }
+    }
+
+    async fn attempt(&mut self, table: &OpenTable, write: &Write<'_>, lock: Option<LockGuard>) -> Result<u64> {
+        self.begin_attempt(table);
+        let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
+        let written = match write {
+            Write::Insert(insert) => self.insert(&table.table, insert, &files).await,
+            Write::ChangeRows(change) => self.change_rows(&table.table, change, &files).await,
+            Write::Truncate => truncate(&table.table).await,
+            Write::Ingest(rows) => self.write_client_rows(&table.table, rows, &files).await,
+        };
+        let Written { change, row_count } = discard_on_error(written, &files).await?;
+        self.commit(table, change, files, lock).await?;
+        Ok(row_count)
+    }
+
+    async fn change_rows(
+        &mut self,
+        table: &TableRef,
+        change: &ChangeRows,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Written> {
+        let (lowered, shape) = row_changes::lower(change, table, Target::new(table.definition(), &self.settings))?;
+        let planned = self.plan(lowered).await?;
+        let writing = Writing::new(table, row_changes::operation(change), shape);
+        let mut written = self.write_query(&writing, planned.plan, files).await?;
+        written.change.reads = Some(self.reads_of(table));
+        Ok(written)
+    }
+
+    pub async fn write_query(
+        &mut self,
+        writing: &Writing,
+        query: LogicalPlan,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Written> {
+        if ends_in_sort(&query) {
+            self.keep_row_order();
+        }
+        let runnable = self.runnable(query, Some(writing)).await?;
+        match &runnable.job {
+            Some(job) => job.write(files).await,
+            None => writing.run(runnable.physical.clone(), runnable.context.clone(), files).await,
+        }
+    }
+
+    /// Commits a change, if it is one. A caller without the table's `lock` waits for it here.
+    pub async fn commit(
+        &self,
+        table: &OpenTable,
+        change: Change,
+        files: Arc<Uncommitted>,
+        lock: Option<LockGuard>,
+    ) -> Result<()> {
+        if change.is_empty() {
+            files.discard().await;
+            return Ok(());
+        }
+        match lock {
+            Some(lock) => self.commit_locked(table, Start::Base, change, files, lock).await,
+            None => {
+                self.commit_locked(table, Start::Latest, change, files, table.address.locks.write_lock().await?).await
+            }
+        }
+    }
+
+    pub async fn commit_locked(
+        &self,
+        table: &OpenTable,
+        start: Start,
+        change: Change,
+        files: Arc<Uncommitted>,
+        lock: LockGuard,
+    ) -> Result<()> {
+        if let Some(written) = &self.engine.written {
+            written.add(&table.address);
+        }
+        let table = table.clone();
+        let commit = async move {
+            let (_lock, table) = (lock, table);
+            table::commit(&table.table, start, &change, &files).await
+        };
+        self.engine.to_the_end(commit).await
+    }
+}
+
+/// Rows that a user has sorted are stored so, which is what makes the files' statistics prune well.
+fn ends_in_sort(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => {
+            plan.inputs().into_iter().any(ends_in_sort)
+        }
+        other => matches!(other, LogicalPlan::Sort(_)),
+    }
+}
+
+/// The files would go on drop too, but only after the client has been told of the error.
+pub(super) async fn discard_on_error<T>(outcome: Result<T>, files: &Uncommitted) -> Result<T> {
+    if outcome.is_err() {
+        files.discard().await;
+    }
+    outcome
+}
+
+async fn truncate(table: &TableRef) -> Result<Written> {
+    let removed = table.splits().await?.iter().flat_map(Split::files).cloned().collect();
+    let change = Change { removed, reads: Some(Arc::new(|_| true)), ..Change::new(Operation::Overwrite) };
+    Ok(Written { change, row_count: 0 })
+}

@@ -1,0 +1,121 @@
+//! Rows set aside to be read again: a little in memory, and the rest in the spill folder.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use boathouse_base::error::{Error, Result};
+use boathouse_datafile::read::BatchStream;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
+
+use crate::Engine;
+
+const MAX_IN_MEMORY_BYTES: usize = 4 << 20;
+
+pub(crate) struct Spool {
+    schema: SchemaRef,
+    folder: PathBuf,
+    head: Vec<RecordBatch>,
+    size_bytes: usize,
+    tail: Option<(NamedTempFile, StreamWriter<BufWriter<File>>)>,
+}
+
+pub(crate) struct Spooled {
+    head: Vec<RecordBatch>,
+    tail: Option<Arc<NamedTempFile>>,
+}
+
+impl Spool {
+    pub fn new(engine: &Engine, schema: SchemaRef) -> Self {
+        Self { schema, folder: engine.resources.spill_dir().into(), head: Vec::new(), size_bytes: 0, tail: None }
+    }
+
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.size_bytes = self.size_bytes.saturating_add(batch.get_array_memory_size());
+        if self.size_bytes <= MAX_IN_MEMORY_BYTES {
+            self.head.push(batch);
+            return Ok(());
+        }
+        let (tail, folder, schema) = (self.tail.take(), self.folder.clone(), self.schema.clone());
+        let write = move || {
+            let (file, mut writer) = match tail {
+                Some(tail) => tail,
+                None => {
+                    let file = tempfile::Builder::new().prefix("boathouse-spool-").tempfile_in(folder)?;
+                    let writer = StreamWriter::try_new_buffered(file.reopen()?, &schema)?;
+                    (file, writer)
+                }
+            };
+            writer.write(&batch)?;
+            Ok::<_, Error>((file, writer))
+        };
+        self.tail = Some(spawn_blocking(write).await??);
+        Ok(())
+    }
+
+    pub async fn finish(self) -> Result<Spooled> {
+        let Some((file, mut writer)) = self.tail else { return Ok(Spooled { head: self.head, tail: None }) };
+        spawn_blocking(move || writer.finish().and_then(|()| writer.flush())).await??;
+        Ok(Spooled { head: self.head, tail: Some(Arc::new(file)) })
+    }
+}
+
+impl Spooled {
+    pub fn replay(&self) -> BatchStream {
+        let head = stream::iter(self.head.clone()).map(Ok);
+        let Some(file) = self.tail.clone() else { return head.boxed() };
+        let tail = stream::try_unfold(None, move |reader: Option<StreamReader<BufReader<File>>>| {
+            let file = file.clone();
+            let read = move || {
+                let mut reader = match reader {
+                    Some(reader) => reader,
+                    None => StreamReader::try_new_buffered(file.reopen()?, None)?,
+                };
+                Ok::<_, Error>(reader.next().transpose()?.map(|batch| (batch, Some(reader))))
+            };
+            async { spawn_blocking(read).await? }
+        });
+        head.chain(tail).boxed()
+    }
+}
+
+/// A plan that yields `rows`, once.
+pub(crate) fn plan_of(schema: SchemaRef, rows: BatchStream) -> Result<Arc<dyn ExecutionPlan>> {
+    let partition = Arc::new(Once { schema: schema.clone(), rows: Mutex::new(Some(rows)) });
+    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, None)?))
+}
+
+struct Once {
+    schema: SchemaRef,
+    rows: Mutex<Option<BatchStream>>,
+}
+
+impl std::fmt::Debug for Once {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("client rows")
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let again = || stream::iter([Err(Error::internal("a stream of rows was read twice"))]).boxed();
+        let rows = self.rows.lock().take().unwrap_or_else(again);
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.err_into()))
+    }
+}

@@ -1,0 +1,227 @@
+//! Runs statements: sessions, names, locks, DDL, DML, procedures, catalogs, maintenance and workers.
+//!
+//! It may use every crate but `flight`. Only `catalogs` tells the formats apart.
+
+mod catalogs;
+mod cluster;
+mod ddl;
+mod dispatch;
+mod dml;
+mod locks;
+mod maintenance;
+mod names;
+mod planning;
+mod prepared;
+mod procedures;
+mod query;
+mod resources;
+mod session;
+mod system;
+
+use std::future::Future;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use boathouse_base::error::{Error, Result};
+use boathouse_datafile::read::BatchStream;
+use boathouse_sql::Name;
+use boathouse_storage::StoreWrapper;
+use boathouse_table::TableDefinition;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::cluster::Cluster;
+pub use self::cluster::{ClusterConfig, Secret, Trust, WorkerService};
+pub use self::dml::ingest::{IfExists, IngestRequest};
+use self::planning::Context;
+pub use self::prepared::{Prepared, StatementKind};
+pub use self::resources::THREAD_STACK_BYTES;
+pub use self::session::{Role, Session};
+use crate::catalogs::{BUILT_IN, Catalogs};
+
+/// Boxed for the reason that [`planning::opaque::Opaque`] gives: these futures hold syntax trees and plans.
+type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T>>;
+
+#[derive(Clone, Default)]
+pub struct EngineConfig {
+    pub warehouse: PathBuf,
+    /// By default `catalogs` in the warehouse.
+    pub catalogs: Option<PathBuf>,
+    /// By default half the machine's or the container's memory.
+    pub memory_limit_bytes: Option<u64>,
+    pub spill_dir: Option<PathBuf>,
+    pub maintain_every: Option<Duration>,
+    pub cluster: Option<ClusterConfig>,
+    pub store_wrapper: Option<StoreWrapper>,
+}
+
+/// Both schemas have the engine's types.
+pub struct Description {
+    /// `None` for a statement that returns a count.
+    pub result: Option<SchemaRef>,
+    /// A nullable field for each placeholder, of the type `Null` where nothing tells.
+    pub parameters: SchemaRef,
+}
+
+pub enum Outcome {
+    /// Every batch has exactly this schema. A query starts when its stream is polled, and stops when it is dropped.
+    Rows(SchemaRef, BatchStream),
+    Count(u64),
+}
+
+impl From<RecordBatch> for Outcome {
+    fn from(batch: RecordBatch) -> Self {
+        Self::Rows(batch.schema(), Box::pin(futures::stream::iter([Ok(batch)])))
+    }
+}
+
+pub struct Engine {
+    catalogs: Arc<Catalogs>,
+    cluster: Option<Cluster>,
+    resources: resources::Resources,
+    locks: locks::LockManager,
+    /// Present if this server maintains the tables that it writes.
+    written: Option<procedures::background::WrittenTables>,
+    commits: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Engine {
+    pub async fn open(config: EngineConfig) -> Result<Arc<Self>> {
+        let in_warehouse =
+            |error: std::io::Error| Error::from(error).context(format!("warehouse {}", config.warehouse.display()));
+        tokio::fs::create_dir_all(&config.warehouse).await.map_err(in_warehouse)?;
+        let warehouse = tokio::fs::canonicalize(&config.warehouse).await.map_err(in_warehouse)?;
+        let catalog_folder = config.catalogs.clone().unwrap_or_else(|| warehouse.join("catalogs"));
+        let warehouse = warehouse.to_str().ok_or_else(|| Error::invalid("the warehouse's path must be UTF-8"))?;
+        let engine = Arc::new(Self {
+            catalogs: Arc::new(Catalogs::new(catalog_folder, warehouse.into(), config.store_wrapper.clone())),
+            cluster: config.cluster.clone().map(Cluster::new),
+            resources: resources::Resources::new(&config)?,
+            locks: locks::LockManager::default(),
+            written: config.maintain_every.map(|_| Default::default()),
+            commits: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        // Other engines can use the warehouse as soon as we serve it.
+        for (name, _) in BUILT_IN {
+            if let Err(error) = engine.catalogs.get(name).await {
+                tracing::warn!(%error, "a catalog cannot be opened");
+            }
+        }
+        if let Some(interval) = config.maintain_every {
+            tokio::spawn(procedures::background::maintain(Arc::downgrade(&engine), engine.stopping.clone(), interval));
+        }
+        Ok(engine)
+    }
+
+    /// Runs other servers' plan fragments, with this engine's catalogs and memory.
+    pub fn worker_service(&self, trust: Trust) -> WorkerService {
+        cluster::worker_service(self.catalogs.clone(), self.resources.runtime.clone(), trust)
+    }
+
+    /// Only parses.
+    pub fn prepare(&self, sql: String) -> Pending<'static, Arc<Prepared>> {
+        Box::pin(resources::with_deep_stack(sql.len(), move || Prepared::new(sql).map(Arc::new)))
+    }
+
+    /// Plans without running anything.
+    pub fn describe<'a>(
+        self: &'a Arc<Self>,
+        session: &'a Arc<Session>,
+        statement: &'a Prepared,
+    ) -> Pending<'a, Description> {
+        Box::pin(async move { Context::for_statement(self, session, statement)?.describe(statement).await })
+    }
+
+    /// Runs a statement once for each row of `parameters`, which bind by position; an INSERT makes one commit of them
+    /// all. Dropping the future cancels the statement, unless its commit has begun.
+    pub fn execute<'a>(
+        self: &'a Arc<Self>,
+        session: &'a Arc<Session>,
+        statement: &'a Arc<Prepared>,
+        parameters: Option<RecordBatch>,
+    ) -> Pending<'a, Outcome> {
+        Box::pin(dispatch::execute(self, session, statement, parameters))
+    }
+
+    /// Commits `rows` if the stream ends without an error, and returns their number.
+    pub fn ingest<'a>(
+        self: &'a Arc<Self>,
+        session: &'a Arc<Session>,
+        request: IngestRequest,
+        schema: SchemaRef,
+        rows: BatchStream,
+    ) -> Pending<'a, u64> {
+        Box::pin(async move {
+            session.require(Role::Writer, "ingest")?;
+            Context::new(self, session)?.ingest(request, schema, rows).await
+        })
+    }
+
+    /// Sets a setting, `catalog` or `schema`; `None` restores its default. An unknown name is `NotFound`, and a bad value
+    /// `Invalid`.
+    pub async fn set_option(&self, session: &Session, name: &str, value: Option<&str>) -> Result<()> {
+        session.set_option(&self.catalogs, name, value).await
+    }
+
+    pub async fn catalog_names(&self) -> Result<Vec<String>> {
+        self.catalogs.names().await
+    }
+
+    pub async fn database_names(&self, catalog: &str) -> Result<Vec<String>> {
+        self.catalogs.get(catalog).await?.tables.databases().await.map(sorted)
+    }
+
+    pub async fn table_names(&self, catalog: &str, database: &str) -> Result<Vec<String>> {
+        let catalog = self.catalogs.get(catalog).await?;
+        catalog.tables.tables(&names::database_in(&catalog, database).await?).await.map(sorted)
+    }
+
+    /// Names match in any case, and missing ones are the session's.
+    pub async fn table_definition(
+        &self,
+        session: &Session,
+        catalog: Option<&str>,
+        database: Option<&str>,
+        table: &str,
+    ) -> Result<TableDefinition> {
+        let address = names::address(self, session, &full_name(session, catalog, database, table)).await?;
+        Ok(address.look_up().await?.existing()?.table.definition().clone())
+    }
+
+    pub fn memory_used_bytes(&self) -> usize {
+        self.resources.memory_used_bytes()
+    }
+
+    /// Stops background maintenance, and waits for the commits under way. Later ones are refused.
+    pub async fn shutdown(&self) {
+        self.stopping.cancel();
+        self.commits.close();
+        self.commits.wait().await;
+    }
+
+    /// Runs a change to a catalog or table to its end, even if the client goes away or the server is told to stop.
+    async fn to_the_end<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let _under_way = self.commits.token();
+        if self.commits.is_closed() {
+            return Err(Error::unavailable("the server is shutting down. Nothing was written."));
+        }
+        self.commits.spawn(work).await?
+    }
+}
+
+/// The name of a table that a Flight call gives in parts.
+fn full_name(session: &Session, catalog: Option<&str>, database: Option<&str>, table: &str) -> Name {
+    let [catalog, database] = [catalog, database].map(|part| part.filter(|part| !part.is_empty()).map(str::to_owned));
+    let database = database.or_else(|| catalog.as_ref().map(|catalog| session.database_in(catalog)));
+    Name(catalog.into_iter().chain(database).chain([table.into()]).collect())
+}
+
+fn sorted(mut names: Vec<String>) -> Vec<String> {
+    names.sort();
+    names
+}

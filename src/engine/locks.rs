@@ -1,0 +1,102 @@
+//! How this server's statements on one table keep out of each other's way. Other processes meet us at the commit.
+
+use std::collections::{HashMap, HashSet};
+use std::future::Future;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
+use boathouse_table::{TableName, TableRef};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, RwLock};
+
+const MAX_WAIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Default)]
+pub(super) struct LockManager {
+    by_table: Mutex<HashMap<[String; 3], Weak<TableLocks>>>,
+}
+
+impl LockManager {
+    pub fn get(&self, catalog: &str, table: &TableName) -> Arc<TableLocks> {
+        let key = [catalog, &table.database, &table.table].map(fold);
+        let mut by_table = self.by_table.lock();
+        by_table.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            by_table.retain(|_, locks| locks.strong_count() > 0);
+            let locks = Arc::new(TableLocks::default());
+            by_table.insert(key, Arc::downgrade(&locks));
+            locks
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct TableLocks {
+    writing: Arc<tokio::sync::Mutex<()>>,
+    changing_history: Arc<tokio::sync::Mutex<()>>,
+    /// Held from loading a state until it is pinned, so that an expiry misses no reader.
+    loading: RwLock<()>,
+    /// How many statements use each snapshot.
+    pinned: Mutex<HashMap<i64, usize>>,
+}
+
+/// Shared with the task that commits, which may outlive the statement.
+#[derive(Clone)]
+pub(super) struct LockGuard {
+    _held: Arc<(OwnedMutexGuard<()>, Arc<TableLocks>)>,
+}
+
+/// Keeps a snapshot from expiring.
+pub(super) struct Pin {
+    locks: Arc<TableLocks>,
+    snapshot_id: i64,
+}
+
+impl TableLocks {
+    /// Writers get the lock in the order in which they ask. A lock is never held while waiting for a client.
+    pub async fn write_lock(self: &Arc<Self>) -> Result<LockGuard> {
+        self.wait_for(&self.writing).await
+    }
+
+    /// Expiry and orphan removal must not meet a rollback or a new tag, which make old files live again.
+    pub async fn history_lock(self: &Arc<Self>) -> Result<LockGuard> {
+        self.wait_for(&self.changing_history).await
+    }
+
+    async fn wait_for(self: &Arc<Self>, lock: &Arc<tokio::sync::Mutex<()>>) -> Result<LockGuard> {
+        let guard = tokio::time::timeout(MAX_WAIT, lock.clone().lock_owned()).await;
+        let guard = guard.map_err(|_| Error::conflict("other statements kept the table busy for 30 minutes"))?;
+        Ok(LockGuard { _held: Arc::new((guard, self.clone())) })
+    }
+
+    /// Loads a state of the table, and pins its snapshot.
+    pub async fn pinned<T>(
+        self: &Arc<Self>,
+        load: impl Future<Output = Result<T>>,
+        table_of: impl FnOnce(&T) -> Option<&TableRef>,
+    ) -> Result<(T, Option<Pin>)> {
+        let _loading = self.loading.read().await;
+        let loaded = load.await?;
+        let pin = table_of(&loaded).and_then(|table| table.snapshot_id()).map(|snapshot_id| {
+            *self.pinned.lock().entry(snapshot_id).or_default() += 1;
+            Pin { locks: self.clone(), snapshot_id }
+        });
+        Ok((loaded, pin))
+    }
+
+    pub async fn snapshots_in_use(&self) -> HashSet<i64> {
+        let _loaded = self.loading.write().await;
+        self.pinned.lock().keys().copied().collect()
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let mut pinned = self.locks.pinned.lock();
+        match pinned.get_mut(&self.snapshot_id) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(pinned.remove(&self.snapshot_id)),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Removes the files in a table's folder that none of its metadata refers to.
+
+use std::collections::HashSet;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_table::TableRef;
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::{check_may_delete, delete_all, reachable_now};
+
+const DEFAULT_AGE: TimeDelta = TimeDelta::days(3);
+
+/// A younger file may belong to a write that has not committed yet.
+const SAFE_AGE: TimeDelta = TimeDelta::hours(24);
+
+#[derive(Clone, Debug, Default)]
+pub struct OrphanRequest {
+    pub older_than_ms: Option<i64>,
+    pub dry_run: bool,
+    pub force: bool,
+}
+
+/// Returns the locations removed, sorted.
+pub async fn remove_orphan_files(table: &TableRef, request: &OrphanRequest) -> Result<Vec<String>> {
+    check_may_delete(table)?;
+    let now = Utc::now();
+    let older_than_ms = request.older_than_ms.unwrap_or((now - DEFAULT_AGE).timestamp_millis());
+    if older_than_ms > (now - SAFE_AGE).timestamp_millis() && !request.force {
+        return Err(Error::invalid(
+            "older_than is less than 24 hours ago, so it could remove the files of a write that is under way. \
+             Give an earlier time, or add force => true if nothing is writing to the table.",
+        ));
+    }
+
+    // The folder is listed first, so that a file which is committed meanwhile is found reachable.
+    let listed = table.storage().list(table.location()).await?;
+    let reachable = reachable_now(table).await.map_err(|error| error.context("no file was removed"))?;
+    let listed_locations: HashSet<&str> = listed.iter().map(|entry| entry.location.as_str()).collect();
+    let elsewhere = reachable.iter().filter(|location| !listed_locations.contains(location.as_str()));
+    // A file that metadata knows by another path, through a link or a mount, still has its name.
+    let names_elsewhere: HashSet<&str> = elsewhere.map(|location| split_name(location).1).collect();
+
+    let mut orphans = Vec::new();
+    for entry in listed.iter().filter(|entry| !reachable.contains(&entry.location)) {
+        if table.is_foreign_metadata(&entry.location).await? {
+            return Err(Error::invalid(format!(
+                "another table lies in the folder of {}: {} belongs to it. No file was removed.",
+                table.name(),
+                entry.location
+            )));
+        }
+        let is_needed = names_elsewhere.contains(split_name(&entry.location).1)
+            || checksummed_file(&entry.location).is_some_and(|location| reachable.contains(&location));
+        if !is_needed && DateTime::<Utc>::from(entry.modified).timestamp_millis() < older_than_ms {
+            orphans.push(entry.location.clone());
+        }
+    }
+    orphans.sort();
+    if !request.dry_run {
+        delete_all(table, &orphans).await?;
+    }
+    Ok(orphans)
+}
+
+fn split_name(location: &str) -> (&str, &str) {
+    location.rsplit_once('/').unwrap_or(("", location))
+}
+
+/// Hadoop keeps `.name.crc` beside each local file.
+fn checksummed_file(location: &str) -> Option<String> {
+    let (folder, name) = split_name(location);
+    Some(format!("{folder}/{}", name.strip_prefix('.')?.strip_suffix(".crc")?))
+}

@@ -1,0 +1,205 @@
+//! One execution of one statement: the tables that it has opened, and its way to the planner.
+
+pub mod constants;
+pub mod opaque;
+pub mod runnable;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, fold};
+use boathouse_base::settings::Settings;
+use boathouse_query::binder::{BoundTable, Parameters, PlannedQuery, QueryPlanner, TableReference, table_references};
+use boathouse_query::exec::{SystemColumns, TableSource};
+use boathouse_query::plan::insert::PARAMETER_TABLE;
+use boathouse_query::plan::{Lowered, TARGET_TABLE};
+use boathouse_sql::Name;
+use boathouse_table::{AsOf, SplitFilter, TableRef};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use sqlparser::ast::TableVersion;
+
+use self::constants::{as_text, epoch_ms};
+use self::runnable::Runnable;
+use crate::cluster::SharedTable;
+use crate::names::{self, OpenTable};
+use crate::resources::with_deep_stack;
+use crate::system::metadata_tables;
+use crate::{Engine, Prepared, Session};
+
+pub(super) struct Context {
+    pub engine: Arc<Engine>,
+    pub session: Arc<Session>,
+    pub settings: Settings,
+    pub state: Arc<SessionState>,
+    /// `None` if there are none, or the statement is only described.
+    pub parameters: Option<RecordBatch>,
+    pub last_plan: Option<Arc<Runnable>>,
+    text_bytes: usize,
+    names_row_lineage: bool,
+    /// The table being written, which [`TARGET_TABLE`] stands for.
+    pub target: Option<OpenTable>,
+    /// One state for each table, however often the statement names it.
+    opened: Vec<OpenTable>,
+    scans: Vec<Scan>,
+}
+
+struct Scan {
+    table: OpenTable,
+    source: Arc<TableSource>,
+    provider: Arc<dyn TableProvider>,
+}
+
+impl Context {
+    pub fn new(engine: &Arc<Engine>, session: &Arc<Session>) -> Result<Self> {
+        let settings = session.settings();
+        Ok(Self {
+            engine: engine.clone(),
+            session: session.clone(),
+            state: Arc::new(engine.resources.state(&settings.time_zone)?),
+            settings,
+            parameters: None,
+            last_plan: None,
+            text_bytes: 0,
+            names_row_lineage: false,
+            target: None,
+            opened: Vec::new(),
+            scans: Vec::new(),
+        })
+    }
+
+    pub fn for_statement(engine: &Arc<Engine>, session: &Arc<Session>, statement: &Prepared) -> Result<Self> {
+        session.require(statement.role(), &statement.label().replace('_', " ").to_uppercase())?;
+        let (text_bytes, names_row_lineage) = (statement.text.len(), statement.names_row_lineage);
+        Ok(Self { text_bytes, names_row_lineage, ..Self::new(engine, session)? })
+    }
+
+    pub async fn open(&mut self, name: &Name) -> Result<OpenTable> {
+        let address = names::address(&self.engine, &self.session, name).await?;
+        if let Some(table) = self.opened.iter().find(|table| Arc::ptr_eq(&table.address.locks, &address.locks)) {
+            return Ok(table.clone());
+        }
+        let table = address.look_up().await?.existing()?;
+        self.opened.push(table.clone());
+        Ok(table)
+    }
+
+    /// Starts an attempt to write `target`. It reads that state of the target, and the latest of every other table.
+    pub fn begin_attempt(&mut self, target: &OpenTable) {
+        self.target = Some(target.clone());
+        self.opened = vec![target.clone()];
+        self.scans.clear();
+        self.last_plan = None;
+    }
+
+    /// What the plans made in this attempt read of `table`.
+    pub fn reads_of(&self, table: &TableRef) -> SplitFilter {
+        let scans = self.scans.iter().filter(|scan| Arc::ptr_eq(&scan.table.table, table));
+        let filters: Vec<_> = scans.map(|scan| scan.source.reads()).collect();
+        Arc::new(move |split| filters.iter().any(|filter| filter(split)))
+    }
+
+    /// The tables of this attempt that a worker can open too: all but the temporary ones.
+    pub fn shared_tables(&self) -> Vec<SharedTable> {
+        let mut shared: Vec<SharedTable> = Vec::new();
+        for OpenTable { address, table, .. } in self.scans.iter().map(|scan| &scan.table).chain(&self.target) {
+            if !address.catalog.is_temporary && !shared.iter().any(|known| Arc::ptr_eq(&known.table, table)) {
+                shared.push(SharedTable { catalog: address.catalog.name.clone(), table: table.clone() });
+            }
+        }
+        shared
+    }
+
+    pub fn fields_of(&self, provider: &Arc<dyn TableProvider>) -> Option<&[Field]> {
+        let scan = self.scans.iter().find(|scan| Arc::ptr_eq(&scan.provider, provider))?;
+        Some(&scan.table.table.definition().fields)
+    }
+
+    pub async fn plan(&mut self, lowered: Lowered) -> Result<PlannedQuery> {
+        let Lowered { query, functions, purpose, finish } = lowered;
+        let mut tables = HashMap::new();
+        for reference in table_references(&query)? {
+            if let Entry::Vacant(entry) = tables.entry(reference) {
+                let bound = self.bind(entry.key()).await?;
+                entry.insert(bound);
+            }
+        }
+        let first_row = |batch: &RecordBatch| -> Result<Vec<_>> {
+            batch.columns().iter().map(|column| Ok(ScalarValue::try_from_array(column, 0)?)).collect()
+        };
+        let values = self.parameters.as_ref().map(first_row).transpose()?;
+        let (state, settings) = (self.state.clone(), self.settings.clone());
+        self.off_runtime(move || {
+            let parameters = values.as_deref().map_or(Parameters::Unbound, Parameters::Bound);
+            let planner = QueryPlanner { state: &state, settings: &settings, tables: &tables, parameters, functions };
+            planner.plan(query, purpose, finish)
+        })
+        .await
+    }
+
+    pub async fn off_runtime<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        with_deep_stack(self.text_bytes, work).await
+    }
+
+    async fn bind(&mut self, reference: &TableReference) -> Result<BoundTable> {
+        let mut name = Name(reference.parts.clone());
+        match (name.last(), &self.target, &self.parameters) {
+            (TARGET_TABLE, Some(target), _) => return self.scan(target.clone(), true),
+            (PARAMETER_TABLE, _, Some(parameters)) => return in_memory(parameters.clone()),
+            _ => {}
+        }
+        let suffix = name.last().rsplit_once('$').map(|(table, suffix)| (table.to_owned(), suffix.to_owned()));
+        if let (Some((table, _)), Some(last)) = (&suffix, name.0.last_mut()) {
+            last.clone_from(table);
+        }
+        let mut table = self.open(&name).await?;
+        if let Some(version) = &reference.version {
+            table = table.as_of(&self.point_in_history(version).await?).await?;
+        }
+        match suffix {
+            Some((_, suffix)) => in_memory(metadata_tables::read(&table.table, &suffix).await?),
+            None => self.scan(table, false),
+        }
+    }
+
+    fn scan(&mut self, table: OpenTable, is_target: bool) -> Result<BoundTable> {
+        let row_lineage = table.table.has_row_lineage() && (is_target || self.names_row_lineage);
+        let source = TableSource::new(table.table.clone(), SystemColumns { row_lineage, identity: is_target })?;
+        let spellings = table.table.definition().fields.iter().map(|field| field.name.clone()).collect();
+        let provider = source.provider();
+        self.scans.push(Scan { table, source, provider: provider.clone() });
+        Ok(BoundTable { provider, spellings })
+    }
+
+    async fn point_in_history(&mut self, version: &TableVersion) -> Result<AsOf> {
+        match version {
+            // The parser's spelling of VERSION AS OF.
+            TableVersion::ForSystemTimeAsOf(expr) => {
+                let value = self.constant(expr).await?;
+                if value.is_null() {
+                    return Err(Error::invalid("VERSION AS OF takes a snapshot id or a tag, not NULL"));
+                }
+                let text = as_text(&value).ok_or_else(|| {
+                    Error::invalid("VERSION AS OF takes a snapshot id or a tag, not a time. Use FOR TIME AS OF.")
+                })?;
+                Ok(text.parse().map_or_else(|_| AsOf::Tag(text), AsOf::Snapshot))
+            }
+            TableVersion::TimestampAsOf(expr) => {
+                let value = self.constant(expr).await?;
+                epoch_ms(&value, "TIME AS OF", &self.settings).map(AsOf::TimeMs)
+            }
+            other => {
+                Err(Error::unsupported(format!("{other} is not supported. Use FOR VERSION AS OF or FOR TIME AS OF.")))
+            }
+        }
+    }
+}
+
+fn in_memory(batch: RecordBatch) -> Result<BoundTable> {
+    let spellings: Vec<_> = batch.schema().fields().iter().map(|field| fold(field.name())).collect();
+    Ok(BoundTable { provider: Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?), spellings })
+}

@@ -1,0 +1,138 @@
+//! From an analyzed plan to one that can run: here, or in stages on workers.
+
+use std::sync::Arc;
+
+use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_datafile::read::BatchStream;
+use boathouse_query::exec::{Bounds, Writing, fitting_batch_rows};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::{ConfigNonZeroUsize, ConfigOptions};
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
+
+use super::Context;
+use super::opaque::Opaque;
+use crate::cluster::{self, Job};
+
+const LEAST_BATCH_ROWS: usize = 128;
+
+pub(crate) struct Runnable {
+    /// Optimized.
+    pub logical: Opaque<LogicalPlan>,
+    pub physical: Arc<dyn ExecutionPlan>,
+    pub context: Arc<TaskContext>,
+    /// Present if workers run it.
+    pub job: Option<Job>,
+}
+
+impl Runnable {
+    /// It blocks.
+    fn local(mut state: Arc<SessionState>, plan: LogicalPlan) -> Result<Self> {
+        let (logical, physical) = Self::plans(&mut state, plan)?;
+        let physical = Bounds::of(&state).apply(physical, |_| false)?;
+        Ok(Self { logical, physical, context: state.task_ctx(), job: None })
+    }
+
+    /// Sets the batch size in `state`. It blocks.
+    fn plans(
+        state: &mut Arc<SessionState>,
+        plan: LogicalPlan,
+    ) -> Result<(Opaque<LogicalPlan>, Arc<dyn ExecutionPlan>)> {
+        let logical = state.optimizer().optimize(plan, state.as_ref(), |_, _| {})?;
+        let lower = |state: &SessionState| {
+            Handle::current().block_on(state.query_planner().create_physical_plan(&logical, state))
+        };
+        let mut physical = lower(state)?;
+        if let Some(rows) = fitting_batch_rows(&physical, Bounds::of(state)) {
+            // Some operators take their batch size when they are planned.
+            Arc::make_mut(state).config_mut().options_mut().execution.batch_size = ConfigNonZeroUsize::try_new(rows)?;
+            physical = lower(state)?;
+        }
+        Ok((Opaque::new(logical), physical))
+    }
+
+    pub fn stream(&self) -> Result<BatchStream> {
+        Ok(execute_stream(self.physical.clone(), self.context.clone())?.err_into().fuse().boxed())
+    }
+}
+
+impl Context {
+    /// `writing` is the write that the plan feeds, which workers then do too.
+    pub fn runnable<'a>(
+        &'a mut self,
+        plan: LogicalPlan,
+        writing: Option<&'a Writing>,
+    ) -> BoxFuture<'a, Result<Arc<Runnable>>> {
+        Box::pin(async move {
+            let (state, has_cluster) = (self.state.clone(), self.engine.cluster.is_some());
+            let planned = self.off_runtime(move || {
+                let spare = (has_cluster && cluster::can_spread(&plan)).then(|| plan.clone());
+                Ok((Runnable::local(state, plan)?, spare))
+            });
+            let (mut runnable, spare) = planned.await?;
+            if let (Some(cluster), Some(plan)) = (&self.engine.cluster, spare)
+                && let Some(workers) = cluster.workers_for(&runnable.physical).await
+            {
+                let (mut state, tables, writing) =
+                    (Arc::new(cluster::portable_state(&self.state)), self.shared_tables(), writing.cloned());
+                let spread = self.off_runtime(move || {
+                    // DataFusion cannot lock every scalar subquery into a join.
+                    let Ok((logical, physical)) = Runnable::plans(&mut state, plan) else { return Ok(None) };
+                    let job = workers.spread(Arc::unwrap_or_clone(state), physical, writing.as_ref(), tables)?;
+                    Ok(job.map(|job| Runnable {
+                        logical,
+                        physical: job.plan.clone(),
+                        context: job.context.clone(),
+                        job: Some(job),
+                    }))
+                });
+                runnable = spread.await?.unwrap_or(runnable);
+            }
+            Ok(self.last_plan.insert(Arc::new(runnable)).clone())
+        })
+    }
+
+    /// If the last plan may have run out of memory, later ones use less. A hash join and a sort with a limit cannot spill,
+    /// and an aggregate needs room for a few batches, whose rows may be wider than they were thought to be.
+    pub fn retries_in_low_memory(&mut self, error: &Error) -> bool {
+        let holds_rows = |node: &Arc<dyn ExecutionPlan>| {
+            Ok(node.is::<HashJoinExec>()
+                || node.is::<SortMergeJoinExec>()
+                || node.is::<SortExec>()
+                || node.is::<AggregateExec>())
+        };
+        let Some(last) = self.last_plan.as_ref().filter(|_| error.kind() == ErrorKind::Exhausted) else { return false };
+        let batch_rows = last.context.session_config().batch_size();
+        let retries = (self.state.config_options().optimizer.prefer_hash_join || batch_rows > LEAST_BATCH_ROWS)
+            && last.physical.exists(holds_rows).unwrap_or(false);
+        if retries {
+            self.last_plan = None;
+            let options = self.options_mut();
+            if let Ok(rows) = ConfigNonZeroUsize::try_new((batch_rows / 8).max(LEAST_BATCH_ROWS).min(batch_rows)) {
+                options.execution.batch_size = rows;
+            }
+            options.optimizer.prefer_hash_join = false;
+            // With one partition DataFusion always takes the hash join.
+            options.execution.target_partitions = options.execution.target_partitions.max(2);
+        }
+        retries
+    }
+
+    /// Makes later plans hand their rows on in the order in which they were given or stored.
+    pub fn keep_row_order(&mut self) {
+        let optimizer = &mut self.options_mut().optimizer;
+        optimizer.enable_round_robin_repartition = false;
+        optimizer.repartition_file_scans = false;
+    }
+
+    fn options_mut(&mut self) -> &mut ConfigOptions {
+        Arc::make_mut(&mut self.state).config_mut().options_mut()
+    }
+}

@@ -1,0 +1,122 @@
+//! Runs a compaction beside the table's writers, and commits it.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_query::binder::Purpose;
+use boathouse_query::plan::{Lowered, TARGET_TABLE, Target};
+use boathouse_sql::synthesize;
+use boathouse_storage::Uncommitted;
+use boathouse_table::{Properties, SplitFilter};
+use sqlparser::ast;
+
+use super::arguments::Arguments;
+use crate::dml::partitions::listed_partitions;
+use crate::dml::{Attempts, discard_on_error};
+use crate::locks::LockGuard;
+use crate::maintenance::{self, CompactRequest, Compaction};
+use crate::names::OpenTable;
+use crate::planning::Context;
+
+/// A compaction as the user asked for it. It is bound to the table's columns at each attempt.
+#[derive(Default)]
+pub(crate) struct Compact {
+    partitions: Option<String>,
+    condition: Option<ast::Expr>,
+    order_by: String,
+    options: Properties,
+}
+
+impl Context {
+    pub async fn compact_by_arguments(&mut self, table: OpenTable, arguments: &Arguments<'_>) -> Result<RecordBatch> {
+        let compact = Compact {
+            partitions: arguments.text("partitions")?,
+            condition: arguments.condition("where")?,
+            order_by: arguments.text("order_by")?.unwrap_or_default(),
+            options: arguments.options("options")?,
+        };
+        self.compact(table, &compact).await
+    }
+
+    pub async fn compact(&mut self, mut table: OpenTable, compact: &Compact) -> Result<RecordBatch> {
+        table.table.check_writable()?;
+        let (mut attempts, mut lock) = (Attempts::new(), None);
+        loop {
+            match self.try_compact(&table, compact, lock.clone()).await {
+                Err(error) if attempts.retries(&error).await => {}
+                outcome => return outcome,
+            }
+            // The first attempt lets writers pass. If one of them undid it, they wait for the next.
+            if lock.is_none() {
+                lock = Some(table.address.locks.write_lock().await?);
+            }
+            table = table.refreshed().await?;
+        }
+    }
+
+    async fn try_compact(
+        &mut self,
+        table: &OpenTable,
+        compact: &Compact,
+        lock: Option<LockGuard>,
+    ) -> Result<RecordBatch> {
+        self.begin_attempt(table);
+        let mut filters = Vec::new();
+        if let Some(partitions) = &compact.partitions {
+            filters.push(listed_partitions(&table.table, partitions, &self.settings).await?);
+        }
+        if let Some(condition) = &compact.condition {
+            filters.push(self.splits_where(table, condition).await?);
+        }
+        let request = CompactRequest {
+            filter: Some(Arc::new(move |split| filters.iter().all(|filter| filter(split)))),
+            options: compact.options.clone(),
+            order_by: sort_order(&Target::new(table.table.definition(), &self.settings), &compact.order_by)?,
+        };
+        let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
+        let compacted = maintenance::compact(&table.table, &request, self.state.task_ctx(), &files).await;
+        let Compaction { change, report } = discard_on_error(compacted, &files).await?;
+        self.commit(table, change, files, lock).await?;
+        Ok(report)
+    }
+
+    /// The splits that a query with this condition would read.
+    async fn splits_where(&mut self, table: &OpenTable, condition: &ast::Expr) -> Result<SplitFilter> {
+        let from = vec![synthesize::unjoined(synthesize::table(TARGET_TABLE, &table.address.name.table))];
+        let select =
+            synthesize::select(vec![ast::SelectItem::Wildcard(Default::default())], from, Some(condition.clone()));
+        let planned = self.plan(Lowered::plain(synthesize::query(select), Purpose::Read)).await?;
+        self.runnable(planned.plan, None).await?;
+        Ok(self.reads_of(&table.table))
+    }
+}
+
+/// Reads `a, b DESC NULLS FIRST`. NULL sorts as the smallest value, as in Spark.
+fn sort_order(target: &Target<'_>, text: &str) -> Result<Vec<(usize, SortOptions)>> {
+    let key = |item: &str| {
+        let mut words: Vec<_> = item.split_whitespace().collect();
+        let mut ends_in = |ending: &[&str]| {
+            let start = words.len().saturating_sub(ending.len());
+            let found =
+                start > 0 && words[start..].iter().zip(ending).all(|(word, known)| word.eq_ignore_ascii_case(known));
+            words.truncate(if found { start } else { words.len() });
+            found
+        };
+        let nulls_first =
+            if ends_in(&["NULLS", "FIRST"]) { Some(true) } else { ends_in(&["NULLS", "LAST"]).then_some(false) };
+        let descending = !ends_in(&["ASC"]) && ends_in(&["DESC"]);
+        let column = target.position(words.join(" ").trim_matches(['"', '`']))?;
+        let field = &target.fields()[column];
+        if field.data_type.any(&|inner| matches!(inner, Type::Variant | Type::Map { .. })) {
+            return Err(Error::invalid(format!(
+                "cannot order by '{}', since {} has no order",
+                field.name, field.data_type
+            )));
+        }
+        Ok((column, SortOptions { descending, nulls_first: nulls_first.unwrap_or(!descending) }))
+    };
+    text.split(',').filter(|item| !item.trim().is_empty()).map(key).collect()
+}

@@ -1,0 +1,165 @@
+//! CALL.
+
+pub mod arguments;
+pub mod background;
+pub mod compact;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use boathouse_base::error::{Error, Result};
+use boathouse_sql::Call;
+use boathouse_table::{self as table, Attempt, TableRef};
+
+use self::arguments::Arguments;
+use crate::Role;
+use crate::maintenance::{self, ExpireRequest, Expired, OrphanRequest};
+use crate::names::{self, OpenTable};
+use crate::planning::Context;
+use crate::system::show::{text_rows, text_schema};
+
+#[derive(Clone, Copy)]
+enum Procedure {
+    Compact,
+    ExpireSnapshots,
+    RemoveOrphanFiles,
+    Rollback,
+    CreateTag,
+    DeleteTag,
+    RegisterTable,
+}
+
+/// Names, and parameters in their order.
+const PROCEDURES: &[(&str, Procedure, &[&str])] = &[
+    ("compact", Procedure::Compact, &["table", "partitions", "where", "options", "order_by"]),
+    ("rewrite_data_files", Procedure::Compact, &["table", "where", "options", "order_by|sort_order"]),
+    ("expire_snapshots", Procedure::ExpireSnapshots, &["table", "older_than", "retain_last|retain_min", "retain_max"]),
+    ("remove_orphan_files", Procedure::RemoveOrphanFiles, &["table", "older_than", "dry_run", "force"]),
+    ("rollback_to_snapshot", Procedure::Rollback, &["table", "snapshot_id"]),
+    ("rollback", Procedure::Rollback, &["table", "snapshot_id"]),
+    ("create_tag", Procedure::CreateTag, &["table", "tag", "snapshot|snapshot_id"]),
+    ("delete_tag", Procedure::DeleteTag, &["table", "tag"]),
+    ("register_table", Procedure::RegisterTable, &["table", "metadata_file", "moved"]),
+];
+
+fn find(call: &Call) -> Result<(Procedure, &'static [&'static str])> {
+    let found = PROCEDURES.iter().find(|(name, ..)| *name == call.procedure);
+    found.map(|&(_, procedure, parameters)| (procedure, parameters)).ok_or_else(|| {
+        let known: Vec<_> = PROCEDURES.iter().map(|(name, ..)| *name).collect();
+        Error::not_found(format!("unknown procedure {}. There are {}.", call.procedure, known.join(", ")))
+    })
+}
+
+pub(super) fn schema(call: &Call) -> Result<SchemaRef> {
+    let names: &[&str] = match find(call)?.0 {
+        Procedure::Compact => return Ok(maintenance::compaction_schema()),
+        Procedure::RemoveOrphanFiles => return Ok(text_schema(&["orphan_file_location"])),
+        Procedure::ExpireSnapshots => &["expired_snapshots_count", "deleted_files_count"],
+        Procedure::Rollback => &["previous_snapshot_id", "current_snapshot_id"],
+        Procedure::CreateTag => &["snapshot_id"],
+        Procedure::DeleteTag | Procedure::RegisterTable => &["current_snapshot_id"],
+    };
+    Ok(Arc::new(Schema::new(names.iter().map(|name| Field::new(*name, DataType::Int64, true)).collect::<Fields>())))
+}
+
+impl Context {
+    pub async fn call(&mut self, call: &Call) -> Result<RecordBatch> {
+        let (procedure, parameters) = find(call)?;
+        let arguments = self.arguments(call, parameters).await?;
+        let name = arguments.table(&self.session)?;
+        if let Procedure::RegisterTable = procedure {
+            self.register_table(&name, &arguments).await?;
+        }
+        let table = self.open(&name).await?;
+        let older_than_ms = arguments.time_ms("older_than", &self.settings)?;
+        let current_id = table.table.snapshot_id();
+        let numbers = match procedure {
+            Procedure::Compact => return self.compact_by_arguments(table, &arguments).await,
+            Procedure::RemoveOrphanFiles => {
+                let request = OrphanRequest {
+                    older_than_ms,
+                    dry_run: arguments.flag("dry_run")?,
+                    force: arguments.flag("force")?,
+                };
+                let _lock = table.address.locks.history_lock().await?;
+                let removed = maintenance::remove_orphan_files(&table.refreshed().await?.table, &request).await?;
+                return text_rows(schema(call)?, removed.into_iter().map(|location| vec![Some(location)]));
+            }
+            Procedure::ExpireSnapshots => {
+                let (retain_min, retain_max) = (arguments.count("retain_last")?, arguments.count("retain_max")?);
+                let request = ExpireRequest { older_than_ms, retain_min, retain_max, ..Default::default() };
+                let expired = self.expire(&table, request).await?;
+                [expired.snapshot_count, expired.file_count].map(|count| count.try_into().ok()).into()
+            }
+            Procedure::Rollback => {
+                let id = arguments.required("snapshot_id", Arguments::id)?;
+                let rolled_back = self.change_history(&table, move |table| async move { table.try_rollback(id).await });
+                vec![current_id, rolled_back.await?.snapshot_id()]
+            }
+            Procedure::CreateTag => {
+                let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
+                if tag.parse::<i64>().is_ok() {
+                    return Err(Error::invalid(format!("the tag '{tag}' would be taken for a snapshot id")));
+                }
+                let id = arguments.id("snapshot")?.or(current_id);
+                let id = id.ok_or_else(|| Error::invalid(format!("{} has no snapshot to tag", table.address)))?;
+                let create = move |table: TableRef| {
+                    let tag = tag.clone();
+                    async move { table.try_create_tag(&tag, id).await }
+                };
+                self.change_history(&table, create).await?;
+                vec![Some(id)]
+            }
+            Procedure::DeleteTag => {
+                let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
+                let delete = move |table: TableRef| {
+                    let tag = tag.clone();
+                    async move { table.try_delete_tag(&tag).await }
+                };
+                vec![self.change_history(&table, delete).await?.snapshot_id()]
+            }
+            Procedure::RegisterTable => vec![current_id],
+        };
+        let columns = numbers.into_iter().map(|number| Arc::new(Int64Array::from(vec![number])) as ArrayRef);
+        Ok(RecordBatch::try_new(schema(call)?, columns.collect())?)
+    }
+
+    pub async fn expire(&self, table: &OpenTable, mut request: ExpireRequest) -> Result<Expired> {
+        let lock = table.address.locks.history_lock().await?;
+        let latest = table::refresh(&table.table).await?;
+        request.in_use = table.address.locks.snapshots_in_use().await;
+        let expire = async move {
+            let _lock = lock;
+            maintenance::expire_snapshots(&latest, &request).await
+        };
+        self.engine.to_the_end(expire).await
+    }
+
+    /// Returns the table's state afterwards.
+    async fn change_history<F, Fut>(&self, table: &OpenTable, attempt: F) -> Result<TableRef>
+    where
+        F: FnMut(TableRef) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<Attempt>> + Send,
+    {
+        let locks = (table.address.locks.history_lock().await?, table.address.locks.write_lock().await?);
+        let latest = table::refresh(&table.table).await?;
+        let change = async move {
+            let _locks = locks;
+            table::update(&latest, attempt).await?;
+            latest.reload().await
+        };
+        self.engine.to_the_end(change).await
+    }
+
+    async fn register_table(&self, name: &boathouse_sql::Name, arguments: &Arguments<'_>) -> Result<()> {
+        self.session.require(Role::Admin, "register_table")?;
+        let (address, exists) = names::lasting_address(&self.engine, &self.session, name).await?.respelled().await??;
+        if exists {
+            return Err(address.taken());
+        }
+        address.check_new_name()?;
+        let metadata_file = arguments.required("metadata_file", Arguments::text)?;
+        address.catalog.tables.register_table(&address.name, &metadata_file, arguments.flag("moved")?).await
+    }
+}

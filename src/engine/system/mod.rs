@@ -1,0 +1,5 @@
+//! What the engine tells about itself and its tables: SHOW, EXPLAIN and metadata tables.
+
+pub mod explain;
+pub mod metadata_tables;
+pub mod show;

@@ -1,0 +1,101 @@
+//! Reads Parquet and Arrow IPC files, and fits batches to the ingest's schema.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use boathouse_base::error::{Error, Result};
+use datafusion_datasource_parquet::Int96Coercer;
+use indicatif::ProgressBar;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+
+use crate::arrow_file::ArrowFile;
+use crate::input::{Content, Input};
+use crate::plan::{BATCH_BYTES, BATCH_ROWS};
+
+pub struct Columnar {
+    pub schema: SchemaRef,
+    pub batches: Box<dyn Iterator<Item = Result<RecordBatch>>>,
+}
+
+impl Columnar {
+    pub fn open(input: &Input, progress: &ProgressBar) -> Result<Self> {
+        if input.content == Content::Parquet {
+            return Self::open_parquet(input, progress.clone());
+        }
+        let mut file = ArrowFile::open(input, progress)?;
+        Ok(Self { schema: file.schema(), batches: Box::new(std::iter::from_fn(move || file.next_batch().transpose())) })
+    }
+
+    fn open_parquet(input: &Input, progress: ProgressBar) -> Result<Self> {
+        let file = input.file()?;
+        let mut footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+        // As nanoseconds, Spark's INT96 timestamps would wrap around outside the years 1677 to 2262.
+        if let Some(schema) =
+            Int96Coercer::new(footer.parquet_schema(), footer.schema(), &TimeUnit::Microsecond).coerce()
+        {
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+            footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
+        }
+        let rows = footer.metadata().file_metadata().num_rows().max(1) as f64;
+        let plain_bytes: f64 = footer.metadata().row_groups().iter().map(|group| group.total_byte_size() as f64).sum();
+        let batch_rows = ((BATCH_BYTES as f64 * rows / plain_bytes) as usize).clamp(1, BATCH_ROWS);
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer).with_batch_size(batch_rows).build()?;
+
+        let bytes_per_row = input.size_bytes as f64 / rows;
+        let count = move |batch: &Result<RecordBatch>| {
+            progress.inc(batch.as_ref().map_or(0, |batch| (batch.num_rows() as f64 * bytes_per_row) as u64));
+        };
+        Ok(Self { schema: reader.schema(), batches: Box::new(reader.map(|batch| Ok(batch?)).inspect(count)) })
+    }
+}
+
+/// A field as it is sent: without views or dictionaries, whose buffers would travel whole with every slice of a batch.
+pub fn field_to_send(field: &Field) -> Field {
+    field.clone().with_data_type(without_shared_buffers(field.data_type()))
+}
+
+fn without_shared_buffers(data_type: &DataType) -> DataType {
+    let child = |field: &FieldRef| Arc::new(field_to_send(field));
+    match data_type {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        DataType::Dictionary(_, values) => without_shared_buffers(values),
+        DataType::List(item) => DataType::List(child(item)),
+        DataType::LargeList(item) => DataType::LargeList(child(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(child(item), *size),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
+        other => other.clone(),
+    }
+}
+
+/// Puts column `i` of a file at `positions[i]` of `schema`. The columns that this file lacks are NULL.
+pub fn conform(columns: &[ArrayRef], positions: &[usize], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
+    let mut sources = vec![None; schema.fields().len()];
+    for (column, &position) in columns.iter().zip(positions) {
+        sources[position] = Some(column);
+    }
+    let columns = schema.fields().iter().zip(sources).map(|(field, source)| match source {
+        Some(column) => {
+            cast_exactly(column, field.data_type()).map_err(|error| error.context(format!("column '{}'", field.name())))
+        }
+        None => Ok(new_null_array(field.data_type(), rows)),
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+}
+
+fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let plain = cast_with_options(array, &without_shared_buffers(array.data_type()), &strict)?;
+    let from = plain.data_type();
+    let result = cast_with_options(&plain, to, &strict)?;
+    if from != to && *from != DataType::Null && cast_with_options(&result, from, &strict)?.to_data() != plain.to_data()
+    {
+        return Err(Error::invalid(format!(
+            "its {from} values do not fit the other files' {to}. Load this file apart."
+        )));
+    }
+    Ok(result)
+}

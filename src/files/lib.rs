@@ -1,0 +1,23 @@
+//! From CSV, JSON, Parquet and Arrow files, as people save them, to record batches.
+//!
+//! Text is read twice. The first pass looks at every value, to settle each column's type and spelling before any row is
+//! handed on. The second converts the values. Neither holds more than a batch in memory.
+//!
+//! It may use `base` and `variant`.
+
+mod arrow_file;
+mod columnar;
+mod columns;
+mod hints;
+mod input;
+mod plan;
+mod records;
+#[cfg(test)]
+mod tests;
+pub mod text;
+mod values;
+
+pub use self::columns::describe_columns;
+pub use self::hints::Hints;
+pub use self::input::Input;
+pub use self::plan::Plan;

@@ -1,0 +1,214 @@
+//! The two passes over all the files: settling the ingest's schema, and reading its rows.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use boathouse_base::error::{Error, Result};
+use boathouse_variant as variant;
+use datafusion_expr::binary::type_union_coercion;
+use indicatif::ProgressBar;
+
+use crate::Hints;
+use crate::columnar::{self, Columnar};
+use crate::columns::{is_same_name, require_column};
+use crate::input::{Content, Input};
+use crate::records::{self, Record, Records};
+use crate::values::{self, ColumnBuilder, Shape, TextColumn};
+
+/// A batch is sent when it reaches either size.
+pub const BATCH_ROWS: usize = 8192;
+pub const BATCH_BYTES: usize = 2 << 20;
+
+pub struct Plan {
+    pub schema: SchemaRef,
+    /// What was decided that the user might not expect.
+    pub notes: Vec<String>,
+    files: Vec<FilePlan>,
+    table: Option<Schema>,
+    hints: Hints,
+}
+
+struct FilePlan {
+    input: Input,
+    /// Empty for Parquet and Arrow.
+    text_columns: Vec<TextColumn>,
+    /// For each of the file's columns, its name and type on leaving the reader, and its place in the schema.
+    fields: Vec<Field>,
+    positions: Vec<usize>,
+}
+
+impl Plan {
+    /// `table` is the schema of the table, if it exists.
+    pub fn new(inputs: Vec<Input>, table: Option<Schema>, hints: Hints, progress: &ProgressBar) -> Result<Self> {
+        let mut plan = Self { schema: Arc::new(Schema::empty()), notes: Vec::new(), files: Vec::new(), table, hints };
+        for input in inputs {
+            let mut file = FilePlan { input, text_columns: Vec::new(), fields: Vec::new(), positions: Vec::new() };
+            let notes = plan.survey(&mut file, progress).map_err(|error| file.input.blame(error))?;
+            plan.notes.extend(notes.iter().map(|note| file.input.label(note)));
+            plan.files.push(file);
+        }
+        if plan.table.is_none() {
+            plan.infer_text_fields();
+        }
+        let mut fields = Vec::new();
+        for file in &mut plan.files {
+            file.positions = add_fields(&mut fields, &file.fields).map_err(|error| file.input.blame(error))?;
+        }
+        plan.schema = Arc::new(Schema::new(fields));
+        Ok(plan)
+    }
+
+    /// Finds a file's columns, and returns the notes on it.
+    fn survey(&self, file: &mut FilePlan, progress: &ProgressBar) -> Result<Vec<String>> {
+        if file.input.content != Content::Text {
+            for field in Columnar::open(&file.input, &ProgressBar::hidden())?.schema.fields() {
+                let name = self.table.as_ref().map_or(Ok(field), |table| require_column(table, field.name()))?.name();
+                file.fields.push(columnar::field_to_send(field).with_name(name).with_nullable(true));
+            }
+            progress.inc(file.input.size_bytes);
+            return Ok(Vec::new());
+        }
+        let mut records = self.open_text(&file.input, progress)?;
+        let survey = values::survey(records.as_mut(), self.table.as_ref(), &self.hints)?;
+        file.fields =
+            survey.columns.iter().filter_map(|column| column.target.as_ref().map(values::field_to_send)).collect();
+        file.text_columns = survey.columns;
+        Ok([records.notes(), survey.notes].concat())
+    }
+
+    fn open_text(&self, input: &Input, progress: &ProgressBar) -> Result<Box<dyn Records>> {
+        records::open(input, self.table.as_ref(), &self.hints, progress)
+    }
+
+    /// A column's type must hold its values in all the text files.
+    fn infer_text_fields(&mut self) {
+        let mut shapes = std::collections::HashMap::<String, Shape>::new();
+        for column in self.files.iter().flat_map(|file| &file.text_columns) {
+            shapes.entry(column.name.to_lowercase()).or_default().widen(column.shape);
+        }
+        for file in &mut self.files {
+            for column in &mut file.text_columns {
+                let field = shapes.get(&column.name.to_lowercase()).copied().unwrap_or_default().to_field(&column.name);
+                file.fields.push(field.clone());
+                column.target = Some(field);
+            }
+        }
+    }
+
+    pub fn read(&self, progress: &ProgressBar, send: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        for file in self.files.iter().filter(|file| !file.fields.is_empty()) {
+            let mut send =
+                |columns: &[ArrayRef], rows| send(columnar::conform(columns, &file.positions, rows, &self.schema)?);
+            self.read_file(file, progress, &mut send).map_err(|error| file.input.blame(error))?;
+        }
+        Ok(())
+    }
+
+    fn read_file(
+        &self,
+        file: &FilePlan,
+        progress: &ProgressBar,
+        send: &mut dyn FnMut(&[ArrayRef], usize) -> Result<()>,
+    ) -> Result<()> {
+        if file.input.content != Content::Text {
+            let mut batches = Columnar::open(&file.input, progress)?.batches;
+            return batches.try_for_each(|batch| batch.and_then(|batch| send(batch.columns(), batch.num_rows())));
+        }
+        let mut records = self.open_text(&file.input, progress)?;
+        let mut builders: Vec<_> = file.text_columns.iter().filter_map(ColumnBuilder::new).collect();
+        let (mut record, mut lines, mut bytes) = (Record::default(), Vec::new(), 0);
+        loop {
+            let has_record = records.read(&mut record)?;
+            if has_record {
+                builders.iter_mut().try_for_each(|builder| builder.append(&record))?;
+                lines.push(record.line);
+                bytes += record.size_bytes() + 8 * builders.len();
+            }
+            if lines.len() >= BATCH_ROWS || bytes >= BATCH_BYTES || !has_record {
+                let columns = builders.iter_mut().map(|builder| builder.finish(&lines)).collect::<Result<Vec<_>>>()?;
+                send(&columns, lines.len())?;
+                (lines, bytes) = (Vec::new(), 0);
+            }
+            if !has_record {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The server counts rows through the whole ingest. This finds the file and line of the one that its error names.
+    pub fn place_in_files(&self, error: Error) -> Error {
+        let message = error.to_string();
+        let placed = || {
+            let (column, rest) = message.strip_prefix("column ")?.split_once(", row ")?;
+            let (row, cause) = rest.split_once(": ")?;
+            let place = self.find_row(row.parse().ok()?).ok()??;
+            Some(Error::new(error.kind(), format!("{place}: column {column}: {cause}")))
+        };
+        placed().unwrap_or(error)
+    }
+
+    /// `number` counts from 1.
+    fn find_row(&self, number: usize) -> Result<Option<String>> {
+        let mut seen = 0;
+        for FilePlan { input, .. } in self.files.iter().filter(|file| !file.fields.is_empty()) {
+            if input.content == Content::Text {
+                let (mut records, mut record) = (self.open_text(input, &ProgressBar::hidden())?, Record::default());
+                while records.read(&mut record)? {
+                    seen += 1;
+                    if seen == number {
+                        return Ok(Some(format!("{}, line {}", input.name, record.line)));
+                    }
+                }
+                continue;
+            }
+            let before = seen;
+            for batch in Columnar::open(input, &ProgressBar::hidden())?.batches {
+                seen += batch?.num_rows();
+                if seen >= number {
+                    return Ok(Some(format!("{}, row {}", input.name, number - before)));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Merges a file's fields into those of the files before it, and returns their positions.
+fn add_fields(all: &mut Vec<Field>, fields: &[Field]) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for field in fields {
+        let position = all.iter().position(|known| is_same_name(known.name(), field.name())).unwrap_or(all.len());
+        if positions.contains(&position) {
+            return Err(Error::invalid(format!("two of its columns mean '{}'. Rename one.", field.name())));
+        }
+        positions.push(position);
+        match all.get_mut(position) {
+            Some(known) => *known = common_field(known, field)?,
+            None => all.push(field.clone()),
+        }
+    }
+    Ok(positions)
+}
+
+fn common_field(known: &Field, field: &Field) -> Result<Field> {
+    let (one, other) = (known.data_type(), field.data_type());
+    match (one, other) {
+        (DataType::Null, _) => return Ok(field.clone().with_name(known.name())),
+        (_, DataType::Null) => return Ok(known.clone()),
+        _ => {}
+    }
+    let is_one_kind = one.is_numeric() == other.is_numeric()
+        && one.is_temporal() == other.is_temporal()
+        && has_zone(one) == has_zone(other)
+        && variant::has_extension(known) == variant::has_extension(field);
+    let common = if one == other { Some(one.clone()) } else { type_union_coercion(one, other) };
+    common.filter(|_| is_one_kind).map(|common| known.clone().with_data_type(common)).ok_or_else(|| {
+        let name = field.name();
+        Error::invalid(format!("column '{name}' is {other} here, but {one} in an earlier file. Load the two apart."))
+    })
+}
+
+fn has_zone(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
+}

@@ -1,0 +1,157 @@
+//! Reads CSV and TSV.
+//!
+//! The usual CSV libraries accept any input, so one stray quote silently joins rows. This reader refuses it.
+
+use arrow::datatypes::Schema;
+use boathouse_base::error::{Error, Result};
+
+use super::layout::{self, Layout};
+use super::window::Window;
+use super::{Cell, CellKind, Record, Records, Syntax};
+use crate::Hints;
+
+pub struct Csv {
+    window: Window,
+    layout: Layout,
+    /// That of the first row. It may differ from the header's by a delimiter at the end of each line.
+    row_width: Option<usize>,
+}
+
+impl Csv {
+    pub fn open(mut window: Window, is_tsv: bool, table: Option<&Schema>, hints: &Hints) -> Result<Self> {
+        let layout = layout::detect(&mut window, is_tsv, table, hints)?;
+        Ok(Self { window, layout, row_width: None })
+    }
+
+    fn check_width(&mut self, record: &Record) -> Result<()> {
+        let names = &self.layout.names;
+        let width = record.width();
+        if width == names.len() {
+            self.row_width.get_or_insert(width);
+            return Ok(());
+        }
+        let has_named_columns = names.iter().skip(width).all(String::is_empty);
+        let ends_blank = record.filled().all(|(column, _)| column < names.len());
+        if has_named_columns && ends_blank && *self.row_width.get_or_insert(width) == width {
+            return Ok(());
+        }
+        let advice = match width > names.len() {
+            true => "Put quotes around a value that holds the delimiter",
+            false => "Complete the row, or remove it if it is no data",
+        };
+        let (line, expected, plural) = (record.line, names.len(), if width == 1 { "" } else { "s" });
+        Err(Error::invalid(format!(
+            "line {line}: {width} field{plural}, but the file has {expected} columns. {advice}."
+        )))
+    }
+}
+
+impl Records for Csv {
+    fn read(&mut self, record: &mut Record) -> Result<bool> {
+        while read_record(&mut self.window, self.layout.dialect, record)? {
+            if !record.is_blank() {
+                return self.check_width(record).map(|()| true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn names(&self) -> &[String] {
+        &self.layout.names
+    }
+
+    fn syntax(&self) -> Syntax {
+        Syntax::Csv { delimiter: self.layout.dialect.delimiter }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.window.notes().into_iter().chain(self.layout.note.clone()).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub delimiter: u8,
+    /// Whether spaces around unquoted fields are only there for the eye.
+    pub trims: bool,
+}
+
+pub enum Split {
+    /// A record of this many bytes, with its line end.
+    Record(usize),
+    Incomplete,
+    Malformed(&'static str),
+}
+
+pub fn read_record(window: &mut Window, dialect: Dialect, record: &mut Record) -> Result<bool> {
+    while !(window.has_ended() && window.rest().is_empty()) {
+        record.clear(window.line());
+        match split_record(window.rest(), window.has_ended(), dialect, record) {
+            Split::Record(bytes) => {
+                window.consume(bytes);
+                return Ok(true);
+            }
+            Split::Incomplete => window.extend()?,
+            Split::Malformed(cause) => {
+                return Err(Error::invalid(format!("line {}: field {} {cause}", record.line, record.width() + 1)));
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Adds the fields of the record that `text` starts with to `record`.
+pub fn split_record(text: &str, has_ended: bool, dialect: Dialect, record: &mut Record) -> Split {
+    let Dialect { delimiter, trims } = dialect;
+    let mut push =
+        |text: &str| record.set(record.width(), (!text.is_empty()).then_some(Cell { kind: CellKind::Field, text }));
+    let mut rest = text;
+    loop {
+        match split_quoted(rest, has_ended, delimiter) {
+            Some(Ok((inner, after))) => {
+                if inner.contains('"') {
+                    push(&inner.replace("\"\"", "\""))
+                } else {
+                    push(inner)
+                }
+                rest = after;
+            }
+            // Many TSV writers know no quoting, so there a quote that is not well formed is a plain character.
+            Some(Err(fault)) if delimiter != b'\t' || matches!(fault, Split::Incomplete) => return fault,
+            _ => {
+                let end = memchr::memchr3(delimiter, b'\n', b'\r', rest.as_bytes()).unwrap_or(rest.len());
+                push(if trims { rest[..end].trim_matches(' ') } else { &rest[..end] });
+                rest = &rest[end..];
+            }
+        }
+        let line_end_bytes = match rest.as_bytes() {
+            [] if has_ended => 0,
+            [] => return Split::Incomplete,
+            [b'\r', b'\n', ..] => 2,
+            [b'\r' | b'\n', ..] => 1,
+            _ => {
+                rest = &rest[1..];
+                continue;
+            }
+        };
+        return Split::Record(text.len() - rest.len() + line_end_bytes);
+    }
+}
+
+/// If the field that `text` starts with is quoted: what is between its quotes, and the text after the field.
+fn split_quoted(text: &str, has_ended: bool, delimiter: u8) -> Option<Result<(&str, &str), Split>> {
+    let is_padding = |character| character == ' ' && delimiter != b' ';
+    let inner = text.trim_start_matches(is_padding).strip_prefix('"')?;
+    let mut quotes = memchr::memchr_iter(b'"', inner.as_bytes());
+    while let Some(at) = quotes.next() {
+        if inner[at + 1..].starts_with('"') {
+            quotes.next();
+            continue;
+        }
+        let after = inner[at + 1..].trim_start_matches(is_padding);
+        let ends_field = after.bytes().next().is_none_or(|byte| matches!(byte, b'\r' | b'\n') || byte == delimiter);
+        let fault = "has text after its closing quote. Close every quote, and write one inside a value as \"\".";
+        return Some(if ends_field { Ok((&inner[..at], after)) } else { Err(Split::Malformed(fault)) });
+    }
+    Some(Err(if has_ended { Split::Malformed("opens a quote that is never closed.") } else { Split::Incomplete }))
+}

@@ -1,0 +1,190 @@
+//! Finds a CSV file's delimiter and header from its first rows.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Schema;
+use boathouse_base::error::{Error, Result};
+
+use super::Record;
+use super::csv::{Dialect, Split, read_record, split_record};
+use super::window::{Window, count_line_ends};
+use crate::Hints;
+use crate::columns::{find_column, is_same_name};
+use crate::values::{is_comma_decimal, is_typed_value};
+
+/// In rising preference. A comma is the likeliest of them to be part of the values.
+const DELIMITERS: [u8; 4] = *b",|;\t";
+const SAMPLE_ROWS: usize = 200;
+
+pub struct Layout {
+    pub dialect: Dialect,
+    pub names: Vec<String>,
+    pub note: Option<String>,
+}
+
+/// Leaves `window` at the first row of data.
+pub fn detect(window: &mut Window, is_tsv: bool, table: Option<&Schema>, hints: &Hints) -> Result<Layout> {
+    let excels_delimiter = take_excel_hint(window);
+    if let Some(line) = hints.header_line {
+        skip_to_line(window, line.get())?;
+    }
+    let delimiter = hints.delimiter.or(excels_delimiter).unwrap_or_else(|| choose_delimiter(window, is_tsv));
+    let mut layout = Layout { dialect: Dialect { delimiter, trims: false }, names: hints.columns.clone(), note: None };
+    let rows = sample(window, delimiter);
+    if !hints.columns.is_empty() || rows.is_empty() {
+        return Ok(layout);
+    }
+    let header_index = if hints.header_line.is_some() { 0 } else { find_header(&rows, table)? };
+    let header_line = rows[header_index].line;
+    if header_index > 0 {
+        layout.note = Some(format!("line {header_line} was taken as the header, and the lines above it were skipped."));
+    }
+    skip_to_line(window, header_line)?;
+    let mut header = Record::default();
+    read_record(window, layout.dialect, &mut header)?;
+    layout.names = column_names(&header)?;
+    layout.dialect.trims =
+        header.width() > 1 && header.cells().all(|(column, cell)| column == 0 || cell.text.starts_with(' '));
+    Ok(layout)
+}
+
+/// Excel reads a first line of `sep=;` as the delimiter.
+fn take_excel_hint(window: &mut Window) -> Option<u8> {
+    let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = *window.rest().as_bytes() else { return None };
+    window.consume("sep=;".len());
+    Some(delimiter)
+}
+
+fn skip_to_line(window: &mut Window, line: u64) -> Result<()> {
+    while window.line() < line {
+        match window.rest().find(['\r', '\n']) {
+            Some(at) => window.consume(at + 1),
+            None if window.has_ended() => {
+                return Err(Error::invalid(format!("it has no line {line} to take as the header.")));
+            }
+            None => window.extend()?,
+        }
+    }
+    Ok(())
+}
+
+/// The first rows that are not blank. A line that does not parse, as a title need not, counts as one field.
+fn sample(window: &Window, delimiter: u8) -> Vec<Record> {
+    let (mut rest, mut line, mut rows) = (window.rest(), window.line(), Vec::new());
+    while !rest.is_empty() && rows.len() < SAMPLE_ROWS {
+        let mut record = Record { line, ..Record::default() };
+        let bytes = match split_record(rest, window.has_ended(), Dialect { delimiter, trims: false }, &mut record) {
+            Split::Record(bytes) => bytes,
+            Split::Incomplete if !rows.is_empty() => break,
+            Split::Incomplete | Split::Malformed(_) => {
+                let bytes = rest.find(['\r', '\n']).map_or(rest.len(), |at| at + 1);
+                record.clear(line);
+                record.set(0, Some(super::Cell { kind: super::CellKind::Field, text: &rest[..bytes] }));
+                bytes
+            }
+        };
+        line += count_line_ends(rest, bytes);
+        rest = &rest[bytes..];
+        rows.extend((!record.is_blank()).then_some(record));
+    }
+    rows
+}
+
+/// The one that gives most rows the same number of fields.
+fn choose_delimiter(window: &Window, is_tsv: bool) -> u8 {
+    let plain = sample(window, b';');
+    let is_one_column = plain.len() > 1 && plain.iter().all(|row| row.width() == 1);
+    let holds = |row: &Record, test: fn(&str) -> bool| row.filled().all(|(_, text)| test(text));
+    // One column of numbers from a spreadsheet that would have put semicolons between two.
+    if is_one_column
+        && holds(&plain[0], |name| !name.contains(','))
+        && plain[1..].iter().all(|row| holds(row, is_comma_decimal))
+    {
+        return b';';
+    }
+    let score = |delimiter| {
+        let rows = sample(window, delimiter);
+        let (width, count) = commonest(rows.iter().map(Record::width));
+        (width > 1).then_some((is_tsv && delimiter == b'\t', count, delimiter == b'\t', width))
+    };
+    let best = DELIMITERS
+        .into_iter()
+        .filter_map(|delimiter| Some((score(delimiter)?, delimiter)))
+        .max_by_key(|(score, _)| *score);
+    match best {
+        Some((_, delimiter)) => delimiter,
+        None if is_tsv => b'\t',
+        // Rows of unequal width must be reported, not read as one column.
+        None => DELIMITERS
+            .into_iter()
+            .find(|&delimiter| sample(window, delimiter).first().is_some_and(|row| row.width() > 1))
+            .unwrap_or(b','),
+    }
+}
+
+/// The commonest width, the larger of two that tie, and how often it occurs.
+fn commonest(widths: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut counts = BTreeMap::new();
+    widths.for_each(|width| *counts.entry(width).or_default() += 1);
+    counts.into_iter().max_by_key(|(_, count)| *count).unwrap_or_default()
+}
+
+/// The first row that spans the table. Rows above it are skipped only on evidence that it is the header.
+fn find_header(rows: &[Record], table: Option<&Schema>) -> Result<usize> {
+    let is_comment =
+        |row: &Record| row.filled().next().is_some_and(|(column, text)| column == 0 && text.starts_with('#'));
+    let (usual_width, _) = commonest(rows.iter().map(Record::width));
+    let usual_rows = rows.iter().filter(|row| row.width() == usual_width);
+    let most_filled = usual_rows.map(|row| row.filled().count()).max().unwrap_or_default();
+    let spans_table = |row: &Record| {
+        // pandas leaves the name of its index empty.
+        let names = row.filled().count() + usize::from(row.width() > 1 && row.cell(0).is_none());
+        2 * names > most_filled && row.width() >= most_filled && (row.width() == usual_width || !is_comment(row))
+    };
+    let index = rows.iter().position(spans_table).unwrap_or_default();
+    let (above, header, data) = (&rows[..index], &rows[index], &rows[index + 1..]);
+    if table.is_some_and(|table| header.filled().all(|(_, name)| find_column(table, name).is_some())) {
+        return Ok(index);
+    }
+
+    let is_typed_column = |column| {
+        let mut values = data.iter().filter_map(|row| row.cell(column)).peekable();
+        values.peek().is_some() && values.all(|cell| is_typed_value(cell.text))
+    };
+    let names_typed_column = header.filled().any(|(column, name)| !is_typed_value(name) && is_typed_column(column));
+    let is_year = |name: &str| name.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
+    let has_value_for_name = header.filled().any(|(_, name)| is_typed_value(name) && !is_year(name));
+    if has_value_for_name && !names_typed_column {
+        return Err(Error::invalid(format!(
+            "line {}: this looks like data, not like the columns' names. Give the names with --columns, or the line that \
+             holds them with --header-line.",
+            header.line
+        )));
+    }
+    let Some(last_above) = above.last() else { return Ok(index) };
+    let follows_blank_row = header.line > last_above.line + 1;
+    let are_titles = above.iter().all(|row| is_comment(row) || (most_filled > 2 && row.filled().count() == 1));
+    if names_typed_column || follows_blank_row || are_titles {
+        return Ok(index);
+    }
+    Err(Error::invalid(format!(
+        "line {}: this may be the header, or a title above the one on line {}. Say which line with --header-line, and \
+         give the --delimiter if values hold commas.",
+        rows[0].line, header.line
+    )))
+}
+
+fn column_names(header: &Record) -> Result<Vec<String>> {
+    let mut names = vec![String::new(); header.width()];
+    for (column, name) in header.filled() {
+        let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+        if name.contains(char::is_control) {
+            return Err(Error::invalid("this is not text, Parquet or Arrow IPC, so it cannot be loaded."));
+        }
+        if names.iter().any(|earlier| is_same_name(earlier, &name)) {
+            return Err(Error::invalid(format!("line {}: two columns are named '{name}'. Rename one.", header.line)));
+        }
+        names[column] = name;
+    }
+    Ok(names)
+}

@@ -1,0 +1,133 @@
+//! Text files as records of cells, whether they are CSV or JSON.
+
+mod csv;
+mod json;
+mod layout;
+mod window;
+
+use std::ops::Range;
+
+use arrow::datatypes::Schema;
+use boathouse_base::error::Result;
+use boathouse_variant as variant;
+use indicatif::ProgressBar;
+
+use self::window::Window;
+use crate::Hints;
+use crate::input::Input;
+use crate::text::TextReader;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CellKind {
+    /// A CSV field, whose type nothing tells.
+    Field,
+    /// A JSON string, without its quotes and escapes.
+    JsonString,
+    /// A JSON number, boolean, array or object, as it is written.
+    JsonText,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub kind: CellKind,
+    pub text: &'a str,
+}
+
+/// One row. Readers fill the same one again and again, to spare allocations.
+#[derive(Clone, Default)]
+pub struct Record {
+    /// Where it starts.
+    pub line: u64,
+    text: String,
+    /// By column. An empty field, a JSON null and a missing key are `None`.
+    cells: Vec<Option<(CellKind, Range<usize>)>>,
+}
+
+impl Record {
+    pub fn cell(&self, column: usize) -> Option<Cell<'_>> {
+        let (kind, range) = self.cells.get(column)?.clone()?;
+        Some(Cell { kind, text: &self.text[range] })
+    }
+
+    /// The cells that have a value, with their columns.
+    pub fn cells(&self) -> impl Iterator<Item = (usize, Cell<'_>)> {
+        (0..self.width()).filter_map(|column| Some((column, self.cell(column)?)))
+    }
+
+    /// The cells that hold more than spaces, without the spaces around them.
+    pub fn filled(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.cells().map(|(column, cell)| (column, cell.text.trim())).filter(|(_, text)| !text.is_empty())
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.filled().next().is_none()
+    }
+
+    fn clear(&mut self, line: u64) {
+        self.line = line;
+        self.text.clear();
+        self.cells.clear();
+    }
+
+    fn set(&mut self, column: usize, cell: Option<Cell<'_>>) {
+        if column >= self.cells.len() {
+            self.cells.resize(column + 1, None);
+        }
+        self.cells[column] = cell.map(|Cell { kind, text }| {
+            self.text.push_str(text);
+            (kind, self.text.len() - text.len()..self.text.len())
+        });
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    Csv {
+        delimiter: u8,
+    },
+    /// An object for each row.
+    JsonObjects,
+    /// Each document whole, as the only column.
+    JsonDocuments,
+}
+
+pub trait Records {
+    /// Returns false at the end. An error starts with its line.
+    fn read(&mut self, record: &mut Record) -> Result<bool>;
+
+    /// The names of the columns met so far. A CSV column may have an empty one.
+    fn names(&self) -> &[String];
+
+    fn syntax(&self) -> Syntax;
+
+    /// What was guessed or skipped so far.
+    fn notes(&self) -> Vec<String>;
+}
+
+pub fn open(input: &Input, table: Option<&Schema>, hints: &Hints, progress: &ProgressBar) -> Result<Box<dyn Records>> {
+    let window = Window::new(TextReader::new(input.text_bytes(progress)?, hints.encoding)?)?;
+    let start = window.rest().trim_start();
+    let opens_object = start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
+    let extension = input.extension();
+    let is_json = match extension.as_str() {
+        "json" | "jsonl" | "ndjson" | "geojson" => true,
+        "csv" | "tsv" => opens_object,
+        _ => opens_object || start.starts_with('['),
+    };
+    if !is_json {
+        return Ok(Box::new(csv::Csv::open(window, extension == "tsv", table, hints)?));
+    }
+    let whole_into = table.and_then(|table| match &table.fields()[..] {
+        [only] if variant::has_extension(only) => Some(only.name().clone()),
+        _ => None,
+    });
+    Ok(Box::new(json::Json::open(window, whole_into)?))
+}

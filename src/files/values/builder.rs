@@ -1,0 +1,169 @@
+//! The second pass: turns a column's cells into an array of its table's type, so that a bad one is named by its line.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Builder, StringArray, StringBuilder};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Type, UTC};
+use boathouse_variant::{self as variant, CastMode};
+use chrono::{NaiveTime, Timelike};
+
+use super::moment::Moment;
+use super::number::{DecimalMark, Number, is_nan_or_infinity};
+use super::shape::json_field;
+use super::survey::TextColumn;
+use super::{is_missing_word, quote_value};
+use crate::columnar;
+use crate::records::{Cell, CellKind, Record};
+
+/// What a table's column is sent as, given the type that a query's result has for it.
+pub fn field_to_send(target: &Field) -> Field {
+    if variant::has_extension(target) {
+        return json_field(target.name());
+    }
+    let nested = Type::from_arrow(target).ok().filter(|_| target.data_type().is_nested());
+    let data_type = nested.map_or_else(|| target.data_type().clone(), |nested| nested.to_arrow());
+    columnar::field_to_send(&Field::new(target.name(), data_type, true))
+}
+
+pub struct ColumnBuilder<'a> {
+    column: &'a TextColumn,
+    target: &'a Field,
+    is_json: bool,
+    /// Dates and timestamps gather in `ticks`, and everything else in `texts`, spelled as Arrow's casts read it.
+    texts: StringBuilder,
+    ticks: Int64Builder,
+}
+
+impl<'a> ColumnBuilder<'a> {
+    pub fn new(column: &'a TextColumn) -> Option<Self> {
+        let target = column.target.as_ref()?;
+        let is_json = variant::has_extension(target) || target.data_type().is_nested();
+        Some(Self { column, target, is_json, texts: StringBuilder::new(), ticks: Int64Builder::new() })
+    }
+
+    pub fn append(&mut self, record: &Record) -> Result<()> {
+        let data_type = self.target.data_type();
+        let mut cell = record.cell(self.column.index);
+        if !data_type.is_string() && !data_type.is_binary() {
+            let trimmed = cell.map(|cell| Cell { text: cell.text.trim(), ..cell });
+            cell = trimmed.filter(|cell| !cell.text.is_empty() && !is_missing_word(cell.text));
+        }
+        match cell {
+            None if self.has_ticks() => self.ticks.append_null(),
+            None => self.texts.append_null(),
+            Some(Cell { text, .. }) if self.has_ticks() => {
+                let ticks = self.to_ticks(text).ok_or_else(|| self.misfit(record.line, text, ""))?;
+                self.ticks.append_value(ticks);
+            }
+            Some(cell) if data_type.is_numeric() => {
+                self.append_number(cell).ok_or_else(|| self.misfit(record.line, cell.text, ""))?;
+            }
+            Some(Cell { kind: CellKind::JsonString, text }) if self.is_json => {
+                self.texts.append_value(serde_json::Value::from(text).to_string());
+            }
+            Some(cell) => self.texts.append_value(cell.text),
+        }
+        Ok(())
+    }
+
+    /// `lines` has each row's.
+    pub fn finish(&mut self, lines: &[u64]) -> Result<ArrayRef> {
+        if self.has_ticks() {
+            return Ok(cast(&self.ticks.finish(), self.target.data_type())?);
+        }
+        let texts = self.texts.finish();
+        let convert = |texts: &StringArray| match self.target.data_type() {
+            nested if nested.is_nested() => to_nested(texts, &Type::from_arrow(self.target)?),
+            flat => Some(cast(texts, flat)?)
+                .filter(|values| values.null_count() == texts.null_count())
+                .ok_or(Error::invalid("")),
+        };
+        convert(&texts).map_err(|error| {
+            let alone = lines
+                .iter()
+                .enumerate()
+                .find_map(|(row, line)| Some((row, line, convert(&texts.slice(row, 1)).err()?)));
+            alone.map_or(error, |(row, line, cause)| self.misfit(*line, texts.value(row), &cause.to_string()))
+        })
+    }
+
+    fn has_ticks(&self) -> bool {
+        matches!(self.target.data_type(), DataType::Date32 | DataType::Timestamp(..))
+    }
+
+    /// `None` also where the column would drop a part of the time.
+    fn to_ticks(&self, text: &str) -> Option<i64> {
+        let time = Moment::parse(text, self.column.date_order)?.time.and_utc();
+        match self.target.data_type() {
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => time.timestamp_nanos_opt(),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                time.nanosecond().is_multiple_of(1000).then(|| time.timestamp_micros())
+            }
+            DataType::Date32 => (time.time() == NaiveTime::MIN).then(|| time.timestamp().div_euclid(86_400)),
+            _ => None,
+        }
+    }
+
+    fn append_number(&mut self, cell: Cell<'_>) -> Option<()> {
+        let data_type = self.target.data_type();
+        if data_type.is_floating() && is_nan_or_infinity(cell.text) {
+            self.texts.append_value(cell.text);
+            return Some(());
+        }
+        let mark = if cell.kind == CellKind::JsonText { DecimalMark::Point } else { self.column.decimal };
+        let number = Number::parse(cell.text, mark)?;
+        // Arrow would round a number that is too large to infinity.
+        let is_in_range = match data_type {
+            DataType::Float32 => number.digits().0 <= 38 || number.to_plain().parse().is_ok_and(f32::is_finite),
+            _ => {
+                number.digits().0 <= 38
+                    || (data_type.is_floating() && number.to_plain().parse().is_ok_and(f64::is_finite))
+            }
+        };
+        number.write_plain(&mut self.texts);
+        is_in_range.then(|| self.texts.append_value(""))
+    }
+
+    fn misfit(&self, line: u64, text: &str, cause: &str) -> Error {
+        let type_name =
+            Type::from_arrow(self.target).map_or_else(|_| "value".into(), |data_type| data_type.to_string());
+        let cause = if cause.is_empty() { String::new() } else { format!(": {}", cause.trim_start_matches("row 1: ")) };
+        let (name, value) = (self.target.name(), quote_value(text));
+        Error::invalid(format!(
+            "line {line}: column '{name}': {value} does not fit {type_name}{cause}. Nothing was loaded."
+        ))
+    }
+}
+
+/// Parses JSON into an array, a map or a struct.
+fn to_nested(texts: &StringArray, data_type: &Type) -> Result<ArrayRef> {
+    let variants = variant::from_client(&(Arc::new(texts.clone()) as ArrayRef), 1)?;
+    for text in texts.iter().flatten() {
+        refuse_unknown_keys(&serde_json::from_str(text).map_err(Error::invalid)?, data_type)?;
+    }
+    variant::cast(&variants, &data_type.to_arrow(), CastMode::Strict, UTC)
+}
+
+/// A cast to a struct would drop them.
+fn refuse_unknown_keys(value: &serde_json::Value, data_type: &Type) -> Result<()> {
+    use serde_json::Value::{Array, Object};
+    match (value, data_type) {
+        (Array(items), Type::Array(element)) => {
+            items.iter().try_for_each(|item| refuse_unknown_keys(item, &element.data_type))
+        }
+        (Object(entries), Type::Map { value, .. }) => {
+            entries.values().try_for_each(|item| refuse_unknown_keys(item, &value.data_type))
+        }
+        (Object(entries), Type::Struct(fields)) => entries.iter().try_for_each(|(key, item)| {
+            let field = fields.iter().find(|field| field.name == *key);
+            refuse_unknown_keys(
+                item,
+                &field.ok_or_else(|| Error::invalid(format!("it has no field '{key}'")))?.data_type,
+            )
+        }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,199 @@
+//! The first pass over a text file: settles how each column is read, or refuses to guess.
+
+use arrow::datatypes::{DataType, Field, Schema};
+use boathouse_base::error::{Error, Result};
+
+use super::moment::DateOrder;
+use super::number::DecimalMark;
+use super::odd_rows;
+use super::profile::{Profile, Readings, Sample};
+use super::shape::Shape;
+use crate::Hints;
+use crate::columns::require_column;
+use crate::records::{Record, Records, Syntax};
+
+/// The first row is compared with those up to this one, to tell whether it holds units.
+const SAMPLE_ROWS: u64 = 100;
+
+pub struct TextColumn {
+    /// Its place in the file's records.
+    pub index: usize,
+    pub name: String,
+    /// The table's column. For a new table it is known once every file has given its `shape`.
+    pub target: Option<Field>,
+    pub shape: Shape,
+    pub decimal: DecimalMark,
+    pub date_order: DateOrder,
+}
+
+pub struct Survey {
+    pub columns: Vec<TextColumn>,
+    pub notes: Vec<String>,
+}
+
+pub fn survey(records: &mut dyn Records, table: Option<&Schema>, hints: &Hints) -> Result<Survey> {
+    let syntax = records.syntax();
+    let mut profiles = if syntax == Syntax::JsonDocuments { Vec::new() } else { profile(records, hints)? };
+    profiles.resize_with(records.names().len(), Profile::default);
+    let judge = Judge {
+        hints,
+        syntax,
+        files_decimal: agreed(profiles.iter().map(|profile| &profile.numbers)),
+        files_date_order: agreed(profiles.iter().map(|profile| &profile.moments)),
+    };
+    let mut survey = Survey { columns: Vec::new(), notes: Vec::new() };
+    for (index, (name, profile)) in records.names().iter().zip(&profiles).enumerate() {
+        let has_values =
+            profile.texts > 0 || profile.first_missing_word.is_some() || profile.json_shape != Shape::default();
+        if name.is_empty() && !has_values {
+            continue;
+        }
+        let name = if name.is_empty() { format!("column_{}", index + 1) } else { name.clone() };
+        let target = table.map(|table| require_column(table, &name)).transpose()?.map(|field| field.as_ref().clone());
+        let (shape, decimal, date_order) = Default::default();
+        let mut column = TextColumn { index, name, target, shape, decimal, date_order };
+        judge.settle(&mut column, profile)?;
+        survey.notes.extend(judge.note(&column, profile));
+        survey.columns.push(column);
+    }
+    if survey.columns.is_empty() {
+        survey.notes.push("it is empty.".into());
+    }
+    Ok(survey)
+}
+
+fn profile(records: &mut dyn Records, hints: &Hints) -> Result<Vec<Profile>> {
+    let checks_rows = matches!(records.syntax(), Syntax::Csv { .. }) && !hints.keep_all_rows;
+    let mut profiles = Vec::new();
+    let observe = |profiles: &mut Vec<Profile>, record: &Record| {
+        for (column, cell) in record.cells() {
+            if column >= profiles.len() {
+                profiles.resize_with(column + 1, Profile::default);
+            }
+            profiles[column].observe(cell, record.line);
+        }
+    };
+    let (mut first, mut last, mut record, mut others) = (None, Record::default(), Record::default(), Vec::new());
+    let mut count = 0;
+    while records.read(&mut record)? {
+        observe(&mut profiles, &record);
+        count += 1;
+        if checks_rows {
+            odd_rows::refuse_repeated_header(&record, records.names())?;
+            match count {
+                1 => first = Some(record.clone()),
+                ..=SAMPLE_ROWS => observe(&mut others, &record),
+                _ => {}
+            }
+            std::mem::swap(&mut last, &mut record);
+        }
+    }
+    if let Some(first) = first.filter(|_| count > 1) {
+        odd_rows::refuse_units(&first, &others)?;
+        odd_rows::refuse_totals(&last)?;
+    }
+    Ok(profiles)
+}
+
+/// The reading that some columns prove, if no other column proves the opposite.
+fn agreed<'a>(columns: impl Iterator<Item = &'a Readings>) -> Option<usize> {
+    let mut proofs = columns.filter_map(Readings::proven);
+    proofs.next().filter(|first| proofs.all(|other| other == *first))
+}
+
+/// What holds for the whole file. Readings are indexes into `DecimalMark::BOTH` and `DateOrder::BOTH`.
+struct Judge<'a> {
+    hints: &'a Hints,
+    syntax: Syntax,
+    files_decimal: Option<usize>,
+    files_date_order: Option<usize>,
+}
+
+impl Judge<'_> {
+    fn settle(&self, column: &mut TextColumn, profile: &Profile) -> Result<()> {
+        let infers = column.target.is_none() && matches!(self.syntax, Syntax::Csv { .. });
+        let all_fit = |readings: &Readings| infers && readings.each.iter().any(|reading| reading.fits == profile.texts);
+        let target_is =
+            |test: fn(&DataType) -> bool| column.target.as_ref().is_some_and(|field| test(field.data_type()));
+        let shape_under = |readings: &Readings, index: usize| match &readings.each[index] {
+            reading if reading.fits == profile.texts => reading.shape,
+            _ => Shape::TEXT,
+        };
+        column.shape = if target_is(DataType::is_numeric) || all_fit(&profile.numbers) {
+            column.decimal = self.decimal_mark(column, profile)?;
+            shape_under(&profile.numbers, column.decimal as usize)
+        } else if target_is(DataType::is_temporal) || all_fit(&profile.moments) {
+            column.date_order = self.date_order(column, &profile.moments)?;
+            shape_under(&profile.moments, column.date_order as usize)
+        } else if !infers {
+            profile.json_shape
+        } else if profile.booleans == profile.texts {
+            Shape::BOOLEAN
+        } else {
+            Shape::TEXT
+        };
+        Ok(())
+    }
+
+    fn decimal_mark(&self, column: &TextColumn, profile: &Profile) -> Result<DecimalMark> {
+        let numbers = &profile.numbers;
+        let delimiter = if let Syntax::Csv { delimiter } = self.syntax { delimiter } else { b',' };
+        if let Some(mark) = self.hints.decimal {
+            return Ok(mark);
+        }
+        let proven = numbers.better().or(self.files_decimal).map(|index| DecimalMark::BOTH[index]);
+        let Some(doubtful) = numbers.first_doubtful.as_ref().filter(|_| proven.is_none()) else {
+            // Between commas, a quoted "1,5" may as well be a list, so only a table's column makes it a number.
+            let may_be_list = delimiter == b',' && column.target.is_none() && numbers.better().is_some();
+            return Ok(proven.filter(|_| !may_be_list).unwrap_or_default());
+        };
+        // Semicolons are chosen because the comma is the decimal mark, and other delimiters because it is not.
+        match (delimiter, profile.has_comma, profile.has_point) {
+            (b';', true, false) => Ok(DecimalMark::Comma),
+            (other, false, true) if other != b';' => Ok(DecimalMark::Point),
+            _ => Err(ambiguous(
+                column,
+                doubtful,
+                "may have a decimal mark or a thousands separator. Add --decimal point or --decimal comma",
+            )),
+        }
+    }
+
+    fn date_order(&self, column: &TextColumn, moments: &Readings) -> Result<DateOrder> {
+        let proven = moments.better().or(self.files_date_order).map(|index| DateOrder::BOTH[index]);
+        match (self.hints.date_order.or(proven), &moments.first_doubtful) {
+            (None, Some(doubtful)) => Err(ambiguous(
+                column,
+                doubtful,
+                "may have the day or the month first. Add --date-order dmy or --date-order mdy",
+            )),
+            (order, _) => Ok(order.unwrap_or_default()),
+        }
+    }
+
+    fn note(&self, column: &TextColumn, profile: &Profile) -> Option<String> {
+        let is_typed = match &column.target {
+            Some(field) => !field.data_type().is_string(),
+            None => column.shape.is_typed(),
+        };
+        let say = |Sample { line, quoted }: &Sample, what: &str| {
+            format!("line {line}: column '{}': {quoted} {what}", column.name)
+        };
+        if is_typed {
+            let negative = profile.first_in_brackets.as_ref().map(|number| say(number, "is loaded as negative."));
+            return negative.or(profile.first_missing_word.as_ref().map(|word| say(word, "is loaded as NULL.")));
+        }
+        let readings = profile.numbers.each.iter().chain(&profile.moments.each);
+        let nearly_fit = readings.filter(|reading| 2 * reading.fits > profile.texts && reading.shape.is_typed());
+        let misfit = nearly_fit.filter_map(|reading| reading.first_misfit.as_ref()).max_by_key(|misfit| misfit.line);
+        let misfit = misfit.map(|misfit| say(misfit, "is unlike the other values, so the column is STRING."));
+        let with_symbol = profile.first_with_symbol.as_ref().filter(|_| !profile.has_non_number);
+        let misfit = with_symbol.map(|value| say(value, "is no plain number, so the column is STRING.")).or(misfit);
+        let misfit = misfit.filter(|_| column.target.is_none() && matches!(self.syntax, Syntax::Csv { .. }));
+        misfit.or_else(|| profile.first_padded.as_ref().map(|padded| say(padded, "keeps the spaces around it.")))
+    }
+}
+
+fn ambiguous(column: &TextColumn, Sample { line, quoted }: &Sample, why: &str) -> Error {
+    Error::invalid(format!("line {line}: column '{}': {quoted} {why}.", column.name))
+}

@@ -1,0 +1,220 @@
+//! Who is calling: signing in, and finding a session again by its bearer token or cookie.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::settings::Settings;
+use boathouse_engine::{Engine, Role, Session};
+use http::HeaderMap;
+use http::header::{AUTHORIZATION, COOKIE, HeaderName};
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::users::Users;
+use crate::rpc::registry::{Registry, random_key};
+use crate::server::limits::Capacity;
+
+pub const COOKIE_NAME: &str = "arrow_flight_session_id";
+const TOKEN_PREFIX: &str = "bh_";
+
+pub enum Access {
+    /// Anyone may do anything.
+    Open,
+    Users(Users),
+    /// The one caller is this process, an admin, and all its calls share a session.
+    Embedded(Arc<ClientSession>),
+}
+
+pub struct ClientSession {
+    pub token: String,
+    pub user: String,
+    pub state: Arc<Session>,
+    /// The option headers that have been applied. A client repeats them on each call, which must not undo a USE or SET.
+    applied_headers: Mutex<HashMap<&'static str, String>>,
+}
+
+impl ClientSession {
+    pub fn new(user: &str, role: Role) -> Arc<Self> {
+        Arc::new(Self {
+            token: format!("{TOKEN_PREFIX}{}", random_key()),
+            user: user.into(),
+            state: Session::new(role),
+            applied_headers: Mutex::default(),
+        })
+    }
+}
+
+/// The sender of one call.
+#[derive(Clone)]
+pub struct Caller {
+    pub session: Arc<ClientSession>,
+    /// The call carried no session, so its reply hands this one over.
+    pub is_new: bool,
+    pub peer: Option<SocketAddr>,
+    option_headers: Vec<(&'static str, String)>,
+}
+
+impl Caller {
+    pub fn user(&self) -> &str {
+        &self.session.user
+    }
+
+    /// Refuses what would be lost if the client does not keep the session that it is handed.
+    pub fn require_session(&self, action: &str) -> Result<()> {
+        if !self.is_new {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{action} needs a session, and this call carried no bearer token or cookie. Get a token from a Handshake \
+             (in pyarrow: client.authenticate_basic_token(user, password), with any values if the server has no users \
+             file) and send it as a header with every call."
+        )))
+    }
+
+    pub fn require_owner(&self, owner: &str, thing: &str) -> Result<()> {
+        if owner == self.user() {
+            return Ok(());
+        }
+        Err(Error::permission_denied(format!("the {thing} belongs to another user")))
+    }
+
+    /// JDBC sends `schema=` as a header from its first call on, but `catalog=` later, as an action. So headers wait
+    /// until a command needs them.
+    pub async fn apply_option_headers(&self, engine: &Engine) -> Result<()> {
+        for (name, value) in &self.option_headers {
+            if self.session.applied_headers.lock().get(name) != Some(value) {
+                let applied = engine.set_option(&self.session.state, name, Some(value)).await;
+                applied.map_err(|error| error.context(format!("header '{name}'")))?;
+                self.session.applied_headers.lock().insert(name, value.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Sessions {
+    access: Access,
+    active: Registry<Arc<ClientSession>>,
+    /// Handed out, and not yet presented. Plain pyarrow leaves one behind at each call, and those must not push out
+    /// the sessions in use.
+    offered: Registry<Arc<ClientSession>>,
+}
+
+impl Sessions {
+    pub fn new(access: Access, capacity: Capacity) -> Self {
+        Self { access, active: Registry::new(capacity), offered: Registry::new(capacity) }
+    }
+
+    pub async fn identify(
+        &self,
+        headers: &HeaderMap,
+        peer: Option<SocketAddr>,
+        is_handshake: bool,
+    ) -> Result<Caller, Status> {
+        let (session, is_new) = self.find_or_start(headers, is_handshake).await?;
+        if is_new {
+            let registry = if is_handshake { &self.active } else { &self.offered };
+            registry.insert(session.token.clone(), Arc::clone(&session), 0);
+        }
+        Ok(Caller { session, is_new, peer, option_headers: option_headers(headers) })
+    }
+
+    async fn find_or_start(
+        &self,
+        headers: &HeaderMap,
+        is_handshake: bool,
+    ) -> Result<(Arc<ClientSession>, bool), Status> {
+        let basic = credentials(headers, "Basic").next();
+        // An open server ignores a token that was meant for a proxy in front of it.
+        let is_ours = |token: &&str| token.starts_with(TOKEN_PREFIX) || !matches!(self.access, Access::Open);
+        let token = credentials(headers, "Bearer").find(is_ours).or_else(|| cookie(headers));
+        let token = token.filter(|_| !(is_handshake && basic.is_some()));
+        match (&self.access, basic, token) {
+            (Access::Embedded(session), ..) => Ok((Arc::clone(session), false)),
+            (Access::Users(users), Some(basic), _) => {
+                let (name, role) = sign_in(users, basic).await?;
+                match token.map(|token| self.resume(token)).transpose()? {
+                    Some(session) if session.user == name => Ok((session, false)),
+                    _ => Ok((ClientSession::new(&name, role), true)),
+                }
+            }
+            (_, _, Some(token)) => Ok((self.resume(token)?, false)),
+            (Access::Open, _, None) => Ok((ClientSession::new("anonymous", Role::Admin), true)),
+            (Access::Users(_), None, None) => Err(Status::unauthenticated(
+                "this server needs a user name and a password. Give them to your client, which signs in with a Handshake.",
+            )),
+        }
+    }
+
+    /// A lost session is never replaced quietly, since the next write could then go to another catalog's table.
+    fn resume(&self, token: &str) -> Result<Arc<ClientSession>, Status> {
+        let claim = || self.offered.get(token).inspect(|session| self.activate(session));
+        self.active.get(token).or_else(claim).or_else(|| self.active.get(token)).ok_or_else(|| {
+            Status::unauthenticated(
+                "the session's token is wrong, has expired, or dates from before a restart. Connect again.",
+            )
+        })
+    }
+
+    fn activate(&self, session: &Arc<ClientSession>) {
+        self.active.insert(session.token.clone(), Arc::clone(session), 0);
+        self.offered.remove(&session.token);
+    }
+
+    pub fn close(&self, session: &ClientSession) {
+        self.active.remove(&session.token);
+        self.offered.remove(&session.token);
+    }
+
+    pub fn sweep(&self) {
+        self.active.sweep(|_| false);
+        self.offered.sweep(|_| false);
+    }
+
+    pub fn count(&self) -> usize {
+        self.active.count()
+    }
+}
+
+async fn sign_in(users: &Users, basic: &str) -> Result<(String, Role), Status> {
+    // ADBC leaves the padding off.
+    let decoded =
+        STANDARD_NO_PAD.decode(basic.trim_end_matches('=')).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let Some((name, password)) = decoded.as_deref().and_then(|pair| pair.split_once(':')) else {
+        return Err(Status::unauthenticated("the Basic authorization header is not base64 of 'user:password'"));
+    };
+    match users.verify(name, password.into()).await? {
+        Some(role) => Ok((name.into(), role)),
+        None => Err(Status::unauthenticated("wrong user name or password")),
+    }
+}
+
+fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &'a str) -> impl Iterator<Item = &'a str> {
+    let pairs = values(headers, AUTHORIZATION).filter_map(|value| value.split_once(' '));
+    pairs.filter(move |(name, _)| name.eq_ignore_ascii_case(scheme)).map(|(_, secret)| secret.trim())
+}
+
+fn cookie(headers: &HeaderMap) -> Option<&str> {
+    let pairs = values(headers, COOKIE).flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='));
+    pairs
+        .filter(|(name, _)| *name == COOKIE_NAME)
+        .map(|(_, token)| token.trim_matches('"'))
+        .find(|token| !token.is_empty())
+}
+
+fn option_headers(headers: &HeaderMap) -> Vec<(&'static str, String)> {
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let settings = Settings::default().entries().into_iter().map(|(name, _)| name);
+        ["catalog", "schema"].into_iter().chain(settings).collect()
+    });
+    let value = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+    NAMES.iter().filter_map(|&name| Some((name, value(name)?))).collect()
+}

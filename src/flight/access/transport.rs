@@ -1,0 +1,149 @@
+//! What every Flight call passes on its way in and out, as HTTP: the access check, the session's headers, the guard
+//! against panics, and the watch on its request stream.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use boathouse_base::error::Error;
+use boathouse_base::status::panicked;
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::{AUTHORIZATION, SET_COOKIE};
+use http::{HeaderValue, Request, Response};
+use http_body::Frame;
+use tokio::time::Sleep;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tonic::{Code, Status};
+use tower::{Service, ServiceExt};
+
+use super::sessions::COOKIE_NAME;
+use crate::rpc::service::Rpc;
+use crate::server::limits::MAX_MESSAGE_BYTES;
+use crate::server::state::ServerState;
+
+#[derive(Clone)]
+pub struct Gate {
+    state: Arc<ServerState>,
+    inner: FlightServiceServer<Rpc>,
+}
+
+impl Gate {
+    pub fn new(state: Arc<ServerState>) -> Self {
+        let inner = FlightServiceServer::new(Rpc(Arc::clone(&state))).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Self { state, inner }
+    }
+
+    async fn serve(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+        let Self { state, inner } = self;
+        let (mut parts, body) = request.into_parts();
+        let method = parts.uri.path().rsplit('/').next().unwrap_or_default();
+        let _running = state.calls.token();
+        // DoGet stays open, so that a client can still learn the outcome of a write that has just committed.
+        if state.calls.is_closed() && method != "DoGet" {
+            return Err(Status::unavailable("the server is shutting down"));
+        }
+
+        let is_handshake = method == "Handshake";
+        let peer = peer(&parts.extensions);
+        let caller = state.sessions.identify(&parts.headers, peer, is_handshake).await.inspect_err(|refusal| {
+            state.metrics.refused_calls.inc();
+            tracing::warn!(peer = peer.map(tracing::field::display), cause = refusal.message(), "call refused");
+        })?;
+        let token_to_hand_over = (caller.is_new || is_handshake).then(|| caller.session.token.clone());
+        parts.extensions.insert(caller);
+
+        let body = Body::new(WatchedBody { inner: body, max_idle: state.limits.stream_idle, waiting: None });
+        let call = AssertUnwindSafe(inner.oneshot(Request::from_parts(parts, body))).catch_unwind();
+        let Some(outcome) = state.stopped.run_until_cancelled(call).await else {
+            return Err(Status::unknown("the server shut down during the call. A write may have committed."));
+        };
+        let Ok(mut response) = outcome.map_err(|_| panicked())?;
+
+        // Only tonic answers OUT_OF_RANGE, and only for the size of a message.
+        if Status::from_header_map(response.headers()).is_some_and(|status| status.code() == Code::OutOfRange) {
+            return Err(message_too_large().into());
+        }
+        if let Some(token) = token_to_hand_over {
+            let cookie = format!("{COOKIE_NAME}={token}; Path=/; HttpOnly");
+            for (name, value) in [(AUTHORIZATION, format!("Bearer {token}")), (SET_COOKIE, cookie)] {
+                response.headers_mut().entry(name).or_insert(HeaderValue::try_from(value).map_err(Error::internal)?);
+            }
+        }
+        Ok(response)
+    }
+}
+
+impl NamedService for Gate {
+    const NAME: &'static str = FlightServiceServer::<Rpc>::NAME;
+}
+
+impl Service<Request<Body>> for Gate {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.clone().serve(request).map(|outcome| Ok(outcome.unwrap_or_else(Status::into_http))).boxed()
+    }
+}
+
+fn peer(extensions: &http::Extensions) -> Option<std::net::SocketAddr> {
+    let under_tls = || extensions.get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
+    extensions.get::<TcpConnectInfo>().or_else(under_tls)?.remote_addr()
+}
+
+fn message_too_large() -> Error {
+    Error::exhausted(format!("a message is larger than {} MiB. Send smaller batches.", MAX_MESSAGE_BYTES >> 20))
+}
+
+/// Why a request stream failed.
+pub fn stream_error(status: Status) -> Error {
+    match status.code() {
+        Code::OutOfRange => message_too_large(),
+        Code::Aborted | Code::DeadlineExceeded => Error::cancelled(status.message()),
+        _ => Error::invalid(format!("bad Flight message: {}", status.message())),
+    }
+}
+
+/// A request body that ends without an error only if the client finished it.
+///
+/// tonic takes the error CANCELLED for the end of a request stream, which would commit half an ingest. So no failure
+/// may reach it with that code.
+struct WatchedBody {
+    inner: Body,
+    max_idle: Duration,
+    /// Runs only while we wait for the client, so that a slow server is not held against it.
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+impl http_body::Body for WatchedBody {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.inner).poll_frame(cx) else {
+            let max_idle = self.max_idle;
+            ready!(self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(max_idle))).poll_unpin(cx));
+            let message = format!("the client sent nothing for {}", humantime::format_duration(max_idle));
+            return Poll::Ready(Some(Err(Status::deadline_exceeded(message))));
+        };
+        self.waiting = None;
+        Poll::Ready(match frame {
+            Some(Ok(frame)) => Some(Ok(frame)),
+            None if self.inner.is_end_stream() => None,
+            Some(Err(_)) | None => Some(Err(Status::aborted("the client cancelled its stream or went away"))),
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! One log line for each statement, however it ends.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use boathouse_base::error::{ErrorKind, Result};
+use boathouse_base::status::{code_name, shorten};
+use boathouse_engine::{IngestRequest, Prepared};
+
+use super::metrics::Metrics;
+use crate::access::sessions::Caller;
+
+const MAX_FIELD_BYTES: usize = 1_000;
+
+/// Writes its line when it is dropped, so a statement that is abandoned gets one too.
+pub struct LogEntry {
+    metrics: Arc<Metrics>,
+    started_at: Instant,
+    user: String,
+    peer: Option<SocketAddr>,
+    kind: &'static str,
+    sql: Option<String>,
+    table: Option<String>,
+    /// `None` if there is nothing to log.
+    status: Option<&'static str>,
+    error: Option<String>,
+    rows: u64,
+}
+
+impl LogEntry {
+    pub fn start(metrics: &Arc<Metrics>, caller: &Caller) -> Self {
+        metrics.running_statements.inc();
+        Self {
+            metrics: Arc::clone(metrics),
+            started_at: Instant::now(),
+            user: printable(caller.user()),
+            peer: caller.peer,
+            kind: "unknown",
+            sql: None,
+            table: None,
+            status: Some(code_name(ErrorKind::Cancelled)),
+            error: None,
+            rows: 0,
+        }
+    }
+
+    pub fn describe_statement(&mut self, statement: &Prepared) {
+        self.kind = statement.label();
+        self.sql = statement.loggable_text().map(printable);
+    }
+
+    pub fn describe_ingest(&mut self, request: &IngestRequest) {
+        let names = [request.catalog.as_deref(), request.database.as_deref(), Some(&request.table)];
+        self.kind = "ingest";
+        self.table = Some(printable(&names.into_iter().flatten().collect::<Vec<_>>().join(".")));
+    }
+
+    /// Ends the entry if a step of its statement failed, and hands it back otherwise.
+    pub fn unless_failed<T>(mut self, step: Result<T>) -> Result<(Self, T)> {
+        if let Err(error) = &step {
+            self.status = Some(code_name(error.kind()));
+            // A message may quote its statement, so it is left out with text that may hold a secret.
+            self.error = (self.sql.is_some() || self.table.is_some()).then(|| printable(&error.to_string()));
+        }
+        step.map(|value| (self, value))
+    }
+
+    pub fn succeed(mut self, rows_changed: u64, rows_returned: u64) {
+        self.metrics.rows_changed.inc_by(rows_changed);
+        self.metrics.rows_returned.inc_by(rows_returned);
+        self.rows = rows_changed + rows_returned;
+        self.status = Some("ok");
+    }
+
+    /// For a statement that was only described.
+    pub fn discard(mut self) {
+        self.status = None;
+    }
+}
+
+impl Drop for LogEntry {
+    fn drop(&mut self) {
+        self.metrics.running_statements.dec();
+        let Some(status) = self.status else { return };
+        let status = if std::thread::panicking() { code_name(ErrorKind::Internal) } else { status };
+        let elapsed = self.started_at.elapsed();
+        self.metrics.record_statement(self.kind, status, elapsed);
+        tracing::info!(
+            target: "boathouse::statement",
+            user = self.user,
+            peer = self.peer.map(tracing::field::display),
+            kind = self.kind,
+            status,
+            rows = self.rows,
+            duration_ms = elapsed.as_micros() as f64 / 1e3,
+            table = self.table,
+            sql = self.sql,
+            error = self.error,
+            "statement",
+        );
+    }
+}
+
+/// Both log formats escape the ASCII control characters in a string. JSON leaves the others, which terminals also obey.
+fn printable(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in shorten(text, MAX_FIELD_BYTES).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped.extend(character.escape_unicode()),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}

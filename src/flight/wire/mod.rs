@@ -1,0 +1,161 @@
+//! From the engine's types to the plain ones that every client reads.
+
+pub mod decode;
+pub mod encode;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use boathouse_base::error::Result;
+use boathouse_base::schema::Type;
+use boathouse_base::settings::Settings;
+use boathouse_variant as variant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum VariantForm {
+    Json,
+    Native,
+}
+
+impl VariantForm {
+    pub fn of(settings: &Settings) -> Self {
+        if settings.native_variant { Self::Native } else { Self::Json }
+    }
+}
+
+pub fn result_schema(schema: &Schema, form: VariantForm) -> SchemaRef {
+    let column = |field: &FieldRef| {
+        // These two are stored as other types than they are sent.
+        let is_named = !matches!(field.data_type(), DataType::UInt64 | DataType::Null);
+        column(field, Type::from_arrow_type(field.data_type()).ok().filter(|_| is_named).as_ref(), form)
+    };
+    Arc::new(Schema::new(schema.fields().iter().map(column).collect::<Fields>()))
+}
+
+/// JDBC builds its vectors from this, and fills those of times with milliseconds whatever their unit.
+pub fn parameter_schema(schema: &Schema) -> SchemaRef {
+    let parameter = |field: &FieldRef| {
+        let data_type = match field.data_type() {
+            DataType::Null => DataType::Utf8,
+            DataType::UInt64 => DataType::Int64,
+            DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+            DataType::Time32(_) | DataType::Time64(_) => DataType::Time32(TimeUnit::Millisecond),
+            other => other.clone(),
+        };
+        Field::new(field.name(), data_type, true)
+    };
+    result_schema(&Schema::new(schema.fields().iter().map(parameter).collect::<Fields>()), VariantForm::Json)
+}
+
+/// A top-level field, with what JDBC tells of its SQL type.
+pub fn column(field: &Field, sql_type: Option<&Type>, form: VariantForm) -> Field {
+    let mut field = plain_field(field, form);
+    let Some(sql_type) = sql_type else { return field };
+    let (precision, scale) = match *sql_type {
+        Type::Decimal { precision, scale } => (Some(precision.into()), Some(scale)),
+        Type::Char(length) | Type::Varchar(length) | Type::Fixed(length) => (Some(length), None),
+        _ => (None, None),
+    };
+    let mut name = sql_type.to_string();
+    if sql_type.children().is_empty() {
+        name.truncate(name.find('(').unwrap_or(name.len()));
+    }
+    annotate(&mut field, "TYPE_NAME", Some(name));
+    annotate(&mut field, "PRECISION", precision);
+    annotate(&mut field, "SCALE", scale);
+    field
+}
+
+/// Sets one of Flight SQL's column attributes.
+pub fn annotate(field: &mut Field, attribute: &str, value: Option<impl ToString>) {
+    field.metadata_mut().extend(value.map(|value| (format!("ARROW:FLIGHT:SQL:{attribute}"), value.to_string())));
+}
+
+fn plain_field(field: &Field, form: VariantForm) -> Field {
+    if !variant::is_variant(field.data_type()) {
+        return Field::new(field.name(), plain_type(field.data_type(), form), field.is_nullable());
+    }
+    let (data_type, extension) = match form {
+        VariantForm::Json => (DataType::Utf8, "arrow.json"),
+        VariantForm::Native => {
+            let parts = ["metadata", "value"].map(|name| Field::new(name, DataType::Binary, false));
+            (DataType::Struct(parts.into_iter().collect()), "arrow.parquet.variant")
+        }
+    };
+    let metadata = [("ARROW:extension:name", extension), ("ARROW:extension:metadata", "")];
+    let metadata = HashMap::from(metadata.map(|(key, value)| (key.into(), value.into())));
+    Field::new(field.name(), data_type, field.is_nullable()).with_metadata(metadata)
+}
+
+fn plain_type(data_type: &DataType, form: VariantForm) -> DataType {
+    use DataType as D;
+    let child = |field: &FieldRef| Arc::new(plain_field(field, form));
+    match data_type {
+        D::UInt8 => D::Int16,
+        D::UInt16 => D::Int32,
+        D::UInt32 => D::Int64,
+        D::Float16 => D::Float32,
+        D::Decimal32(precision, scale) | D::Decimal64(precision, scale) => D::Decimal128(*precision, *scale),
+        D::Utf8View | D::LargeUtf8 => D::Utf8,
+        D::BinaryView | D::LargeBinary => D::Binary,
+        D::Dictionary(_, values) => plain_type(values, form),
+        D::RunEndEncoded(_, values) => plain_type(values.data_type(), form),
+        D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _) => {
+            D::List(child(item))
+        }
+        D::Map(entries, is_sorted) => D::Map(child(entries), *is_sorted),
+        D::Struct(fields) => D::Struct(fields.iter().map(child).collect()),
+        other => other.clone(),
+    }
+}
+
+/// Gives a batch the types of `schema`, which [`result_schema`] made from its own.
+pub fn convert(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
+    let columns = convert_all(batch.columns(), schema.fields())?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+}
+
+fn convert_all(arrays: &[ArrayRef], fields: &Fields) -> Result<Vec<ArrayRef>> {
+    arrays.iter().zip(fields).map(|(array, field)| convert_array(array, field.data_type())).collect()
+}
+
+fn convert_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    use DataType as D;
+    let cast = |to: &DataType| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });
+    Ok(match (array.data_type(), to) {
+        (from, _) if from == to => Arc::clone(array),
+        (from, D::Utf8) if variant::is_variant(from) => Arc::new(variant::to_json(array)?),
+        (from, _) if variant::is_variant(from) => variant::to_native(array)?,
+        (D::Dictionary(_, values), _) => convert_array(&cast(values)?, to)?,
+        (D::Struct(_), D::Struct(fields)) => {
+            let children = convert_all(array.as_struct().columns(), fields)?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), children, array.nulls().cloned(), array.len())?)
+        }
+        (D::List(_), D::List(item)) => {
+            let list = array.as_list::<i32>();
+            let (offsets, values) = convert_items(list.offsets(), list.values(), item)?;
+            Arc::new(ListArray::try_new(Arc::clone(item), offsets, values, array.nulls().cloned())?)
+        }
+        (D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _), _) => {
+            convert_array(&cast(&D::List(Arc::clone(item)))?, to)?
+        }
+        (D::Map(..), D::Map(entry, is_sorted)) => {
+            let (offsets, entries) = convert_items(array.as_map().offsets(), array.as_map().entries(), entry)?;
+            let entries = entries.as_struct().clone();
+            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, array.nulls().cloned(), *is_sorted)?)
+        }
+        _ => cast(to)?,
+    })
+}
+
+/// Converts only the items that a list reaches, which for a slice may be few of those it holds.
+fn convert_items(offsets: &OffsetBuffer<i32>, items: &dyn Array, to: &Field) -> Result<(OffsetBuffer<i32>, ArrayRef)> {
+    let first = offsets.iter().next().map_or(0, |offset| *offset as usize);
+    let reached = items.slice(first, offsets.lengths().sum());
+    Ok((OffsetBuffer::from_lengths(offsets.lengths()), convert_array(&reached, to.data_type())?))
+}

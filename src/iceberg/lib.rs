@@ -1,0 +1,38 @@
+//! Apache Iceberg.
+//!
+//! `spec` encodes the format's files. `catalog` finds a table's current metadata and swaps it for the next. Between the
+//! two, a `state` is read by `scan`, and changed by `commit`, `define` and `history`.
+//!
+//! It may use `table` and the crates below that.
+
+mod cache;
+mod catalog;
+mod commit;
+mod define;
+mod export;
+mod history;
+mod properties;
+mod scan;
+mod spec;
+mod state;
+mod table;
+mod writer;
+
+pub use self::catalog::open;
+
+use boathouse_base::error::Result;
+
+/// Runs `work` in place if its input is too small to be worth handing to another thread.
+async fn offload<T: Send + 'static>(size_bytes: usize, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    if size_bytes < 64 << 10 { work() } else { boathouse_base::cpu::run(work).await }
+}
+
+/// A name as part of a path. It cannot leave its folder, and no engine takes any of it for URL syntax.
+fn path_segment(name: &str) -> String {
+    const MAX_BYTES: usize = 100;
+    let safe: String = name.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    if safe.is_empty() { "_".into() } else { safe[..safe.floor_char_boundary(MAX_BYTES)].into() }
+}
+
+/// How many files are read or written at once.
+const IO_CONCURRENCY: usize = 16;

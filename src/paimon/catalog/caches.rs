@@ -1,0 +1,89 @@
+//! What a catalog remembers. All of it is bounded, and none of it is taken for the latest state without a look.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use boathouse_table::DataFile;
+use parking_lot::Mutex;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use uuid::Uuid;
+
+use super::latest::TableState;
+use crate::spec::schema::Schema;
+
+const MAX_TABLES: usize = 256;
+const MAX_SCHEMAS: usize = 1024;
+const MAX_PARSED_BYTES: u64 = 128 << 20;
+const MAX_DESCRIBED_BYTES: u64 = 256 << 20;
+
+/// Well beyond the time for which a commit is retried.
+const DOUBT_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// A cache splits its room into shards by this estimate. One shard lets a single large file fit.
+const ESTIMATED_LARGE_ITEMS: usize = 32;
+
+pub struct Caches {
+    /// By table folder: where to start looking for the latest state.
+    pub last_seen: Cache<String, Arc<TableState>>,
+    /// By table folder, table identity and schema id.
+    pub schemas: Cache<(String, Arc<str>, i64), Arc<Schema>>,
+    /// By the address of a manifest entry, which the value keeps alive, and the serial of the schema that reads it.
+    pub described: Cache<(usize, u64), Arc<DataFile>, BySize>,
+    /// Manifests and indexes by location. Their names are never used twice.
+    parsed: Cache<String, (Arc<dyn Any + Send + Sync>, usize), BySize>,
+    /// The id of the snapshot that a change may or may not have become.
+    doubts: Mutex<HashMap<Uuid, (i64, Instant)>>,
+}
+
+impl Caches {
+    pub fn new() -> Self {
+        Self {
+            last_seen: Cache::new(MAX_TABLES),
+            schemas: Cache::new(MAX_SCHEMAS),
+            described: Cache::with_weighter(100_000, MAX_DESCRIBED_BYTES, BySize),
+            parsed: Cache::with_weighter(ESTIMATED_LARGE_ITEMS, MAX_PARSED_BYTES, BySize),
+            doubts: Mutex::default(),
+        }
+    }
+
+    pub fn parsed<T: Any + Send + Sync>(&self, location: &str) -> Option<Arc<T>> {
+        self.parsed.get(location)?.0.downcast().ok()
+    }
+
+    pub fn keep_parsed<T: Any + Send + Sync>(&self, location: String, content: Arc<T>, size_bytes: usize) {
+        self.parsed.insert(location, (content, size_bytes));
+    }
+
+    /// Makes room at once for what supersedes a file.
+    pub fn forget_parsed(&self, location: &str) {
+        self.parsed.remove(location);
+    }
+
+    pub fn record_doubt(&self, change: Uuid, snapshot_id: i64) {
+        let mut doubts = self.doubts.lock();
+        doubts.retain(|_, (_, since)| since.elapsed() < DOUBT_LIFETIME);
+        doubts.insert(change, (snapshot_id, Instant::now()));
+    }
+
+    pub fn doubt(&self, change: Uuid) -> Option<i64> {
+        self.doubts.lock().get(&change).map(|(snapshot_id, _)| *snapshot_id)
+    }
+}
+
+#[derive(Clone)]
+pub struct BySize;
+
+impl<T> Weighter<String, (T, usize)> for BySize {
+    fn weight(&self, location: &String, (_, size_bytes): &(T, usize)) -> u64 {
+        (location.len() + size_bytes) as u64
+    }
+}
+
+impl<K> Weighter<K, Arc<DataFile>> for BySize {
+    fn weight(&self, _: &K, file: &Arc<DataFile>) -> u64 {
+        1024 + 256 * file.stats.len() as u64
+    }
+}

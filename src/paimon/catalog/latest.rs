@@ -1,0 +1,207 @@
+//! Finds a table's latest state, trusting no hint and no remembered id.
+//!
+//! A table is created with rows, or replaced, by one snapshot that carries its schema. The schema's own file comes
+//! second, and whoever finds it missing writes it, so a crash between the two leaves nothing half done.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_table::{DataFile, Split, is_credential};
+use tokio::sync::OnceCell;
+
+use super::folder::{Folder, LATEST_HINT};
+use crate::spec::schema::{Schema, SchemaFile};
+use crate::spec::snapshot::{Snapshot, from_json, to_json};
+
+/// How often to look again when files come and go during a look.
+const MAX_LOOKS: usize = 20;
+
+/// How many steps forward are tried before the folder is listed.
+const MAX_PROBES: usize = 3;
+
+/// A schema and a snapshot, with what has been worked out from them so far.
+pub struct TableState {
+    pub identity: Arc<str>,
+    pub schema: Arc<Schema>,
+    pub snapshot: Option<Snapshot>,
+    pub files: OnceCell<Arc<[Arc<DataFile>]>>,
+    pub splits: OnceCell<Arc<[Split]>>,
+}
+
+impl TableState {
+    pub fn new(identity: Arc<str>, schema: Arc<Schema>, snapshot: Option<Snapshot>) -> Arc<Self> {
+        Arc::new(Self { identity, schema, snapshot, files: OnceCell::new(), splits: OnceCell::new() })
+    }
+
+    pub fn snapshot_id(&self) -> Option<i64> {
+        self.snapshot.as_ref().map(|snapshot| snapshot.id)
+    }
+
+    /// For [`Self::import`] on a worker.
+    pub fn export(&self) -> Result<Vec<u8>> {
+        let mut schema = self.schema.file.clone();
+        schema.options.retain(|key, _| !is_credential(key));
+        // They may carry the schema too.
+        let snapshot = self.snapshot.clone().map(|snapshot| Snapshot { properties: None, ..snapshot });
+        serde_json::to_vec(&(&self.identity, schema, snapshot)).map_err(Error::internal)
+    }
+
+    pub fn import(bytes: &[u8]) -> Result<Arc<Self>> {
+        let (identity, schema, snapshot) = serde_json::from_slice(bytes).map_err(Error::internal)?;
+        Ok(Self::new(identity, Schema::new(schema)?, snapshot))
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.identity, &self.snapshot, &self.schema.file) == (&other.identity, &other.snapshot, &other.schema.file)
+    }
+}
+
+impl Folder {
+    /// `None` if there is no table.
+    pub async fn latest(&self) -> Result<Option<Arc<TableState>>> {
+        let seen = self.caches.last_seen.get(&self.location);
+        let mut missing_schema_id = 0;
+        for _ in 0..MAX_LOOKS {
+            // In this order, a replaced table's files never meet its successor's schema.
+            let schema = self.latest_schema(seen.as_ref().map(|seen| seen.schema.id())).await?;
+            let mut snapshot = self.latest_snapshot(seen.as_ref().and_then(|seen| seen.snapshot_id())).await?;
+            if let Some(carried) = snapshot.as_ref().and_then(Snapshot::carried_schema) {
+                let carried: SchemaFile = from_json(&self.path("snapshot"), carried.as_bytes())?;
+                if schema.as_ref().is_none_or(|schema| schema.table_id() != carried.table_id()) {
+                    match self.install_schema(&carried).await? {
+                        Installed::Now => continue,
+                        Installed::Before if schema.as_ref().is_none_or(|schema| schema.id < carried.id) => continue,
+                        Installed::Before => {}
+                        // Its writer is about to take this snapshot back.
+                        Installed::NameTaken => snapshot = None,
+                    }
+                }
+            }
+            match (schema, snapshot) {
+                (None, None) => {
+                    self.caches.last_seen.remove(&self.location);
+                    return Ok(None);
+                }
+                (Some(schema), snapshot)
+                    if snapshot.as_ref().is_none_or(|snapshot| snapshot.schema_id <= schema.id) =>
+                {
+                    return self.state_of(schema, snapshot, seen).await.map(Some);
+                }
+                (_, snapshot) => missing_schema_id = snapshot.map_or(0, |snapshot| snapshot.schema_id),
+            }
+        }
+        Err(Error::corrupt(format!("file {} is missing", self.schema_path(missing_schema_id))))
+    }
+
+    async fn state_of(
+        &self,
+        file: SchemaFile,
+        snapshot: Option<Snapshot>,
+        seen: Option<Arc<TableState>>,
+    ) -> Result<Arc<TableState>> {
+        let state = match seen.filter(|seen| seen.schema.file == file) {
+            Some(seen) if seen.snapshot == snapshot => return Ok(seen),
+            Some(seen) => TableState::new(seen.identity.clone(), seen.schema.clone(), snapshot),
+            None => TableState::new(self.identity_of(&file).await?, Schema::new(file)?, snapshot),
+        };
+        self.caches.last_seen.insert(self.location.clone(), state.clone());
+        Ok(state)
+    }
+
+    /// Another engine's table is known by its first schema file, which holds the time of its creation.
+    async fn identity_of(&self, file: &SchemaFile) -> Result<Arc<str>> {
+        if let Some(id) = file.table_id() {
+            return Ok(id.into());
+        }
+        let mut hasher = DefaultHasher::new();
+        self.storage.read_if_exists(&self.schema_path(0)).await?.hash(&mut hasher);
+        Ok(format!("{:016x}", hasher.finish()).into())
+    }
+
+    async fn schema_file(&self, id: i64) -> Result<Option<SchemaFile>> {
+        let location = self.schema_path(id);
+        self.storage.read_if_exists(&location).await?.map(|bytes| from_json(&location, &bytes)).transpose()
+    }
+
+    async fn latest_schema(&self, seen_id: Option<i64>) -> Result<Option<SchemaFile>> {
+        if let Some(id) = seen_id {
+            let next = self.schema_path(id + 1);
+            if let (Some(file), false) = tokio::try_join!(self.schema_file(id), self.exists(&next))? {
+                return Ok(Some(file));
+            }
+        }
+        match self.list_ids("schema").await?.last() {
+            Some(&id) => self.schema_file(id).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn latest_snapshot(&self, seen_id: Option<i64>) -> Result<Option<Snapshot>> {
+        let mut guess = match seen_id {
+            Some(id) => Some(id),
+            None => self.hinted_id().await?,
+        };
+        for _ in 0..MAX_PROBES {
+            // The first look lists the folder, since probing from a stale hint would stop at a missing snapshot.
+            let Some(id) = seen_id.and(guess) else { break };
+            if self.exists(&self.snapshot_path(id + 1)).await? {
+                guess = self.hinted_id().await?.max(Some(id + 1));
+                continue;
+            }
+            // Expiry goes oldest first. So if this one is still there, its successor was not missing for that reason.
+            match self.snapshot(id).await? {
+                Some(snapshot) => return Ok(Some(snapshot)),
+                None => break,
+            }
+        }
+        for _ in 0..MAX_LOOKS {
+            match self.list_ids("snapshot").await?.last() {
+                Some(&id) => match self.snapshot(id).await? {
+                    Some(snapshot) => return Ok(Some(snapshot)),
+                    None => guess = Some(id),
+                },
+                // A listing can miss both a snapshot that expires meanwhile and the one that follows it.
+                None if guess.take().is_some() => {}
+                None => return Ok(None),
+            }
+        }
+        Err(Error::unavailable(format!("the snapshots in {} expire faster than they can be read", self.location)))
+    }
+
+    async fn hinted_id(&self) -> Result<Option<i64>> {
+        let hint = self.storage.read_if_exists(&self.path(LATEST_HINT)).await?;
+        Ok(hint.and_then(|bytes| str::from_utf8(&bytes).ok()?.trim().parse().ok()).filter(|id| *id < i64::MAX))
+    }
+
+    /// Writes the file of a schema that creates a table, or that the snapshot which replaced one carries.
+    pub async fn install_schema(&self, schema: &SchemaFile) -> Result<Installed> {
+        let (location, bytes) = (self.schema_path(schema.id), to_json(schema)?);
+        if self.storage.create(&location, bytes.clone()).await? {
+            return Ok(Installed::Now);
+        }
+        let is_foreign = |file: Option<SchemaFile>| file.is_some_and(|file| file.table_id() != schema.table_id());
+        if !is_foreign(self.schema_file(schema.id).await?) {
+            return Ok(Installed::Before);
+        }
+        if schema.id == 0 {
+            return Ok(Installed::NameTaken);
+        }
+        // The old table was altered just as it was replaced, and those changes go with it.
+        for id in self.list_ids("schema").await?.into_iter().rev().take_while(|id| *id > schema.id) {
+            if is_foreign(self.schema_file(id).await?) {
+                self.storage.delete(&self.schema_path(id)).await?;
+            }
+        }
+        self.storage.write(&location, bytes).await?;
+        Ok(Installed::Now)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Installed {
+    Now,
+    Before,
+    /// Someone else created a table of this name first.
+    NameTaken,
+}

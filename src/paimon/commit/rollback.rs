@@ -1,0 +1,89 @@
+//! Rollback as a new snapshot.
+//!
+//! Other engines take a removal as final: they hide a file that any manifest removes, and delete it once the removing
+//! snapshot expires. So the files that come back are copies, under new names.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use boathouse_base::error::Result;
+use boathouse_storage::Uncommitted;
+use boathouse_table::Attempt;
+
+use super::publish::{Draft, publish};
+use crate::catalog::folder::{Folder, new_name};
+use crate::catalog::latest::TableState;
+use crate::spec::manifest::{Entry, IndexEntry};
+use crate::spec::snapshot::{OVERWRITE, Snapshot};
+
+pub async fn restore(folder: &Folder, state: &TableState, target: &Snapshot) -> Result<Attempt> {
+    let files = Uncommitted::new(folder.storage.clone());
+    let copier = Copier { folder, state, files: &files };
+    match copier.draft(target).await {
+        Ok(draft) => publish(folder, state, draft, &files).await,
+        Err(error) => {
+            files.discard().await;
+            Err(error)
+        }
+    }
+}
+
+struct Copier<'a> {
+    folder: &'a Folder,
+    state: &'a TableState,
+    files: &'a Uncommitted,
+}
+
+impl Copier<'_> {
+    async fn draft(&self, target: &Snapshot) -> Result<Draft> {
+        let (folder, current) = (self.folder, self.state.snapshot.as_ref());
+        let (now, then) = tokio::try_join!(folder.live_entries(current), folder.live_entries(Some(target)))?;
+        let [keys_now, keys_then] =
+            [&now, &then].map(|live| live.iter().map(|entry| entry.key()).collect::<HashSet<_>>());
+        let removed = now.iter().filter(|entry| !keys_then.contains(&entry.key()));
+        let mut entries: Vec<_> = removed.map(|entry| Arc::new(entry.removal())).collect();
+        let mut new_names = HashMap::new();
+        for entry in &then {
+            if !keys_now.contains(&entry.key()) {
+                let copy = self.copy_data(entry).await?;
+                new_names.insert(entry.file.name.as_str(), copy.file.name.clone());
+                entries.push(Arc::new(copy));
+            }
+        }
+
+        let index_now = folder.index_entries(current).await?;
+        let mut index = Vec::new();
+        for mut entry in folder.index_entries(Some(target)).await? {
+            for vector in Arc::make_mut(&mut entry).vectors.iter_mut().flatten() {
+                if let Some(name) = new_names.get(vector.data_file.as_str()) {
+                    vector.data_file.clone_from(name);
+                }
+            }
+            index.push(if index_now.contains(&entry) { entry } else { Arc::new(self.copy_index(&entry).await?) });
+        }
+        Ok(Draft { id: uuid::Uuid::new_v4(), commit_kind: OVERWRITE, entries, index: Some(index), starts_table: false })
+    }
+
+    /// A file index is named after its data file. It only speeds up reads, so the copy does without.
+    async fn copy_data(&self, entry: &Entry) -> Result<Entry> {
+        let written = self.folder.schema(self.state, entry.file.schema_id).await?;
+        let mut copy = entry.clone();
+        copy.file.name = format!("{}.{}", new_name("data"), entry.file.name.rsplit('.').next().unwrap_or_default());
+        copy.file.external_path = None;
+        copy.file.extra_files.clear();
+        let (from, to) = (self.folder.data_path(&written, entry)?, self.folder.data_path(&written, &copy)?);
+        self.copy(&from, &to, entry.file.size_bytes).await.map(|()| copy)
+    }
+
+    async fn copy_index(&self, entry: &IndexEntry) -> Result<IndexEntry> {
+        let (schema, copy) =
+            (&self.state.schema, IndexEntry { name: new_name("index"), external_path: None, ..entry.clone() });
+        let (from, to) = (self.folder.index_path(schema, entry)?, self.folder.index_path(schema, &copy)?);
+        self.copy(&from, &to, entry.size_bytes).await.map(|()| copy)
+    }
+
+    async fn copy(&self, from: &str, to: &str, size_bytes: i64) -> Result<()> {
+        self.files.track(to);
+        self.folder.copy(from, to, size_bytes as u64).await
+    }
+}

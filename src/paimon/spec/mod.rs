@@ -1,0 +1,13 @@
+//! Paimon's files and options as values: how each is encoded, and nothing of where it lies.
+
+pub mod avro;
+pub mod buckets;
+pub mod features;
+pub mod manifest;
+pub mod options;
+pub mod partition;
+pub mod row;
+pub mod schema;
+pub mod snapshot;
+pub mod stats;
+pub mod types;

@@ -1,0 +1,148 @@
+//! The state of planning one query, and the unique names that keep DataFusion from ever having to resolve one.
+
+use std::collections::HashSet;
+
+use arrow::datatypes::DataType;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, ScalarValue, TableReference};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
+
+use super::scope::Relation;
+use super::{Purpose, QueryPlanner};
+
+/// An expression with its final type.
+#[derive(Clone, Debug)]
+pub struct Typed {
+    pub expr: Expr,
+    pub data_type: DataType,
+}
+
+impl Typed {
+    pub fn new(expr: Expr, data_type: DataType) -> Self {
+        Self { expr, data_type }
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, DataType::Boolean)
+    }
+
+    pub fn literal(value: impl Into<ScalarValue>) -> Self {
+        let value = value.into();
+        Self { data_type: value.data_type(), expr: Expr::Literal(value, None) }
+    }
+
+    pub fn null() -> Self {
+        Self::literal(ScalarValue::Null)
+    }
+
+    pub fn of(expr: Expr, schema: &DFSchema) -> Result<Self> {
+        Ok(Self { data_type: expr.get_type(schema)?, expr })
+    }
+
+    /// The text of a string literal.
+    pub fn as_text(&self) -> Option<&str> {
+        self.expr.as_literal()?.try_as_str()?
+    }
+}
+
+pub struct Binder<'a> {
+    pub planner: &'a QueryPlanner<'a>,
+    pub purpose: Purpose,
+    /// The CTEs in reach by their folded names, the innermost last.
+    pub ctes: Vec<(String, Relation)>,
+    /// The highest number of an unbound placeholder.
+    pub parameter_count: usize,
+    /// Why the query is refused, unless the lineage rule finds a reason that names the target column.
+    pub late_refusal: Option<Error>,
+    relation_names: HashSet<String>,
+    names_given: usize,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(planner: &'a QueryPlanner<'a>, purpose: Purpose) -> Self {
+        Self {
+            planner,
+            purpose,
+            ctes: Vec::new(),
+            parameter_count: 0,
+            late_refusal: None,
+            relation_names: HashSet::new(),
+            names_given: 0,
+        }
+    }
+
+    pub fn time_zone(&self) -> &'a str {
+        &self.planner.settings.time_zone
+    }
+
+    /// A column name that nothing else in the statement has. The hint is for readers of EXPLAIN.
+    pub fn fresh_name(&mut self, hint: &str) -> String {
+        self.names_given += 1;
+        let is_word = hint.len() <= 64 && hint.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '$');
+        format!("{}#{}", if is_word { fold(hint) } else { "expr".into() }, self.names_given)
+    }
+
+    /// A qualifier that nothing else in the statement has.
+    pub fn fresh_relation(&mut self, hint: &str) -> TableReference {
+        if !hint.contains('#') && self.relation_names.insert(hint.to_owned()) {
+            return TableReference::bare(hint);
+        }
+        self.names_given += 1;
+        TableReference::bare(format!("{hint}#{}", self.names_given))
+    }
+
+    /// Gives `expr` a fresh name, and returns it with the column that will hold it.
+    pub fn name_expr(&mut self, expr: Expr, hint: &str) -> (Expr, Column) {
+        let name = self.fresh_name(hint);
+        (expr.alias(&name), Column::new_unqualified(name))
+    }
+
+    /// Adds a column for each of `exprs` that is not one already, and returns the columns that hold them.
+    pub fn extend(&mut self, plan: LogicalPlan, exprs: Vec<Expr>, hint: &str) -> Result<(LogicalPlan, Vec<Column>)> {
+        let mut added = Vec::new();
+        let mut columns = Vec::new();
+        for expr in exprs {
+            columns.push(match expr {
+                Expr::Column(column) => column,
+                computed => {
+                    let (named, column) = self.name_expr(computed, hint);
+                    added.push(named);
+                    column
+                }
+            });
+        }
+        if added.is_empty() {
+            return Ok((plan, columns));
+        }
+        let exprs = plan.schema().columns().into_iter().map(Expr::Column).chain(added).collect();
+        Ok((project(plan, exprs)?, columns))
+    }
+}
+
+/// A name in a plan, without the number that made it unique.
+pub fn as_written(name: &str) -> &str {
+    name.rsplit_once('#').map_or(name, |(written, _)| written)
+}
+
+pub fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(Projection::try_new(exprs, plan.into())?))
+}
+
+/// Replaces the outermost parts of `expr` for which `replacement` has something.
+pub fn substitute(expr: &mut Expr, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
+    let replaced = std::mem::take(expr).transform_down(|part| {
+        Ok(match replacement(&part)? {
+            Some(new) => Transformed::new(new, true, TreeNodeRecursion::Jump),
+            None => Transformed::no(part),
+        })
+    });
+    *expr = replaced?.data;
+    Ok(())
+}
+
+/// Whether `test` holds for `expr` or a part of it, subqueries aside.
+pub fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|part| Ok(test(part))).unwrap_or(false)
+}

@@ -1,0 +1,65 @@
+//! CASE, and the functions that are short forms of it.
+
+use boathouse_base::error::Result;
+use datafusion::logical_expr::{Case, Expr, Operator};
+use sqlparser::ast;
+
+use crate::binder::context::{Binder, Typed};
+use crate::binder::scope::Scope;
+use crate::binder::types::CoercionContext;
+
+impl Binder<'_> {
+    pub(super) fn case(
+        &mut self,
+        operand: Option<Box<ast::Expr>>,
+        branches: Vec<ast::CaseWhen>,
+        otherwise: Option<Box<ast::Expr>>,
+        scope: &Scope<'_>,
+    ) -> Result<Typed> {
+        let operand = operand.map(|operand| self.expr(*operand, scope)).transpose()?;
+        let mut planned = Vec::new();
+        for branch in branches {
+            let test = self.expr(branch.condition, scope)?;
+            let condition = match &operand {
+                Some(operand) => self.compare(operand.clone(), Operator::Eq, test)?,
+                None => self.as_condition(test, "WHEN")?,
+            };
+            planned.push((condition, self.expr(branch.result, scope)?));
+        }
+        let otherwise = otherwise.map(|otherwise| self.expr(*otherwise, scope)).transpose()?;
+        self.choose(planned, otherwise, "CASE")
+    }
+
+    /// The result beside the first true condition, in the common type of all results.
+    pub fn choose(&self, branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>, place: &str) -> Result<Typed> {
+        let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
+        results.extend(otherwise);
+        let (results, data_type) = self.unify(results, CoercionContext::Column, place)?;
+        let mut results = results.into_iter().map(|result| Box::new(result.expr));
+        let branches = conditions.into_iter().map(Box::new).zip(&mut results).collect();
+        Ok(Typed::new(Expr::Case(Case::new(None, branches, results.next())), data_type))
+    }
+
+    pub(super) fn if_else(&self, [condition, then, otherwise]: [Typed; 3]) -> Result<Typed> {
+        self.choose(vec![(self.as_condition(condition, "IF")?, then)], Some(otherwise), "IF")
+    }
+
+    pub(super) fn null_if(&self, [value, other]: [Typed; 2]) -> Result<Typed> {
+        let is_equal = self.compare(value.clone(), Operator::Eq, other)?;
+        self.choose(vec![(is_equal, Typed::null())], Some(value), "NULLIF")
+    }
+
+    pub fn coalesce(&self, values: Vec<Typed>) -> Result<Typed> {
+        // Cast first, so that a VARIANT of another kind counts as NULL and the next value is taken.
+        let mut values = self.unify(values, CoercionContext::Column, "COALESCE")?.0;
+        let last = values.pop();
+        if values.is_empty() {
+            return Ok(last.unwrap_or_else(Typed::null));
+        }
+        self.choose(
+            values.into_iter().map(|value| (value.expr.clone().is_not_null(), value)).collect(),
+            last,
+            "COALESCE",
+        )
+    }
+}

@@ -1,0 +1,63 @@
+//! Literals: a whole number is a BIGINT, one with a point a DECIMAL, and one with an exponent a DOUBLE.
+
+use boathouse_base::error::{Error, Result};
+use datafusion::common::ScalarValue;
+use sqlparser::ast::{self, Value};
+
+use crate::binder::context::{Binder, Typed};
+use crate::binder::scope::Scope;
+
+impl Binder<'_> {
+    pub(super) fn value(&mut self, value: Value) -> Result<Typed> {
+        Ok(match value {
+            Value::Null => Typed::null(),
+            Value::Boolean(value) => Typed::literal(value),
+            Value::Number(digits, _) => number(&digits)?,
+            Value::Placeholder(name) => self.parameter(name)?,
+            Value::HexStringLiteral(digits) => Typed::literal(ScalarValue::Binary(Some(bytes(&digits)?))),
+            Value::SingleQuotedByteStringLiteral(text) | Value::DoubleQuotedByteStringLiteral(text) => {
+                return Err(Error::unsupported(format!("b'{text}' is not supported. Write bytes in hex, as X'00FF'.")));
+            }
+            text => {
+                Typed::literal(text.into_string().ok_or_else(|| Error::unsupported("unsupported kind of literal"))?)
+            }
+        })
+    }
+
+    pub(super) fn negative(&mut self, operand: ast::Expr, scope: &Scope<'_>) -> Result<Typed> {
+        match operand {
+            // The sign is part of the literal, or the least BIGINT could not be written.
+            ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) => {
+                number(&format!("-{digits}"))
+            }
+            operand => {
+                let value = self.expr(operand, scope)?;
+                self.negate(value)
+            }
+        }
+    }
+}
+
+fn number(text: &str) -> Result<Typed> {
+    let text = &text.replace('_', "");
+    if let Ok(integer) = text.parse::<i64>() {
+        return Ok(Typed::literal(integer));
+    }
+    let double = || text.parse::<f64>().ok().filter(|double| double.is_finite()).map(ScalarValue::from);
+    let value = decimal(text).or_else(double);
+    value.map(Typed::literal).ok_or_else(|| Error::invalid(format!("the number {text} is out of range for DOUBLE")))
+}
+
+fn decimal(text: &str) -> Option<ScalarValue> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let precision = whole.trim_start_matches(['-', '0']).len() + fraction.len();
+    let unscaled = format!("{whole}{fraction}").parse().ok().filter(|_| precision <= 38)?;
+    Some(ScalarValue::Decimal128(Some(unscaled), precision.max(1).try_into().ok()?, fraction.len().try_into().ok()?))
+}
+
+fn bytes(digits: &str) -> Result<Vec<u8>> {
+    let nibbles = "0".chars().take(digits.len() % 2).chain(digits.chars()).map(|digit| digit.to_digit(16));
+    let nibbles: Vec<u32> =
+        nibbles.collect::<Option<_>>().ok_or_else(|| Error::invalid(format!("X'{digits}' is not hexadecimal")))?;
+    Ok(nibbles.as_chunks().0.iter().map(|[high, low]| (high << 4 | low) as u8).collect())
+}

@@ -1,0 +1,125 @@
+//! Plans queries: our dialect, names, functions and VARIANT rules on top of DataFusion.
+//!
+//! A [`context::Binder`] walks the syntax tree bottom-up. It resolves every name and settles every type on the way, since
+//! DataFusion settles the types of CASE and UNION only after it has planned what stands on them, which is too late for
+//! VARIANT. DataFusion's SQL planner plans the single nodes that need nothing from us.
+
+mod context;
+mod expr;
+mod growth;
+mod kernel;
+mod lineage;
+mod parameters;
+mod relation;
+mod scope;
+mod tables;
+mod types;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::optimizer::Analyzer;
+use sqlparser::ast;
+
+use self::context::Binder;
+pub use self::context::as_written;
+pub use self::kernel::Kernel;
+use self::lineage::LineageRule;
+pub use self::tables::table_references;
+use boathouse_base::error::Result;
+use boathouse_base::settings::Settings;
+
+/// A table as a query names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableReference {
+    /// One to three folded parts. The last may end in `$snapshots` or the like.
+    pub parts: Vec<String>,
+    /// `FOR VERSION AS OF` or `FOR TIME AS OF`, as written.
+    pub version: Option<ast::TableVersion>,
+}
+
+pub struct BoundTable {
+    /// With folded column names.
+    pub provider: Arc<dyn TableProvider>,
+    /// How the table spells its columns. The provider's columns after these are hidden: `*` leaves them out.
+    pub spellings: Vec<String>,
+}
+
+/// What `?` and `$n` stand for. The parser has numbered every `?` as `$n`.
+#[derive(Clone, Copy)]
+pub enum Parameters<'a> {
+    /// Placeholders stay in the plan, which is only described.
+    Unbound,
+    Bound(&'a [ScalarValue]),
+}
+
+/// Plans the queries of one statement.
+pub struct QueryPlanner<'a> {
+    pub state: &'a SessionState,
+    pub settings: &'a Settings,
+    pub tables: &'a HashMap<TableReference, BoundTable>,
+    pub parameters: Parameters<'a>,
+    /// Functions of this statement alone, by name: the assignments of a write.
+    pub functions: HashMap<String, Arc<ScalarUDF>>,
+}
+
+/// What the lineage rule guards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Read,
+    /// The assignments to columns that hold a VARIANT.
+    Write,
+    /// Every output column, since its type becomes the new table's.
+    CreateTable,
+}
+
+pub struct PlannedQuery {
+    /// Analyzed, and not yet optimized.
+    pub plan: LogicalPlan,
+    /// The plan's columns, spelled as the user expects them. Names may repeat.
+    pub schema: SchemaRef,
+    /// One for each placeholder. `Null` where nothing tells.
+    pub parameter_types: Vec<DataType>,
+}
+
+impl QueryPlanner<'_> {
+    /// `finish` may add to the plan before it is analyzed: an INSERT puts its assignments on top.
+    pub fn plan(
+        &self,
+        query: ast::Query,
+        purpose: Purpose,
+        finish: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>,
+    ) -> Result<PlannedQuery> {
+        let mut binder = Binder::new(self, purpose);
+        let mut relation = binder.query(query, None)?;
+        if purpose == Purpose::Read {
+            relation = binder.show_in_session_zone(relation)?;
+        }
+
+        let mut analyzer = Analyzer::new();
+        if purpose != Purpose::Read {
+            let targets = relation.columns.iter().filter(|_| purpose == Purpose::CreateTable);
+            let new_columns = targets.map(|output| (output.column.clone(), output.spelling.clone())).collect();
+            analyzer.rules.insert(0, Arc::new(LineageRule { new_columns }));
+        }
+        let plan = analyzer.execute_and_check(finish(relation.plan)?, self.state.config_options(), |_, _| {})?;
+        if let Some(refusal) = binder.late_refusal {
+            return Err(refusal);
+        }
+
+        let spell = |(index, field): (usize, &Arc<Field>)| {
+            let unfinished = relation.columns.get(index).filter(|output| output.column.name == *field.name());
+            let name = unfinished.map(|output| &output.spelling);
+            // The optimizer may change its mind about nullability, and clients insist on the schema first announced.
+            Field::new(name.unwrap_or(field.name()), field.data_type().clone(), true)
+        };
+        let schema = Arc::new(Schema::new(plan.schema().fields().iter().enumerate().map(spell).collect::<Fields>()));
+        let parameter_types = parameters::infer_types(&plan, binder.parameter_count)?;
+        Ok(PlannedQuery { plan, schema, parameter_types })
+    }
+}

@@ -1,0 +1,178 @@
+//! The tables of a FROM clause.
+
+use arrow::datatypes::DataType;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::DFSchema;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use sqlparser::ast::{self, TableFactor};
+
+use super::correlation::outer_references;
+use super::refuse_clauses;
+use crate::binder::TableReference;
+use crate::binder::context::Binder;
+use crate::binder::expr::{arguments, function_name};
+use crate::binder::scope::{Outer, Relation, Scope, Visibility};
+use crate::binder::tables::folded_parts;
+
+/// The relation that a SELECT without FROM reads.
+pub fn single_row() -> Result<Relation> {
+    Ok(Relation { plan: LogicalPlanBuilder::empty(true).build()?, columns: Vec::new() })
+}
+
+/// Gives the visible columns the names in `t(a, b)`.
+pub fn rename_columns(mut relation: Relation, alias: &ast::TableAlias) -> Result<Relation> {
+    let visible: Vec<_> =
+        relation.columns.iter_mut().filter(|column| column.visibility == Visibility::Visible).collect();
+    if !alias.columns.is_empty() && alias.columns.len() != visible.len() {
+        let (name, given, wanted) = (&alias.name, alias.columns.len(), visible.len());
+        return Err(Error::invalid(format!("{name} has {wanted} columns, but {given} names are given for them")));
+    }
+    for (column, new) in visible.into_iter().zip(&alias.columns) {
+        (column.name, column.spelling) = (fold(&new.name.value), new.name.value.clone());
+    }
+    Ok(relation)
+}
+
+pub fn aliased(relation: Relation, alias: Option<&ast::TableAlias>) -> Result<Relation> {
+    let Some(alias) = alias else { return Ok(relation) };
+    let mut relation = rename_columns(relation, alias)?.qualified(vec![fold(&alias.name.value)]);
+    relation.columns.retain(|column| column.visibility != Visibility::Qualified);
+    Ok(relation)
+}
+
+impl Binder<'_> {
+    pub(super) fn from(&mut self, tables: Vec<ast::TableWithJoins>, outer: Outer<'_>) -> Result<Relation> {
+        let mut so_far = None;
+        for table in tables {
+            so_far = Some(match so_far {
+                None => self.joined_tables(table, outer)?,
+                Some(left) => {
+                    let is_lateral = is_lateral(&table.relation);
+                    let (first, joins) = if is_lateral || table.joins.is_empty() {
+                        (table.relation, table.joins)
+                    } else {
+                        (TableFactor::NestedJoin { table_with_joins: table.into(), alias: None }, Vec::new())
+                    };
+                    let product =
+                        self.join(left, first, ast::JoinOperator::CrossJoin(ast::JoinConstraint::None), outer)?;
+                    self.join_all(product, joins, outer)?
+                }
+            });
+        }
+        so_far.map_or_else(single_row, Ok)
+    }
+
+    fn joined_tables(&mut self, tables: ast::TableWithJoins, outer: Outer<'_>) -> Result<Relation> {
+        let first = self.table_factor(tables.relation, outer)?;
+        self.join_all(first, tables.joins, outer)
+    }
+
+    fn join_all(&mut self, first: Relation, joins: Vec<ast::Join>, outer: Outer<'_>) -> Result<Relation> {
+        joins.into_iter().try_fold(first, |left, join| self.join(left, join.relation, join.join_operator, outer))
+    }
+
+    pub(super) fn table_factor(&mut self, factor: TableFactor, outer: Outer<'_>) -> Result<Relation> {
+        if let Some(generator) = super::explode::Generator::of(&factor)? {
+            return self.explode(single_row()?, generator, outer);
+        }
+        match factor {
+            TableFactor::Table {
+                name, alias, args, version, sample, partitions, with_ordinality, json_path, ..
+            } => {
+                refuse_clauses(&[
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (!partitions.is_empty(), "PARTITION after a table in FROM"),
+                    (with_ordinality, "WITH ORDINALITY"),
+                    (json_path.is_some(), "a path after a table's name"),
+                ])?;
+                let relation = match args {
+                    Some(args) => self.table_function(&function_name(&name), args.args)?,
+                    None => self.table(TableReference { parts: folded_parts(&name)?, version }, alias.as_ref())?,
+                };
+                aliased(relation, alias.as_ref())
+            }
+            TableFactor::Derived { subquery, alias, sample: None, .. } => {
+                let mut relation = self.query(*subquery, outer)?;
+                // A correlated filter is more easily lifted out with no alias above it.
+                if let Some(alias) = alias.as_ref().filter(|_| outer_references(&relation.plan).is_empty()) {
+                    relation = self.requalify(relation, &fold(&alias.name.value))?;
+                }
+                aliased(relation, alias.as_ref())
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                aliased(self.joined_tables(*table_with_joins, outer)?, alias.as_ref())
+            }
+            other => Err(Error::unsupported(format!("{other} is not supported in FROM"))),
+        }
+    }
+
+    fn table(&mut self, table: TableReference, alias: Option<&ast::TableAlias>) -> Result<Relation> {
+        let hint =
+            alias.map(|alias| fold(&alias.name.value)).or_else(|| table.parts.last().cloned()).unwrap_or_default();
+        if let [name] = &table.parts[..]
+            && let Some((_, cte)) = self.ctes.iter().rfind(|(defined, _)| defined == name)
+        {
+            refuse_clauses(&[(table.version.is_some(), "time travel on a CTE")])?;
+            return Ok(self.requalify(cte.clone(), &hint)?.qualified(table.parts));
+        }
+        let bound = self.planner.tables.get(&table);
+        let bound = bound.ok_or_else(|| Error::not_found(format!("table {} does not exist", table.parts.join("."))))?;
+        let source = provider_as_source(bound.provider.clone());
+        let plan = LogicalPlanBuilder::scan(self.fresh_relation(&hint), source, None)?.build()?;
+        let schema = bound.provider.schema();
+        let hidden = schema.fields().iter().skip(bound.spellings.len()).map(|field| field.name());
+        let mut relation = Relation::new(plan, bound.spellings.iter().chain(hidden).cloned());
+        relation
+            .columns
+            .iter_mut()
+            .skip(bound.spellings.len())
+            .for_each(|column| column.visibility = Visibility::Hidden);
+        Ok(relation.qualified(table.parts))
+    }
+
+    /// The result of a query under a qualifier of its own, so that it can be used twice.
+    fn requalify(&mut self, result: Relation, hint: &str) -> Result<Relation> {
+        let spellings = result.spellings();
+        Ok(Relation::new(LogicalPlanBuilder::from(result.plan).alias(self.fresh_relation(hint))?.build()?, spellings))
+    }
+
+    fn table_function(&mut self, name: &str, args: Vec<ast::FunctionArg>) -> Result<Relation> {
+        let state = self.planner.state;
+        let function = state.table_functions().get(name).filter(|_| matches!(name, "range" | "generate_series"));
+        let function = function.ok_or_else(|| {
+            Error::invalid(format!(
+                "table function {name} does not exist. FROM takes range, generate_series, explode and variant_explode."
+            ))
+        })?;
+        let simplifier = ExprSimplifier::new(SimplifyContext::default());
+        let mut constants = Vec::new();
+        for arg in self.exprs(arguments(name, args)?, &Scope::new(&[], None))? {
+            let arg = match &arg.expr {
+                // The plan is only described, so any series will do.
+                Expr::Placeholder(_) => lit(1_i64),
+                _ if arg.data_type.is_integer() => self.coerce(arg, &DataType::Int64)?.expr,
+                _ => arg.expr,
+            };
+            constants.push(simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?)?);
+        }
+        let provider = function.create_table_provider_with_args(TableFunctionArgs::new(&constants, state))?;
+        let plan = LogicalPlanBuilder::scan(self.fresh_relation(name), provider_as_source(provider), None)?.build()?;
+        Ok(Relation::new(plan, ["value".into()]).qualified(vec![name.into()]))
+    }
+}
+
+/// Whether a table may use the columns of those before it.
+pub fn is_lateral(factor: &TableFactor) -> bool {
+    matches!(
+        factor,
+        TableFactor::Derived { lateral: true, .. }
+            | TableFactor::Function { .. }
+            | TableFactor::UNNEST { .. }
+            | TableFactor::Table { args: Some(_), .. }
+    )
+}

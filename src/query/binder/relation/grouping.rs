@@ -1,0 +1,243 @@
+//! GROUP BY, and the plan nodes that compute aggregate and window functions.
+
+use boathouse_base::error::{Error, Result};
+use datafusion::common::Column;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs, group_window_expr_by_sort_keys};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprFunctionExt, GroupingSet, LogicalPlan, LogicalPlanBuilder, SortExpr, WindowFrame,
+};
+use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
+
+use super::select::position;
+use super::subquery_joins::columns_read;
+use crate::binder::context::{Binder, Typed, contains, substitute};
+use crate::binder::scope::{Named, Scope};
+
+const MAX_GROUPING_SETS: usize = 4096;
+
+pub struct Grouping {
+    keys: Vec<Typed>,
+    /// Indexes into `keys`. Just one set, unless there is ROLLUP, CUBE or GROUPING SETS.
+    sets: Vec<Vec<usize>>,
+}
+
+impl Grouping {
+    pub fn has_key(&self, expr: &Expr) -> bool {
+        self.keys.iter().any(|key| key.expr == *expr)
+    }
+
+    fn add_key(&mut self, key: Typed) -> usize {
+        self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
+            self.keys.push(key);
+            self.keys.len() - 1
+        })
+    }
+
+    /// Crosses the sets so far with `more`.
+    fn cross(&mut self, more: &[Vec<usize>]) -> Result<()> {
+        if self.sets.len() * more.len() > MAX_GROUPING_SETS {
+            return Err(Error::invalid(format!("GROUP BY may have at most {MAX_GROUPING_SETS} grouping sets")));
+        }
+        let crossed = self.sets.iter().flat_map(|set| more.iter().map(move |other| [&set[..], other].concat()));
+        self.sets = crossed.collect();
+        Ok(())
+    }
+}
+
+fn is_aggregate(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(_))
+}
+
+pub fn refuse_windows(expr: &Expr, place: &str) -> Result<()> {
+    if contains(expr, |part| matches!(part, Expr::WindowFunction(_) | Expr::Unnest(_))) {
+        return Err(Error::invalid(format!(
+            "{place} cannot hold a window function or explode. Compute it in a subquery."
+        )));
+    }
+    Ok(())
+}
+
+pub fn refuse_aggregates(expr: &Expr, place: &str) -> Result<()> {
+    if contains(expr, is_aggregate) {
+        return Err(Error::invalid(format!("{place} cannot hold an aggregate function. Use HAVING, or a subquery.")));
+    }
+    refuse_windows(expr, place)
+}
+
+impl Binder<'_> {
+    pub(super) fn grouping(&mut self, clause: GroupByExpr, scope: &Scope<'_>) -> Result<Grouping> {
+        let mut grouping = Grouping { keys: Vec::new(), sets: vec![Vec::new()] };
+        let items = match clause {
+            GroupByExpr::All(modifiers) if modifiers.is_empty() => {
+                let keys = scope.outputs.iter().filter(|output| !contains(&output.value.expr, is_aggregate));
+                let keys = keys.filter(|output| output.value.expr.any_column_refs());
+                grouping.sets = vec![keys.map(|output| grouping.add_key(output.value.clone())).collect()];
+                Vec::new()
+            }
+            GroupByExpr::Expressions(items, modifiers) => {
+                let singles = |items: Vec<ast::Expr>| items.into_iter().map(|item| vec![item]).collect();
+                match &modifiers[..] {
+                    [] => items,
+                    [GroupByWithModifier::Rollup] => vec![ast::Expr::Rollup(singles(items))],
+                    [GroupByWithModifier::Cube] => vec![ast::Expr::Cube(singles(items))],
+                    [GroupByWithModifier::GroupingSets(sets)] => vec![sets.clone()],
+                    _ => return Err(Error::unsupported("GROUP BY takes only WITH ROLLUP, WITH CUBE or GROUPING SETS")),
+                }
+            }
+            other => return Err(Error::unsupported(format!("{other} is not supported"))),
+        };
+        for item in items {
+            match item {
+                ast::Expr::GroupingSets(lists) => {
+                    let sets = self.key_lists(lists, &mut grouping, scope)?;
+                    grouping.cross(&sets)?;
+                }
+                ast::Expr::Rollup(lists) => {
+                    let lists = self.key_lists(lists, &mut grouping, scope)?;
+                    grouping
+                        .cross(&(0..=lists.len()).rev().map(|count| lists[..count].concat()).collect::<Vec<_>>())?;
+                }
+                ast::Expr::Cube(lists) => {
+                    for list in self.key_lists(lists, &mut grouping, scope)? {
+                        grouping.cross(&[list, Vec::new()])?;
+                    }
+                }
+                plain => {
+                    let list = if let ast::Expr::Tuple(list) = plain { list } else { vec![plain] };
+                    let set = self.key_lists(vec![list], &mut grouping, scope)?;
+                    grouping.cross(&set)?;
+                }
+            }
+        }
+        grouping.keys.iter().try_for_each(|key| refuse_aggregates(&key.expr, "GROUP BY"))?;
+        Ok(grouping)
+    }
+
+    fn key_lists(
+        &mut self,
+        lists: Vec<Vec<ast::Expr>>,
+        grouping: &mut Grouping,
+        scope: &Scope<'_>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let mut key = |key: ast::Expr| {
+            let value = match position(&key, scope.outputs.len(), "GROUP BY")? {
+                Some(index) => scope.outputs[index].value.clone(),
+                None => self.expr(key, scope)?,
+            };
+            Ok(grouping.add_key(value))
+        };
+        lists.into_iter().map(|list| list.into_iter().map(&mut key).collect()).collect()
+    }
+
+    /// Aggregates if the query does, and turns `exprs` into expressions over the result.
+    pub(super) fn aggregate(
+        &mut self,
+        plan: LogicalPlan,
+        grouping: Grouping,
+        has_having: bool,
+        exprs: &mut [&mut Expr],
+        input_columns: &[Named],
+    ) -> Result<LogicalPlan> {
+        let calls = find_aggregate_exprs(exprs.iter().map(|expr| &**expr));
+        if calls.is_empty() && grouping.keys.is_empty() && !has_having {
+            return Ok(plan);
+        }
+        let keys = grouping.keys.iter().map(|key| Ok(self.canonical(key.clone(), "a GROUP BY key")?.expr));
+        let mut keys: Vec<Expr> = keys.collect::<Result<_>>()?;
+        let mut computed = calls.clone();
+        let plan = self.join_subqueries(plan, keys.iter_mut().chain(&mut computed))?;
+        let (plan, key_columns) = self.extend(plan, keys, "key")?;
+        let mut results: Vec<(Expr, Column)> =
+            grouping.keys.into_iter().map(|key| key.expr).zip(key_columns.clone()).collect();
+
+        let mut aggregates = Vec::new();
+        let key_count = results.len();
+        for (call, mut computed) in calls.into_iter().zip(computed) {
+            let Expr::AggregateFunction(function) = &computed else { continue };
+            let name = function.func.name().to_owned();
+            let (named, column) = if name == "grouping" {
+                // DataFusion finds this call only without an alias, and with the very keys as its arguments.
+                replace_all(&mut computed, &results[..key_count])?;
+                let column = Column::new_unqualified(computed.schema_name().to_string());
+                (computed, column)
+            } else {
+                self.name_expr(computed, &name)
+            };
+            aggregates.push(named);
+            results.push((call, column));
+        }
+        if aggregates.is_empty() && key_count == 0 {
+            aggregates.push(self.name_expr(datafusion::functions_aggregate::count::count_all().unalias(), "count").0);
+        }
+        let set = |set: &Vec<usize>| {
+            let members = key_columns.iter().enumerate().filter(|(index, _)| set.contains(index));
+            members.map(|(_, column)| Expr::Column(column.clone())).collect()
+        };
+        let group_by = match &grouping.sets[..] {
+            [only] => set(only),
+            sets => vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.iter().map(set).collect()))],
+        };
+        let plan = LogicalPlan::Aggregate(Aggregate::try_new(plan.into(), group_by, aggregates)?);
+
+        for expr in exprs {
+            replace_all(expr, &results)?;
+            let is_gone = |named: &&Named| !plan.schema().has_column(&named.column);
+            let read = columns_read(expr);
+            if let Some(ungrouped) = input_columns.iter().filter(|named| read.contains(&named.column)).find(is_gone) {
+                let name = &ungrouped.spelling;
+                if name.starts_with('$') {
+                    return Err(Error::invalid("UPDATE and MERGE take an aggregate function only in a subquery"));
+                }
+                return Err(Error::invalid(format!(
+                    "column '{name}' must be in GROUP BY, or inside an aggregate function"
+                )));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Computes the window functions in `exprs`, and puts their columns in their places.
+    pub(super) fn windows(&mut self, mut plan: LogicalPlan, exprs: &mut [&mut Expr]) -> Result<LogicalPlan> {
+        let calls = find_window_exprs(exprs.iter().map(|expr| &**expr));
+        if calls.is_empty() {
+            return Ok(plan);
+        }
+        let mut groups = group_window_expr_by_sort_keys(calls)?;
+        // A longer sort key often serves the shorter ones after it.
+        groups.sort_by_key(|(sort_key, _)| std::cmp::Reverse(sort_key.len()));
+        let mut results = Vec::new();
+        for (_, calls) in groups {
+            let mut computed = calls.clone();
+            plan = self.join_subqueries(plan, &mut computed)?;
+            let (named, columns): (Vec<_>, Vec<_>) =
+                computed.into_iter().map(|call| self.name_expr(call, "window")).unzip();
+            plan = LogicalPlanBuilder::from(plan).window(named)?.build()?;
+            results.extend(calls.into_iter().zip(columns));
+        }
+        exprs.iter_mut().try_for_each(|expr| replace_all(expr, &results))?;
+        Ok(plan)
+    }
+
+    /// Adds a column that numbers the rows of each partition from 1.
+    pub(super) fn number_rows(
+        &mut self,
+        plan: LogicalPlan,
+        partition_by: Vec<Expr>,
+        order: Vec<SortExpr>,
+    ) -> Result<(LogicalPlan, Column)> {
+        // The default frame is a range, which needs a sort key.
+        let rows_so_far = WindowFrame::new(Some(true));
+        let call = row_number().partition_by(partition_by).order_by(order).window_frame(rows_so_far).build()?;
+        let (call, number) = self.name_expr(call, "row_number");
+        Ok((LogicalPlanBuilder::from(plan).window([call])?.build()?, number))
+    }
+}
+
+fn replace_all(expr: &mut Expr, results: &[(Expr, Column)]) -> Result<()> {
+    substitute(expr, |part| {
+        // A constant key must stay one, since functions such as `named_struct` insist on constants.
+        let result = results.iter().find(|(computed, _)| computed == part && part.as_literal().is_none());
+        Ok(result.map(|(_, column)| Expr::Column(column.clone())))
+    })
+}

@@ -1,0 +1,68 @@
+//! Subqueries in expressions, from their syntax to the three forms that [`super::subquery_joins`] turns into joins.
+
+use boathouse_base::error::{Error, Result};
+use datafusion::common::Spans;
+use datafusion::logical_expr::expr::{Exists, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery};
+use sqlparser::ast;
+
+use super::correlation::outer_references;
+use crate::binder::context::{Binder, Typed};
+use crate::binder::expr::comparison_operator;
+use crate::binder::scope::{Relation, Scope};
+
+pub fn subquery_of(plan: LogicalPlan) -> Subquery {
+    Subquery { outer_ref_columns: outer_references(&plan), subquery: plan.into(), spans: Spans::new() }
+}
+
+impl Binder<'_> {
+    fn subquery(&mut self, query: ast::Query, width: usize, scope: &Scope<'_>) -> Result<Relation> {
+        let result = self.query(query, Some(scope))?;
+        match result.columns.len() {
+            count if count == width => Ok(result),
+            count => Err(Error::invalid(format!("this subquery must return {width} column(s), not {count}"))),
+        }
+    }
+
+    pub fn scalar_subquery(&mut self, query: ast::Query, scope: &Scope<'_>) -> Result<Typed> {
+        let result = self.subquery(query, 1, scope)?;
+        let data_type = result.plan.schema().field(0).data_type().clone();
+        Ok(Typed::new(Expr::ScalarSubquery(subquery_of(result.plan)), data_type))
+    }
+
+    pub fn exists(&mut self, query: ast::Query, scope: &Scope<'_>) -> Result<Expr> {
+        Ok(Expr::Exists(Exists::new(subquery_of(self.query(query, Some(scope))?.plan), false)))
+    }
+
+    /// `left op ANY (query)`. A row on the left is carried as the call `struct(a, b)`.
+    pub fn any(&mut self, left: ast::Expr, op: Operator, query: ast::Query, scope: &Scope<'_>) -> Result<Expr> {
+        let mut left = match left {
+            ast::Expr::Tuple(row) if op == Operator::Eq => self.exprs(row, scope)?,
+            single => vec![self.expr(single, scope)?],
+        };
+        let result = self.subquery(query, left.len(), scope)?;
+        let left = match left.len() {
+            1 => left.swap_remove(0),
+            _ => self.builtin("struct", left)?,
+        };
+        Ok(Expr::SetComparison(SetComparison::new(left.expr.into(), subquery_of(result.plan), op, SetQuantifier::Any)))
+    }
+
+    /// ANY or ALL. A test holds for all rows if its opposite holds for none.
+    pub fn quantified(
+        &mut self,
+        left: ast::Expr,
+        op: &ast::BinaryOperator,
+        right: ast::Expr,
+        is_all: bool,
+        scope: &Scope<'_>,
+    ) -> Result<Typed> {
+        let test = comparison_operator(op).filter(|op| *op != Operator::IsNotDistinctFrom);
+        let test = if is_all { test.and_then(|op| op.negate()) } else { test };
+        let (Some(test), ast::Expr::Subquery(query)) = (test, right) else {
+            return Err(Error::invalid(format!("ANY and ALL take =, <>, <, <=, > or >=, not {op}")));
+        };
+        let any = self.any(left, test, *query, scope)?;
+        Ok(Typed::boolean(if is_all { !any } else { any }))
+    }
+}

@@ -1,0 +1,184 @@
+//! VALUES, as a table of its constants under one projection.
+//!
+//! DataFusion would optimize and evaluate every cell on its own. But the cells of a column mostly differ only in their
+//! constants, as in `parse_json('...')`. So those go into arrays, and each shape of cell is planned once.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::datatypes::{Field, Schema};
+use boathouse_base::error::{Error, Result};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use sqlparser::ast;
+
+use super::from::single_row;
+use super::grouping::refuse_aggregates;
+use crate::binder::context::{Binder, Typed, project};
+use crate::binder::kernel::Kernel;
+use crate::binder::scope::{Outer, Relation, Scope};
+use crate::binder::types::{CoercionContext, common_type};
+use crate::plan::assign::as_assignment;
+
+/// With more shapes in a column, choosing among them for each row would cost more than it saves.
+const MAX_SHAPES: usize = 256;
+
+/// The cells of a column that differ only in their constants.
+struct Shape {
+    /// With a typed NULL for each constant.
+    value: Typed,
+    rows: Vec<u32>,
+    /// For each constant, its value in each of the rows.
+    constants: Vec<Vec<ScalarValue>>,
+}
+
+impl Binder<'_> {
+    pub(super) fn values(&mut self, values: ast::Values, outer: Outer<'_>) -> Result<Relation> {
+        let (row_count, width) = (values.rows.len(), values.rows.first().map_or(0, |row| row.content.len()));
+        if width == 0 {
+            return Err(Error::invalid("a row of VALUES needs at least one value"));
+        }
+        let scope = Scope::new(&[], outer);
+        let mut columns: Vec<Vec<Typed>> = vec![Vec::new(); width];
+        for (row, number) in values.rows.into_iter().zip(1..) {
+            if row.content.len() != width {
+                let count = row.content.len();
+                return Err(Error::invalid(format!(
+                    "row {number} of VALUES has {count} values, but row 1 has {width}"
+                )));
+            }
+            for (cell, column) in row.content.into_iter().zip(&mut columns) {
+                column.push(self.expr(cell, &scope)?);
+            }
+        }
+
+        let spellings: Vec<_> = (1..=width).map(|number| format!("column{number}")).collect();
+        let mut table = Constants { row_count, columns: Vec::new(), name: self.fresh_relation("values") };
+        let mut exprs = Vec::new();
+        for (cells, spelling) in columns.into_iter().zip(&spellings) {
+            let expr = self.values_column(cells, spelling, &mut table)?;
+            refuse_aggregates(&expr, "VALUES")?;
+            exprs.push(self.name_expr(expr, spelling).0);
+        }
+        let plan = self.join_subqueries(table.into_plan()?, &mut exprs)?;
+        Ok(Relation::new(project(plan, exprs)?, spellings))
+    }
+
+    fn values_column(&mut self, mut cells: Vec<Typed>, name: &str, table: &mut Constants) -> Result<Expr> {
+        if cells.len() == 1 {
+            return Ok(cells.swap_remove(0).expr);
+        }
+        let data_type = common_type(
+            cells.iter().map(|cell| &cell.data_type),
+            CoercionContext::Column,
+            &format!("{name} of VALUES"),
+        )?;
+        let mut shapes: Vec<Shape> = Vec::new();
+        for (cell, row) in cells.into_iter().zip(0..) {
+            let mut value = self.coerce(cell, &data_type)?;
+            let mut constants = Vec::new();
+            for_each_constant(&mut value.expr, &mut |constant| {
+                let Expr::Literal(constant, _) = constant else { return Ok(()) };
+                let null = ScalarValue::try_from(constant.data_type())?;
+                constants.push(std::mem::replace(constant, null));
+                Ok(())
+            })?;
+            let known = shapes.iter().take(MAX_SHAPES).position(|shape| shape.value.expr == value.expr);
+            let index = known.unwrap_or_else(|| {
+                shapes.push(Shape { value, rows: Vec::new(), constants: vec![Vec::new(); constants.len()] });
+                shapes.len() - 1
+            });
+            shapes[index].rows.push(row);
+            shapes[index].constants.iter_mut().zip(constants).for_each(|(all, constant)| all.push(constant));
+        }
+        table.choose(shapes)
+    }
+}
+
+/// Visits the constants that may become columns. Many functions insist on constants, so only known ones are entered.
+fn for_each_constant(expr: &mut Expr, visit: &mut impl FnMut(&mut Expr) -> Result<()>) -> Result<()> {
+    let takes_columns = as_assignment(expr).is_some() || Kernel::of(expr).is_some();
+    match expr {
+        Expr::Literal(ScalarValue::Null, _) => Ok(()),
+        Expr::Literal(..) => visit(expr),
+        Expr::Cast(cast) => for_each_constant(&mut cast.expr, visit),
+        Expr::TryCast(cast) => for_each_constant(&mut cast.expr, visit),
+        Expr::BinaryExpr(binary) => {
+            [&mut binary.left, &mut binary.right].into_iter().try_for_each(|side| for_each_constant(side, visit))
+        }
+        Expr::ScalarFunction(call) => {
+            let (skipped, step, taken) = match call.name() {
+                "named_struct" => (1, 2, usize::MAX),
+                "make_array" | "map_of_lists" | "concat" => (0, 1, usize::MAX),
+                _ => (0, 1, usize::from(takes_columns || call.args.len() == 1)),
+            };
+            call.args
+                .iter_mut()
+                .skip(skipped)
+                .step_by(step)
+                .take(taken)
+                .try_for_each(|arg| for_each_constant(arg, visit))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The table under the projection.
+struct Constants {
+    name: datafusion::common::TableReference,
+    row_count: usize,
+    columns: Vec<ArrayRef>,
+}
+
+impl Constants {
+    fn add(&mut self, column: ArrayRef) -> Expr {
+        self.columns.push(column);
+        Expr::Column(Column::new(Some(self.name.clone()), (self.columns.len() - 1).to_string()))
+    }
+
+    /// The expression that gives each row the value of its cell.
+    fn choose(&mut self, shapes: Vec<Shape>) -> Result<Expr> {
+        let mut shape_of_row = vec![0; self.row_count];
+        let mut branches = Vec::new();
+        for (mut shape, number) in shapes.into_iter().zip(0_u32..) {
+            let mut places = Vec::new();
+            for (row, place) in shape.rows.iter().zip(0..) {
+                shape_of_row[*row as usize] = number;
+                if shape.rows.len() > 1 {
+                    places.resize(self.row_count, None);
+                    places[*row as usize] = Some(place);
+                }
+            }
+            let (places, mut constants) = (UInt32Array::from(places), shape.constants.into_iter());
+            for_each_constant(&mut shape.value.expr, &mut |constant| {
+                let mut values = constants.next().unwrap_or_default();
+                *constant = match values.len() {
+                    1 => lit(values.swap_remove(0)),
+                    _ => self.add(arrow::compute::take(&ScalarValue::iter_to_array(values)?, &places, None)?),
+                };
+                Ok(())
+            })?;
+            branches.push((Box::new(lit(number)), Box::new(shape.value.expr)));
+        }
+        let last = branches.pop().map(|(_, value)| value);
+        if branches.is_empty() {
+            return Ok(last.map(|only| *only).unwrap_or_default());
+        }
+        let shape = self.add(Arc::new(UInt32Array::from(shape_of_row)));
+        Ok(Expr::Case(Case::new(Some(shape.into()), branches, last)))
+    }
+
+    fn into_plan(self) -> Result<LogicalPlan> {
+        if self.row_count == 1 {
+            return Ok(single_row()?.plan);
+        }
+        let field =
+            |(index, column): (usize, &ArrayRef)| Field::new(index.to_string(), column.data_type().clone(), true);
+        let schema = Arc::new(Schema::new(self.columns.iter().enumerate().map(field).collect::<Vec<_>>()));
+        let options = RecordBatchOptions::new().with_row_count(Some(self.row_count));
+        let batch = RecordBatch::try_new_with_options(schema.clone(), self.columns, &options)?;
+        let source = provider_as_source(Arc::new(MemTable::try_new(schema, vec![vec![batch]])?));
+        Ok(LogicalPlanBuilder::scan(self.name, source, None)?.build()?)
+    }
+}

@@ -1,0 +1,191 @@
+//! What names mean: the columns of a planned relation, and their lookup in any case.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
+use datafusion::common::Column;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use sqlparser::ast::{Ident, WindowSpec};
+
+use super::context::Typed;
+
+/// A plan, and the columns of it that SQL can name. The plan of a whole query has exactly these, in this order.
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Named>,
+}
+
+impl Relation {
+    /// Names the plan's columns in order.
+    pub fn new(plan: LogicalPlan, spellings: impl IntoIterator<Item = String>) -> Self {
+        let fields = plan.schema().iter().zip(spellings);
+        let columns = fields.map(|(field, spelling)| Named::new(spelling, Column::from(field), field.1)).collect();
+        Self { plan, columns }
+    }
+
+    pub fn spellings(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.spelling.clone()).collect()
+    }
+
+    pub fn values(&self) -> Vec<Typed> {
+        self.columns.iter().map(Named::value).collect()
+    }
+
+    pub fn qualified(mut self, qualifier: Vec<String>) -> Self {
+        let qualifier: Arc<[String]> = qualifier.into();
+        self.columns.iter_mut().for_each(|column| column.qualifier = qualifier.clone());
+        self
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    Visible,
+    /// Left out of every `*`.
+    Hidden,
+    /// One side of a USING column, which needs its qualifier.
+    Qualified,
+}
+
+#[derive(Clone, Debug)]
+pub struct Named {
+    /// Folded, like `name`.
+    pub qualifier: Arc<[String]>,
+    pub name: String,
+    pub spelling: String,
+    pub visibility: Visibility,
+    pub column: Column,
+    field: FieldRef,
+}
+
+impl Named {
+    pub fn new(spelling: String, column: Column, field: &FieldRef) -> Self {
+        let (qualifier, visibility) = (Arc::default(), Visibility::Visible);
+        Self { qualifier, name: fold(&spelling), spelling, visibility, column, field: field.clone() }
+    }
+
+    /// A column of `plan`.
+    pub fn of(spelling: String, column: Column, plan: &LogicalPlan) -> Result<Self> {
+        let field = plan.schema().qualified_field_from_column(&column)?.1;
+        Ok(Self::new(spelling, column, field))
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        self.field.data_type()
+    }
+
+    pub fn value(&self) -> Typed {
+        Typed::new(Expr::Column(self.column.clone()), self.data_type().clone())
+    }
+
+    fn outer_value(&self) -> Typed {
+        // An outer join may have made it nullable since.
+        let field = Arc::new(self.field.as_ref().clone().with_nullable(true));
+        Typed::new(Expr::OuterReferenceColumn(field, self.column.clone()), self.data_type().clone())
+    }
+
+    fn answers_to(&self, qualifier: &[String], name: &str) -> bool {
+        let is_reachable = !qualifier.is_empty() || self.visibility != Visibility::Qualified;
+        self.name == name && is_reachable && self.qualifier.ends_with(qualifier)
+    }
+
+    fn full_name(&self) -> String {
+        self.qualifier.last().map_or_else(|| self.spelling.clone(), |table| format!("{table}.{}", self.spelling))
+    }
+}
+
+/// One column of a SELECT list.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub value: Typed,
+    pub spelling: String,
+}
+
+/// The names in reach of an expression.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub columns: &'a [Named],
+    /// The SELECT list, for the clauses that may name its columns.
+    pub outputs: &'a [Output],
+    pub outputs_first: bool,
+    /// The WINDOW clause, by folded name.
+    pub windows: &'a [(String, WindowSpec)],
+    pub outer: Outer<'a>,
+}
+
+/// The scope of the query around a subquery.
+pub type Outer<'a> = Option<&'a Scope<'a>>;
+
+/// What the start of a dotted name stands for.
+pub struct Resolved<'a> {
+    pub value: Typed,
+    pub spelling: &'a str,
+    /// How many parts of the name that took. The rest are fields.
+    pub parts_used: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(columns: &'a [Named], outer: Outer<'a>) -> Self {
+        Self { columns, outputs: &[], outputs_first: false, windows: &[], outer }
+    }
+
+    pub fn resolve(&self, name: &[Ident]) -> Result<Resolved<'a>> {
+        let parts: Vec<String> = name.iter().map(|part| fold(&part.value)).collect();
+        let output = || {
+            let output = self.outputs.iter().find(|output| Some(&fold(&output.spelling)) == parts.first())?;
+            Some(Resolved { value: output.value.clone(), spelling: &output.spelling, parts_used: 1 })
+        };
+        if let Some(output) = output().filter(|_| self.outputs_first && parts.len() == 1) {
+            return Ok(output);
+        }
+        if let Some((column, parts_used)) = find(self.columns, &parts)? {
+            return Ok(Resolved { value: column.value(), spelling: &column.spelling, parts_used });
+        }
+        if let Some(output) = output() {
+            return Ok(output);
+        }
+        for outer in std::iter::successors(self.outer, |scope| scope.outer) {
+            if let Some((column, parts_used)) = find(outer.columns, &parts)? {
+                return Ok(Resolved { value: column.outer_value(), spelling: &column.spelling, parts_used });
+            }
+        }
+        Err(self.unknown(name))
+    }
+
+    fn unknown(&self, name: &[Ident]) -> Error {
+        const MAX_LISTED: usize = 20;
+        let written = name.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
+        let visible = self.columns.iter().filter(|column| column.visibility != Visibility::Hidden);
+        let mut known: Vec<String> = visible.take(MAX_LISTED + 1).map(Named::full_name).collect();
+        if let Some(extra) = known.get_mut(MAX_LISTED) {
+            *extra = "and more".into();
+        }
+        let mut message = format!("column '{written}' does not exist.");
+        if !known.is_empty() {
+            message += &format!(" The columns here are {}.", known.join(", "));
+        }
+        if matches!(name, [only] if only.quote_style == Some('"')) {
+            message += " Double quotes make a name; a string takes single quotes.";
+        }
+        Error::invalid(message)
+    }
+}
+
+/// The column that `parts` starts with, by its longest qualifier, and the number of parts that name it.
+pub fn find<'a>(columns: &'a [Named], parts: &[String]) -> Result<Option<(&'a Named, usize)>> {
+    for (index, name) in parts.iter().enumerate().rev() {
+        let mut matches = columns.iter().filter(|column| column.answers_to(&parts[..index], name));
+        let Some(first) = matches.next() else { continue };
+        if let Some(second) = matches.next() {
+            let (first, second) = (first.full_name(), second.full_name());
+            return Err(Error::invalid(format!(
+                "column '{name}' is ambiguous: it could be {first} or {second}. Qualify it, or give one an alias."
+            )));
+        }
+        return Ok(Some((first, index + 1)));
+    }
+    Ok(None)
+}

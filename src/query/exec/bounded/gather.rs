@@ -1,0 +1,31 @@
+//! Joins small batches, up to a number of rows or of bytes.
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use boathouse_base::error::Result;
+use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, Footprint, compacted};
+use boathouse_datafile::read::BatchStream;
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub(super) fn run(input: BatchStream, batch_size: BatchSize) -> BatchStream {
+    let step = move |mut input| async move { Ok(next(&mut input, batch_size).await?.map(|rows| (rows, input))) };
+    stream::try_unfold(input.fuse(), step).boxed()
+}
+
+/// Half a batch is enough, so one that is already large passes without a copy.
+async fn next(input: &mut stream::Fuse<BatchStream>, batch_size: BatchSize) -> Result<Option<RecordBatch>> {
+    let (mut batches, mut row_count, mut footprint) = (Vec::new(), 0, Footprint::default());
+    while 2 * row_count < batch_size.batch_rows
+        && 2 * footprint.size_bytes < batch_size.batch_bytes.min(CACHED_BATCH_BYTES)
+        && let Some(rows) = input.try_next().await?
+    {
+        let rows = compacted(rows)?;
+        row_count += rows.num_rows();
+        footprint.add(&rows);
+        batches.push(rows);
+    }
+    Ok(match &batches[..] {
+        [first, _, ..] => Some(concat_batches(first.schema_ref(), &batches)?),
+        _ => batches.pop(),
+    })
+}

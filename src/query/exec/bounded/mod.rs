@@ -1,0 +1,109 @@
+//! Runs those of DataFusion's operators in another way that would not keep to the memory limit.
+//!
+//! Each is wrapped after the plan is optimized. A wrapper passes for its operator, so EXPLAIN shows DataFusion's own plan.
+//! It cannot travel, so a worker wraps the fragments that it is sent.
+
+mod backlog;
+mod gather;
+mod node;
+mod sort;
+mod width;
+mod window;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+
+use self::node::{Bounded, Strategy};
+pub use self::width::fitting_batch_rows;
+use self::window::Windows;
+pub use self::window::has_filter;
+
+use boathouse_base::error::Result;
+use boathouse_base::memory::{self, BatchSize, CACHED_BATCH_BYTES};
+
+use super::sort::Keys;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// With fewer rows to a step, a join is slow.
+const MIN_JOIN_ROWS: usize = 16;
+
+/// What wrapping needs to know of the session that will run the plan.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    batch_size: BatchSize,
+    /// The statement has run out of memory before, and has no cheaper plan left.
+    is_low_memory: bool,
+}
+
+impl Bounds {
+    pub fn of(state: &SessionState) -> Self {
+        let limit_bytes = memory::limit_bytes(state.runtime_env().memory_pool.as_ref());
+        let is_low_memory = !state.config_options().optimizer.prefer_hash_join;
+        Self::new(limit_bytes, state.config().batch_size(), is_low_memory)
+    }
+
+    pub fn new(limit_bytes: usize, batch_rows: usize, is_low_memory: bool) -> Self {
+        Self { batch_size: BatchSize::within(limit_bytes, batch_rows), is_low_memory }
+    }
+
+    /// Leaves alone a node that `is_elsewhere`, and all below it.
+    pub fn apply(self, plan: Plan, is_elsewhere: impl Fn(&Plan) -> bool) -> Result<Plan> {
+        let descend = |node: Plan| {
+            let next = if is_elsewhere(&node) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+            Ok(Transformed::new(node, false, next))
+        };
+        let wrapped = plan.transform_down_up(descend, |node| {
+            let new = self.wrap(node.clone())?;
+            Ok(if Arc::ptr_eq(&new, &node) { Transformed::no(node) } else { Transformed::yes(new) })
+        });
+        Ok(wrapped?.data)
+    }
+
+    fn wrap(self, mut node: Plan) -> Result<Plan> {
+        if let Some(sort) = node.downcast_ref::<SortExec>() {
+            // Keeping only the first rows is faster, but cannot spill.
+            let is_whole = sort.fetch().is_none() || self.is_low_memory;
+            let schema = node.schema();
+            let has_keys = !schema.fields().is_empty() && Keys::new(sort.expr().clone(), &schema).is_ok();
+            return Ok(if is_whole && has_keys { Bounded::over(node, Strategy::Sort) } else { node });
+        }
+        if Windows::of(node.as_ref())?.is_some() {
+            return Ok(Bounded::over(node, Strategy::Window));
+        }
+        if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_low_memory) {
+            let inputs = vec![Bounded::over(join.left().clone(), Strategy::ReserveCopy), join.right().clone()];
+            node = replace_children_if_necessary(node, inputs)?;
+        }
+        let schema = node.schema();
+        if !schema.fields().iter().any(|field| field.data_type().is_nested() && memory::has_views(field.data_type())) {
+            return Ok(node);
+        }
+        Ok(self.without_hoarding(&node)?.map_or(node, |node| Bounded::over(node, Strategy::Gather)))
+    }
+
+    /// These operators collect their output until it makes a batch. A view inside another type, as in a VARIANT, is not
+    /// copied then, so each row that waits keeps alive all of the batch that it came from.
+    fn without_hoarding(self, node: &Plan) -> Result<Option<Plan>> {
+        if let Some(filter) = node.downcast_ref::<FilterExec>() {
+            return Ok(Some(Arc::new(filter.with_batch_size(1)?)));
+        }
+        let rows = if node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>() {
+            (self.batch_size.fetch_bytes / CACHED_BATCH_BYTES).max(MIN_JOIN_ROWS).min(self.batch_size.batch_rows)
+        } else if node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order()) {
+            1
+        } else {
+            return Ok(None);
+        };
+        let restored = |input: &Plan| Bounded::over(input.clone(), Strategy::BatchRows(self.batch_size.batch_rows));
+        let inputs = node.children().into_iter().map(restored).collect();
+        Ok(Some(Bounded::over(replace_children_if_necessary(node.clone(), inputs)?, Strategy::BatchRows(rows))))
+    }
+}

@@ -1,0 +1,165 @@
+//! The wrapper that stands in for an operator.
+
+use std::fmt::{self, Formatter};
+use std::sync::Arc;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::{BatchSize, Footprint};
+use boathouse_datafile::read::BatchStream;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result as PlanResult, Statistics};
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, replace_children_if_necessary,
+};
+use futures::{StreamExt, TryStreamExt};
+
+use super::window::Windows;
+use super::{Plan, gather, sort};
+use crate::exec::sort::SpillFolder;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Strategy {
+    /// Ours runs in the operator's place.
+    Sort,
+    Window,
+    /// Its batches are made compact, and small ones are joined.
+    Gather,
+    /// It runs with this batch size, and so do its inputs.
+    BatchRows(usize),
+    /// Its rows are reserved while they come. A hash join reserves them too, but not the copy that it makes at their end.
+    ReserveCopy,
+}
+
+#[derive(Debug)]
+pub(super) struct Bounded {
+    inner: Plan,
+    strategy: Strategy,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl Bounded {
+    pub fn over(inner: Plan, strategy: Strategy) -> Plan {
+        Arc::new(Self { inner, strategy, metrics: ExecutionPlanMetricsSet::new() })
+    }
+
+    fn run(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
+        let rows_of = |plan: &Plan, context| Ok::<_, Error>(plan.execute(partition, context)?.err_into().boxed());
+        let folder = || SpillFolder::counted(&context, &self.metrics, partition);
+        let misplaced = || Error::internal(format!("{} cannot run as {:?}", self.name(), self.strategy));
+        let replaced = match self.strategy {
+            Strategy::Sort => {
+                sort::run(self.inner.downcast_ref().ok_or_else(misplaced)?, partition, folder(), &context)?
+            }
+            Strategy::Window => {
+                let windows = Windows::of(self.inner.as_ref())?.ok_or_else(misplaced)?;
+                windows.run(partition, folder(), &context)?
+            }
+            Strategy::Gather => {
+                return Ok(gather::run(rows_of(&self.inner, context.clone())?, BatchSize::of(&context)));
+            }
+            Strategy::BatchRows(rows) => return rows_of(&self.inner, with_batch_rows(&context, rows)),
+            Strategy::ReserveCopy => {
+                let copy = MemoryConsumer::new("HashJoinInput").register(context.memory_pool());
+                let reserved = rows_of(&self.inner, context)?.map(move |rows| {
+                    let rows = rows?;
+                    copy.try_grow(Footprint::of(&rows))?;
+                    Ok(rows)
+                });
+                return Ok(reserved.boxed());
+            }
+        };
+        let output = BaselineMetrics::new(&self.metrics, partition);
+        Ok(replaced.map_ok(move |rows| rows.record_output(&output)).boxed())
+    }
+}
+
+fn with_batch_rows(context: &TaskContext, rows: usize) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(
+        context.task_id(),
+        context.session_id(),
+        context.session_config().clone().with_batch_size(rows),
+        context.scalar_functions().clone(),
+        context.higher_order_functions().clone(),
+        context.aggregate_functions().clone(),
+        context.window_functions().clone(),
+        context.runtime_env(),
+    ))
+}
+
+impl DisplayAs for Bounded {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter<'_>) -> fmt::Result {
+        self.inner.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for Bounded {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(self.inner.as_ref())
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.inner.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inner.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> PlanResult<TreeNodeRecursion>,
+    ) -> PlanResult<TreeNodeRecursion> {
+        self.inner.apply_expressions(visit)
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.inner.dynamic_expressions_produced()
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> PlanResult<Plan> {
+        Ok(Self::over(replace_children_if_necessary(self.inner.clone(), children)?, self.strategy))
+    }
+
+    fn reset_state(self: Arc<Self>) -> PlanResult<Plan> {
+        Ok(Self::over(self.inner.clone().reset_state()?, self.strategy))
+    }
+
+    /// A recursive query hands its work table down this way.
+    fn with_new_state(&self, state: Arc<dyn std::any::Any + Send + Sync>) -> Option<Plan> {
+        Some(Self::over(self.inner.with_new_state(state)?, self.strategy))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+        let rows = self.run(partition, context)?.err_into().fuse();
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), rows))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        match self.strategy {
+            Strategy::Sort | Strategy::Window => Some(self.metrics.clone_inner()),
+            Strategy::Gather | Strategy::BatchRows(_) | Strategy::ReserveCopy => self.inner.metrics(),
+        }
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.inner.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> PlanResult<Arc<Statistics>> {
+        self.inner.statistics_from_inputs(inputs, args)
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.inner.fetch()
+    }
+}

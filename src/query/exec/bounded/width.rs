@@ -1,0 +1,73 @@
+//! How many rows make a batch. DataFusion's operators count rows, so wide ones need a smaller count.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::common::ScalarValue;
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use foldhash::HashMap;
+use futures::{StreamExt, stream};
+
+use super::{Bounds, Plan};
+use crate::exec::Scan;
+
+const PARALLEL_LOOKS: usize = 16;
+/// A view, and a guess at a short value.
+const VARYING_BYTES: usize = 32;
+
+/// The batch size for `plan`, if it should be less than it was planned with. It blocks, to read a footer for each scan.
+pub fn fitting_batch_rows(plan: &Plan, bounds: Bounds) -> Option<usize> {
+    let (mut looks, mut left) = (Vec::new(), vec![plan]);
+    while let Some(node) = left.pop() {
+        looks.extend(
+            Scan::of(node).map(|scan| async move { (std::ptr::from_ref(scan).addr(), scan.row_bytes().await) }),
+        );
+        left.extend(node.children());
+    }
+    let stored =
+        tokio::runtime::Handle::current().block_on(stream::iter(looks).buffer_unordered(PARALLEL_LOOKS).collect());
+    let rows = (bounds.batch_size.batch_bytes / widest_row_bytes(plan, &stored).max(1)).max(1);
+    (rows < bounds.batch_size.batch_rows).then_some(rows)
+}
+
+/// An upper estimate for `node` and all below it, as if no column were ever dropped.
+fn widest_row_bytes(node: &Plan, stored: &HashMap<usize, usize>) -> usize {
+    let inputs = node.children().into_iter().map(|input| widest_row_bytes(input, stored));
+    let mut row_bytes = match Scan::of(node) {
+        Some(scan) => stored.get(&std::ptr::from_ref(scan).addr()).copied().unwrap_or(0),
+        None if node.is::<UnionExec>() || node.is::<InterleaveExec>() => inputs.max().unwrap_or(0),
+        None => inputs.fold(0, usize::saturating_add),
+    };
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        let schema = node.schema();
+        let varying =
+            projection.expr().iter().zip(schema.fields()).filter(|(_, field)| !field.data_type().is_primitive());
+        row_bytes = varying.map(|(column, _)| made_bytes(&column.expr)).fold(row_bytes, usize::saturating_add);
+    }
+    row_bytes.max(typed_bytes(&node.schema()))
+}
+
+fn typed_bytes(schema: &Schema) -> usize {
+    schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VARYING_BYTES)).sum()
+}
+
+/// What an expression adds to a row beyond its columns, as far as its text tells.
+fn made_bytes(expr: &Arc<dyn PhysicalExpr>) -> usize {
+    fn literal(expr: &Arc<dyn PhysicalExpr>) -> Option<&ScalarValue> {
+        expr.downcast_ref::<Literal>().map(Literal::value)
+    }
+    if let Some(value) = literal(expr) {
+        return value.size().saturating_sub(size_of::<ScalarValue>());
+    }
+    let inner_bytes = expr.children().into_iter().map(made_bytes).fold(0, usize::saturating_add);
+    let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() else { return inner_bytes };
+    let count = call.args().get(1).and_then(literal).and_then(|count| count.to_string().parse::<usize>().ok());
+    match (call.name(), count) {
+        ("repeat" | "array_repeat", Some(count)) => inner_bytes.max(VARYING_BYTES).saturating_mul(count),
+        ("lpad" | "rpad", Some(length)) => length,
+        _ => inner_bytes,
+    }
+}

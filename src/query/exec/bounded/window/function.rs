@@ -1,0 +1,99 @@
+//! One window function, and how far it has come in the open partition.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use boathouse_base::error::{Error, Result};
+use datafusion::logical_expr::window_state::{PartitionBatchState, WindowAggState};
+use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::window::{
+    PartitionBatches, PartitionKey, PartitionWindowAggStates, SlidingAggregateWindowExpr, StandardWindowExpr,
+    WindowEvalContext, WindowExpr,
+};
+
+use super::sliding::Sliding;
+
+pub(super) struct Function {
+    expr: Arc<dyn WindowExpr>,
+    evaluation: Evaluation,
+}
+
+enum Evaluation {
+    /// It is given a partition only when that has ended.
+    Whole,
+    /// DataFusion keeps its progress by partition key, and here there is one key.
+    Streaming(PartitionWindowAggStates),
+    Sliding(Box<Sliding>),
+}
+
+impl Function {
+    pub fn new(expr: Arc<dyn WindowExpr>, is_streaming: bool) -> Result<Self> {
+        let evaluation = match expr.as_any().downcast_ref::<SlidingAggregateWindowExpr>() {
+            Some(sliding) if !has_filter(sliding) => {
+                Evaluation::Sliding(Box::new(Sliding::new(sliding.get_aggregate_expr().clone())?))
+            }
+            Some(_) if can_fall_between_rows(expr.get_window_frame()) => {
+                return Err(Error::unsupported(
+                    "array_agg with a FILTER is not supported over a RANGE frame that leaves out the current row. Use \
+                     collect_list(CASE WHEN … END).",
+                ));
+            }
+            _ if is_streaming => Evaluation::Streaming(PartitionWindowAggStates::default()),
+            _ => Evaluation::Whole,
+        };
+        Ok(Self { expr, evaluation })
+    }
+
+    /// `rows` are all that are held. Yields the values that are new.
+    pub fn evaluate(&mut self, rows: &RecordBatch, is_end: bool) -> Result<ArrayRef> {
+        match &mut self.evaluation {
+            Evaluation::Whole => Ok(self.expr.evaluate(rows)?),
+            Evaluation::Streaming(states) => {
+                let partition = PartitionBatchState { is_end, ..PartitionBatchState::new_with_batch(rows.clone()) };
+                let partitions = PartitionBatches::from_iter([(PartitionKey::new(), partition)]);
+                self.expr.evaluate_stateful(&partitions, states, &WindowEvalContext::default())?;
+                let state = self.state().ok_or_else(|| Error::internal("a window function kept no state"))?;
+                let empty = new_empty_array(state.out_col.data_type());
+                Ok(std::mem::replace(&mut state.out_col, empty))
+            }
+            Evaluation::Sliding(sliding) => sliding.evaluate(self.expr.as_ref(), rows, is_end),
+        }
+    }
+
+    pub fn state(&mut self) -> Option<&mut WindowAggState> {
+        match &mut self.evaluation {
+            Evaluation::Whole => None,
+            Evaluation::Streaming(states) => states.values_mut().next().map(|of| &mut of.state),
+            Evaluation::Sliding(sliding) => Some(&mut sliding.state),
+        }
+    }
+
+    /// Starts the next partition.
+    pub fn reset(&mut self) -> Result<()> {
+        match &mut self.evaluation {
+            Evaluation::Whole => {}
+            Evaluation::Streaming(states) => states.clear(),
+            Evaluation::Sliding(sliding) => sliding.reset()?,
+        }
+        Ok(())
+    }
+}
+
+/// DataFusion takes a RANGE frame that ends before the row to hold no later one. With a NULL key it holds all its peers.
+pub(super) fn would_stream_wrongly(function: &dyn WindowExpr) -> bool {
+    let frame = function.get_window_frame();
+    frame.units == WindowFrameUnits::Range
+        && matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+        && !function.as_any().is::<SlidingAggregateWindowExpr>()
+}
+
+fn can_fall_between_rows(frame: &WindowFrame) -> bool {
+    let is_aside = matches!(frame.start_bound, WindowFrameBound::Following(_))
+        || matches!(frame.end_bound, WindowFrameBound::Preceding(_));
+    frame.units == WindowFrameUnits::Range && is_aside && !frame.end_bound.is_unbounded()
+}
+
+/// DataFusion shows an aggregate's FILTER in no other way, and its columns not at all. Only `array_agg` still has one.
+pub fn has_filter(function: &dyn WindowExpr) -> bool {
+    !function.as_any().is::<StandardWindowExpr>() && !format!("{function:?}").ends_with("filter: None }")
+}

@@ -1,0 +1,212 @@
+//! Window functions, one window partition at a time.
+//!
+//! DataFusion's operators reserve nothing. One holds all its input, and the other keeps alive the buffers of every view
+//! that has passed. Here the functions see only the columns that they read, and the rows wait in a queue that can spill.
+
+mod frames;
+mod function;
+mod sliding;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::common::utils::{evaluate_partition_ranges, get_row_at_idx};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::frames::Frames;
+pub use self::function::has_filter;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::{BatchSize, compacted};
+use boathouse_datafile::read::BatchStream;
+
+use self::function::would_stream_wrongly;
+use super::Plan;
+use super::backlog::Backlog;
+use crate::exec::sort::SpillFolder;
+
+/// This many batches' worth is taken even from a full pool, as for any operator that streams.
+const ASSURED_BATCHES: usize = 4;
+
+/// The functions of one operator. Its input is sorted by their partition keys.
+pub(super) struct Windows {
+    input: Plan,
+    schema: SchemaRef,
+    functions: Vec<Arc<dyn WindowExpr>>,
+    keys: Vec<PhysicalSortExpr>,
+    /// Every function can give a row's value before its partition has ended.
+    are_streaming: bool,
+}
+
+impl Windows {
+    pub fn of(node: &dyn ExecutionPlan) -> Result<Option<Self>> {
+        let (input, functions, keys, are_streaming) = if let Some(node) = node.downcast_ref::<WindowAggExec>() {
+            (node.input(), node.window_expr(), node.partition_by_sort_keys()?, false)
+        } else if let Some(node) = node.downcast_ref::<BoundedWindowAggExec>()
+            && node.input_order_mode == InputOrderMode::Sorted
+        {
+            (node.input(), node.window_expr(), node.partition_by_sort_keys()?, true)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            input: input.clone(),
+            schema: node.schema(),
+            functions: functions.to_vec(),
+            keys,
+            are_streaming: are_streaming && !functions.iter().any(|function| would_stream_wrongly(function.as_ref())),
+        }))
+    }
+
+    pub fn run(self, partition: usize, folder: SpillFolder, context: &Arc<TaskContext>) -> Result<BatchStream> {
+        let runner = Runner {
+            input: Some(self.input.execute(partition, context.clone())?.err_into().boxed()),
+            arguments: self.arguments(),
+            backlog: Backlog::new(folder, context),
+            key: None,
+            results: self.functions.iter().map(|_| Values::default()).collect(),
+            frames: Frames::new(self.functions, self.are_streaming)?,
+            reservation: MemoryConsumer::new("one window partition").register(context.memory_pool()),
+            assured_bytes: ASSURED_BATCHES * BatchSize::of(context).batch_bytes,
+            schema: self.schema,
+            keys: self.keys,
+        };
+        let step = |mut runner: Runner| async { Ok(runner.next().await?.map(|rows| (rows, runner))) };
+        Ok(stream::try_unfold(runner, step).boxed())
+    }
+
+    /// The input's schema, with the type `Null` for each column that no function reads.
+    fn arguments(&self) -> SchemaRef {
+        let input = self.input.schema();
+        if self.functions.iter().any(|function| has_filter(function.as_ref())) {
+            return input;
+        }
+        let parts = self.functions.iter().map(|function| function.all_expressions());
+        let parts = parts.flat_map(|parts| parts.args.into_iter().chain(parts.order_by_exprs));
+        let read: Vec<_> = parts.flat_map(|part| collect_columns(&part)).map(|column| column.index()).collect();
+        let fields = input.fields().iter().enumerate().map(|(index, field)| match read.contains(&index) {
+            true => Field::clone(field),
+            false => Field::new(field.name(), DataType::Null, true),
+        });
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+}
+
+struct Runner {
+    /// `None` once it has ended.
+    input: Option<BatchStream>,
+    schema: SchemaRef,
+    arguments: SchemaRef,
+    keys: Vec<PhysicalSortExpr>,
+    /// Of the partition that is open.
+    key: Option<Vec<ScalarValue>>,
+    frames: Frames,
+    backlog: Backlog,
+    /// Each function's values for the oldest rows of the backlog.
+    results: Vec<Values>,
+    reservation: MemoryReservation,
+    assured_bytes: usize,
+}
+
+impl Runner {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            let ready = self.results.iter().map(|values| values.row_count).min().unwrap_or(0);
+            if let Some(rows) = self.backlog.pop_within(ready).await? {
+                let (_, mut columns, row_count) = rows.into_parts();
+                for values in &mut self.results {
+                    columns.push(values.take(row_count)?);
+                }
+                return compacted(RecordBatch::try_new(self.schema.clone(), columns)?).map(Some);
+            }
+            let Some(input) = &mut self.input else {
+                return if self.backlog.is_empty() { Ok(None) } else { Err(Error::internal("a window lost rows")) };
+            };
+            match input.try_next().await? {
+                Some(rows) if rows.num_rows() == 0 => {}
+                Some(rows) => {
+                    self.evaluate(&rows)?;
+                    self.backlog.push(rows).await?;
+                }
+                None => {
+                    self.input = None;
+                    self.frames.end(&mut self.results)?;
+                }
+            }
+        }
+    }
+
+    fn evaluate(&mut self, rows: &RecordBatch) -> Result<()> {
+        let keys = self.keys.iter().map(|key| key.evaluate_to_sort_column(rows)).collect::<Result<Vec<_>, _>>()?;
+        let ranges = evaluate_partition_ranges(rows.num_rows(), &keys)?;
+        let keys: Vec<_> = keys.into_iter().map(|key| key.values).collect();
+        let last_key = self.key.replace(get_row_at_idx(&keys, rows.num_rows() - 1)?);
+        if last_key != Some(get_row_at_idx(&keys, 0)?) {
+            self.frames.end(&mut self.results)?;
+        }
+        let arguments = self.arguments_of(rows)?;
+        for range in ranges {
+            self.frames.extend(arguments.slice(range.start, range.len()));
+            if range.end < rows.num_rows() {
+                self.frames.end(&mut self.results)?;
+            }
+        }
+        self.frames.advance(&mut self.results)?;
+        match self.frames.needed_bytes() {
+            size_bytes if size_bytes <= self.assured_bytes => self.reservation.resize(size_bytes),
+            size_bytes => self.reservation.try_resize(size_bytes)?,
+        }
+        Ok(())
+    }
+
+    fn arguments_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let columns =
+            rows.columns().iter().zip(self.arguments.fields()).map(|(column, field)| match field.data_type() {
+                DataType::Null => Arc::new(NullArray::new(rows.num_rows())),
+                _ => column.clone(),
+            });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        compacted(RecordBatch::try_new_with_options(self.arguments.clone(), columns.collect(), &options)?)
+    }
+}
+
+/// A queue of one function's values.
+#[derive(Default)]
+struct Values {
+    arrays: VecDeque<ArrayRef>,
+    row_count: usize,
+}
+
+impl Values {
+    fn push(&mut self, array: ArrayRef) {
+        self.row_count += array.len();
+        self.arrays.extend((!array.is_empty()).then_some(array));
+    }
+
+    /// There must be so many.
+    fn take(&mut self, mut row_count: usize) -> Result<ArrayRef> {
+        self.row_count -= row_count;
+        let mut taken = Vec::new();
+        while row_count > 0
+            && let Some(mut array) = self.arrays.pop_front()
+        {
+            if array.len() > row_count {
+                self.arrays.push_front(array.slice(row_count, array.len() - row_count));
+                array = array.slice(0, row_count);
+            }
+            row_count -= array.len();
+            taken.push(array);
+        }
+        Ok(concat(&taken.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    }
+}

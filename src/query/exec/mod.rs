@@ -1,0 +1,10 @@
+//! The scan and the sink, which both formats share, and the operators that keep a plan within the memory limit.
+
+mod bounded;
+mod scan;
+mod sink;
+mod sort;
+
+pub use self::bounded::{Bounds, fitting_batch_rows, has_filter};
+pub use self::scan::{FullWidthScans, POSITION_COLUMN, SPLIT_COLUMN, Scan, Share, SystemColumns, TableSource};
+pub use self::sink::{Action, Part, Rewrite, SinkInput, Writing, Written, live_rows, rewrite, tagged_schema};

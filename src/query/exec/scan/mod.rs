@@ -1,0 +1,154 @@
+//! A table as DataFusion sees it.
+
+mod deletes;
+mod node;
+mod predicate;
+mod pruning;
+mod reader;
+mod shares;
+mod statistics;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, Result as PlanResult};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
+
+pub use self::node::{FullWidthScans, Scan};
+use self::predicate::Predicate;
+use self::pruning::SplitPruner;
+pub(super) use self::reader::{Column, Piece, SplitReader};
+pub use self::shares::Share;
+pub(super) use self::statistics::live_row_count;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, fold};
+use boathouse_table::{SplitFilter, TableRef};
+
+/// The names of the two columns that identify a row: its split's index in `Table::splits`, and its place in the split.
+pub const SPLIT_COLUMN: &str = "$split";
+pub const POSITION_COLUMN: &str = "$position";
+
+/// The columns that a scan offers after the table's own, in this order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemColumns {
+    /// `_row_id` and `_last_updated_sequence_number`.
+    pub row_lineage: bool,
+    /// [`SPLIT_COLUMN`] and [`POSITION_COLUMN`], both BIGINT.
+    pub identity: bool,
+}
+
+/// A table as DataFusion sees it, with its top-level names folded. It remembers what its scans asked for.
+pub struct TableSource {
+    table: TableRef,
+    /// The table's own fields, with folded names.
+    fields: Arc<[Field]>,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    scans: Mutex<Vec<Arc<SplitPruner>>>,
+}
+
+impl TableSource {
+    pub fn new(table: TableRef, system: SystemColumns) -> Result<Arc<Self>> {
+        let fields = folded_fields(&table);
+        let mut columns: Vec<_> = fields.iter().cloned().map(Arc::new).map(Column::Field).collect();
+        if system.row_lineage {
+            columns.extend([Column::RowId, Column::LastUpdated]);
+        }
+        if system.identity {
+            columns.extend([Column::Split, Column::Position]);
+        }
+        let schema = Column::schema(&columns);
+        let mut names = HashSet::new();
+        if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+            return Err(Error::unsupported(format!(
+                "table {} has two columns named '{}', in some case. Rename one of them.",
+                table.name(),
+                twice.name()
+            )));
+        }
+        Ok(Arc::new(Self { table, fields, columns, schema, scans: Mutex::default() }))
+    }
+
+    pub fn provider(self: &Arc<Self>) -> Arc<dyn TableProvider> {
+        self.clone()
+    }
+
+    /// True for any split, of this state or a later one, that a scan planned so far could have read.
+    pub fn reads(&self) -> SplitFilter {
+        let scans = self.scans.lock().clone();
+        Arc::new(move |split| scans.iter().any(|scan| scan.may_match(split)))
+    }
+}
+
+impl std::fmt::Debug for TableSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "TableSource({})", self.table.name())
+    }
+}
+
+#[async_trait]
+impl TableProvider for TableSource {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Filters only prune. DataFusion still applies each of them to the rows that are left.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let schema = DFSchema::try_from(self.schema.clone())?;
+        let planned = filters.iter().filter_map(|filter| {
+            create_physical_expr(filter, &schema, session.execution_props(), &Default::default()).ok()
+        });
+        let predicate = Predicate::new(self.fields.clone()).and(planned);
+        let pruner = Arc::new(SplitPruner::new(&self.table, &predicate));
+        self.scans.lock().push(pruner.clone());
+
+        let all = self.table.splits().await?;
+        let mut chosen = pruner.choose(&all);
+        if let Some(limit) = limit.filter(|_| filters.is_empty()) {
+            let mut row_count = 0;
+            chosen.retain(|&index| {
+                let is_needed = row_count < limit as u64;
+                row_count += live_row_count(&all[index]).unwrap_or(0);
+                is_needed
+            });
+        }
+        let columns = match projection {
+            Some(indexes) => indexes.iter().map(|&index| self.columns[index].clone()).collect(),
+            None => self.columns.clone(),
+        };
+        Ok(DataSourceExec::from_data_source(Scan::new(
+            self.table.clone(),
+            columns,
+            predicate,
+            all,
+            chosen,
+            session.config(),
+        )))
+    }
+}
+
+fn folded_fields(table: &TableRef) -> Arc<[Field]> {
+    table.definition().fields.iter().map(|field| Field { name: fold(&field.name), ..field.clone() }).collect()
+}

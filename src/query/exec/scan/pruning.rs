@@ -1,0 +1,242 @@
+//! Rules out splits, row groups and pages by their statistics.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt64Array};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use boathouse_base::error::Result;
+use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::ColumnStats;
+use boathouse_datafile::read::{Bounds, ParquetFile};
+use boathouse_table::{DataFile, Split, SplitFilter, TableRef};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+
+use super::predicate::{Predicate, Tests};
+
+/// DataFusion tests a list of up to this many values against bounds by itself.
+const SHORT_LIST: usize = 20;
+const MAX_BLOOM_LOOKUPS: usize = 1000;
+/// In a smaller row group, reading the page index costs more than it can save.
+const MIN_ROWS_FOR_PAGES: u64 = 2048;
+
+pub(super) struct SplitPruner {
+    tests: Arc<Tests>,
+    by_points: Option<SplitFilter>,
+}
+
+impl SplitPruner {
+    pub fn new(table: &TableRef, predicate: &Predicate) -> Self {
+        let tests = predicate.tests();
+        let by_points = if tests.points.is_empty() { None } else { table.point_filter(&tests.points) };
+        Self { tests, by_points }
+    }
+
+    /// The indexes of the splits that may hold a match.
+    pub fn choose(&self, splits: &[Split]) -> Vec<usize> {
+        let in_bounds = self.tests.splits(splits).into_iter();
+        let has_point = |index: &usize| self.by_points.as_ref().is_none_or(|test| test(&splits[*index]));
+        in_bounds.enumerate().filter_map(|(index, keep)| keep.then_some(index)).filter(has_point).collect()
+    }
+
+    pub fn may_match(&self, split: &Split) -> bool {
+        !self.choose(std::slice::from_ref(split)).is_empty()
+    }
+}
+
+/// A file that is being read, and the fields that it was opened with.
+#[derive(Clone, Copy)]
+pub(super) struct Opened<'a> {
+    pub described: &'a DataFile,
+    pub parquet: &'a ParquetFile,
+    pub fields: &'a [Field],
+}
+
+impl Opened<'_> {
+    /// The field's index, if the file's own bounds hold for all its values.
+    fn bounded(&self, id: i32) -> Option<usize> {
+        let index = self.fields.iter().position(|field| field.id == id)?;
+        is_nan_free(&self.fields[index], self.described.stats.get(&id)).then_some(index)
+    }
+}
+
+/// Bounds leave NaN out, and a NaN sorts above or below all numbers, by its sign.
+pub(super) fn is_nan_free(field: &Field, stats: Option<&ColumnStats>) -> bool {
+    !matches!(field.data_type, Type::Float | Type::Double) || stats.is_some_and(|stats| stats.nan_count == Some(0))
+}
+
+impl Tests {
+    pub fn splits(&self, splits: &[Split]) -> Vec<bool> {
+        let row_counts = splits.iter().map(|split| match split {
+            Split::File(file) => Some(file.row_count),
+            Split::Merged(_) => None,
+        });
+        self.run(self.whole.as_ref(), row_counts.collect(), &|field| split_bounds(splits, field))
+    }
+
+    pub fn row_groups(&self, file: Opened<'_>) -> Vec<bool> {
+        let bounds = |field: &Field| file.parquet.row_group_bounds(file.bounded(field.id)?);
+        self.run(self.whole.as_ref(), lengths(file.parquet.row_groups()), &bounds)
+    }
+
+    pub async fn passes_bloom_filters(&self, file: Opened<'_>, row_group: usize) -> Result<bool> {
+        for (id, values) in self.points.iter().filter(|(_, values)| values.len() <= MAX_BLOOM_LOOKUPS) {
+            if let Some(field) = file.bounded(*id)
+                && !file.parquet.may_contain(field, row_group, values).await?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn wants_page_index(&self, file: Opened<'_>, row_group: usize) -> bool {
+        let rows = &file.parquet.row_groups()[row_group];
+        let mut fields = self.by_field.iter().filter_map(|(id, _)| file.bounded(*id));
+        rows.end - rows.start >= MIN_ROWS_FOR_PAGES && fields.any(|field| file.parquet.has_page_index(field, row_group))
+    }
+
+    /// The positions among `wanted` whose pages may hold a match.
+    pub fn pages(&self, file: Opened<'_>, row_group: usize, wanted: Range<u64>) -> Vec<Range<u64>> {
+        let mut excluded = Vec::new();
+        for (id, test) in &self.by_field {
+            if let Some((pages, bounds)) =
+                file.bounded(*id).and_then(|field| file.parquet.page_bounds(field, row_group))
+            {
+                let keep = self.run(Some(test), lengths(&pages), &|_| Some(bounds.clone()));
+                excluded.extend(pages.into_iter().zip(keep).filter_map(|(page, keep)| (!keep).then_some(page)));
+            }
+        }
+        without(wanted, excluded)
+    }
+
+    fn run(&self, test: Option<&PruningPredicate>, row_counts: UInt64Array, load: &Load<'_>) -> Vec<bool> {
+        let count = row_counts.len();
+        let containers = Containers { fields: &self.fields, row_counts, load, loaded: RefCell::default() };
+        // A test that fails, on a bound that overflows a cast say, rules nothing out.
+        test.and_then(|test| test.prune(&containers).ok()).unwrap_or_else(|| vec![true; count])
+    }
+}
+
+fn lengths(ranges: &[Range<u64>]) -> UInt64Array {
+    ranges.iter().map(|range| range.end - range.start).collect()
+}
+
+fn without(whole: Range<u64>, mut holes: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    holes.sort_unstable_by_key(|hole| hole.start);
+    let mut left = Vec::new();
+    let mut start = whole.start;
+    for hole in holes {
+        left.push(start..hole.start.min(whole.end));
+        start = start.max(hole.end);
+    }
+    left.push(start..whole.end);
+    left.retain(|range| !range.is_empty());
+    left
+}
+
+fn split_bounds(splits: &[Split], field: &Field) -> Option<Bounds> {
+    let data_type = field.data_type.to_arrow();
+    let unknown = ScalarValue::try_new_null(&data_type).ok()?;
+    let bounds = |pick: fn(&ColumnStats) -> &Option<ScalarValue>| {
+        let each = splits.iter().map(|split| {
+            let stats = split.stats().get(&field.id).filter(|stats| is_nan_free(field, Some(stats)));
+            stats.and_then(|stats| pick(stats).clone()).unwrap_or_else(|| unknown.clone())
+        });
+        ScalarValue::iter_to_array(each).ok()
+    };
+    let null_counts = splits.iter().map(|split| split.stats().get(&field.id)?.null_count).collect();
+    Some(Bounds { lower: bounds(|stats| &stats.lower)?, upper: bounds(|stats| &stats.upper)?, null_counts })
+}
+
+type Load<'a> = dyn Fn(&Field) -> Option<Bounds> + 'a;
+
+/// Splits, row groups or pages, as DataFusion's pruning sees them.
+struct Containers<'a> {
+    fields: &'a [Field],
+    row_counts: UInt64Array,
+    load: &'a Load<'a>,
+    loaded: RefCell<HashMap<i32, Option<Rc<Bounds>>>>,
+}
+
+impl Containers<'_> {
+    fn bounds(&self, column: &Column) -> Option<Rc<Bounds>> {
+        let field = self.fields.iter().find(|field| field.name == column.name)?;
+        self.loaded.borrow_mut().entry(field.id).or_insert_with(|| (self.load)(field).map(Rc::new)).clone()
+    }
+}
+
+/// Writers differ on which zero bounds the other.
+fn with_zeros_as(zero: f32, bounds: &ArrayRef) -> ArrayRef {
+    match bounds.data_type() {
+        DataType::Float32 => {
+            Arc::new(bounds.as_primitive::<Float32Type>().unary::<_, Float32Type>(|x| if x == 0.0 { zero } else { x }))
+        }
+        DataType::Float64 => Arc::new(
+            bounds.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| if x == 0.0 { zero.into() } else { x }),
+        ),
+        _ => bounds.clone(),
+    }
+}
+
+impl PruningStatistics for Containers<'_> {
+    fn num_containers(&self) -> usize {
+        self.row_counts.len()
+    }
+
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(with_zeros_as(-0.0, &self.bounds(column)?.lower))
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(with_zeros_as(0.0, &self.bounds(column)?.upper))
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(Arc::new(self.bounds(column)?.null_counts.clone()))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(self.row_counts.clone()))
+    }
+
+    /// False where none of a long list of values lies within the bounds.
+    fn contained(&self, column: &Column, values: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        if values.len() <= SHORT_LIST {
+            return None;
+        }
+        let bounds = self.bounds(column)?;
+        let data_type = bounds.lower.data_type();
+        if data_type.is_floating()
+            || data_type.is_nested()
+            || values.iter().any(|value| value.data_type() != *data_type)
+        {
+            return None;
+        }
+        let values = ScalarValue::iter_to_array(values.iter().cloned()).ok()?;
+        let values = arrow::compute::sort(&values, None).ok()?;
+        let below = arrow::array::make_comparator(&values, &bounds.lower, Default::default()).ok()?;
+        let above = arrow::array::make_comparator(&values, &bounds.upper, Default::default()).ok()?;
+        let indexes: Vec<_> = (0..values.len()).collect();
+        let lacks_all = |container: usize| {
+            let first = indexes.partition_point(|&value| below(value, container).is_lt());
+            first == values.len() || (bounds.upper.is_valid(container) && above(first, container).is_gt())
+        };
+        Some((0..self.num_containers()).map(|container| lacks_all(container).then_some(false)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without;
+
+    #[test]
+    fn holes_may_overlap_and_reach_outside() {
+        assert_eq!(without(10..50, vec![30..40, 0..12, 32..35, 45..90, 95..99]), [12..30, 40..45]);
+    }
+}

@@ -1,0 +1,208 @@
+//! Writes a plan's rows into a table's files, and describes that as one change.
+//!
+//! Each partition of the plan runs in a task of its own, which also routes its rows. One loop takes what they send and
+//! feeds one Parquet writer for each group, so the number of files does not follow the number of cores. Files are only
+//! ever published from that loop, never from a task, so none appears once the write has returned or been dropped.
+
+mod budget;
+mod changes;
+mod output;
+mod rewrite;
+mod router;
+mod tags;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
+use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringTreemap;
+
+pub use self::changes::Action;
+use self::changes::Targets;
+use self::output::{Destination, Sink};
+pub use self::rewrite::{Rewrite, live_rows, rewrite};
+use self::router::{Input, Order};
+pub use self::tags::tagged_schema;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::find_field;
+use boathouse_storage::Uncommitted;
+use boathouse_table::{Change, DataFile, ExtraColumns, Native, Operation, RowChanges, Split, TableRef, TableWriter};
+
+use super::scan::live_row_count;
+
+/// The columns that a plan feeds the sink, by position. Values have their column's type, and are padded and checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SinkInput {
+    /// The table's columns. In a primary-key table the last row of a key wins, in the order of the plan's partitions
+    /// and of the rows in each.
+    Rows,
+    /// The action, the target row's split and position (NULL for an insert), and then, with `values`, the table's
+    /// columns followed by the old `_row_id` if the table has row lineage.
+    ///
+    /// Only a statement that just deletes goes without `values`, and never under `RowChanges::Changelog`, where a delete
+    /// carries the old row; otherwise a delete's values are NULL. A target row that comes twice is an error, except in
+    /// a DELETE.
+    Changes { values: bool },
+}
+
+/// Files written and not yet committed.
+pub struct Written {
+    pub change: Change,
+    /// How many rows were inserted, updated or deleted.
+    pub row_count: u64,
+}
+
+/// What the sink of one process has done.
+#[derive(Default)]
+pub struct Part {
+    pub added: Vec<Arc<DataFile>>,
+    /// The rows that were updated or deleted, by their split's index.
+    pub positions: BTreeMap<usize, RoaringTreemap>,
+    pub row_count: u64,
+    pub native: Option<Native>,
+}
+
+/// What a statement writes, and where.
+#[derive(Clone, Debug)]
+pub struct Writing {
+    pub table: TableRef,
+    pub operation: Operation,
+    pub shape: SinkInput,
+    /// The rows have been through [`Self::tag`].
+    pub is_tagged: bool,
+}
+
+impl Writing {
+    pub fn new(table: &TableRef, operation: Operation, shape: SinkInput) -> Self {
+        Self { table: table.clone(), operation, shape, is_tagged: false }
+    }
+
+    /// Without values no data file is written, so a table whose data files we cannot write may still take deletes.
+    pub fn has_values(&self) -> bool {
+        self.shape != SinkInput::Changes { values: false }
+    }
+
+    pub async fn writer(&self) -> Result<Arc<dyn TableWriter>> {
+        self.table.writer(self.extra_columns()).await
+    }
+
+    /// Runs `input` into the table, tracking every new file in `files`. Nothing is committed, and the caller sets
+    /// `Change::reads`.
+    pub async fn run(
+        &self,
+        input: Arc<dyn ExecutionPlan>,
+        context: Arc<TaskContext>,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Written> {
+        let part = self.write_part(input, context.clone(), files).await?;
+        self.complete(vec![part], context, files).await
+    }
+
+    pub async fn write_part(
+        &self,
+        input: Arc<dyn ExecutionPlan>,
+        context: Arc<TaskContext>,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Part> {
+        let (table, extra, shape, is_tagged) = (&self.table, self.extra_columns(), self.shape, self.is_tagged);
+        let writer = if self.has_values() { Some(self.writer().await?) } else { None };
+        let targets = Arc::new(Targets::new(table, self.operation, extra));
+        let inputs = execute_stream_partitioned(input, context.clone())?.into_iter().map(|batches| {
+            let targets = targets.clone();
+            let accept = move |mut batch: RecordBatch| {
+                let places = is_tagged.then(|| tags::take_places(&mut batch));
+                Ok(Input { places, ..targets.accept(batch, shape)? })
+            };
+            batches.map(move |batch| accept(batch?)).boxed()
+        });
+
+        let mut part = Part::default();
+        match writer.map(|writer| Destination::new(table, writer, extra, files)) {
+            Some(destination) => {
+                let sink = Sink::new(&destination, key_order(table)?, None, &context, 1);
+                part.added = sink.run(inputs.collect()).await?.files;
+                part.native = destination.writer.finish();
+            }
+            None => output::in_tasks(inputs.collect()).try_for_each(|_: Input| async { Ok(()) }).await?,
+        }
+        Ok(Part { positions: targets.take_positions(), row_count: targets.row_count(), ..part })
+    }
+
+    /// Makes one change of the parts. Copy-on-write is done here, and a file that loses all its rows is removed whole.
+    pub async fn complete(
+        &self,
+        parts: Vec<Part>,
+        context: Arc<TaskContext>,
+        files: &Arc<Uncommitted>,
+    ) -> Result<Written> {
+        let targets = Targets::new(&self.table, self.operation, self.extra_columns());
+        let mut change = Change::new(self.operation);
+        for part in parts {
+            targets.absorb(part.positions, part.row_count)?;
+            change.added.extend(part.added);
+            change.native = change.native.or(part.native);
+        }
+        if self.extra_columns() != ExtraColumns::Tombstones {
+            remove_targets(&self.table, &targets, &mut change, context, files).await?;
+        }
+        Ok(Written { change, row_count: targets.row_count() })
+    }
+
+    fn extra_columns(&self) -> ExtraColumns {
+        match self.shape {
+            SinkInput::Rows => ExtraColumns::None,
+            _ if self.table.row_changes(self.operation) == RowChanges::Changelog => ExtraColumns::Tombstones,
+            _ if self.table.has_row_lineage() => ExtraColumns::RowLineage,
+            _ => ExtraColumns::None,
+        }
+    }
+}
+
+/// How a primary-key table's rows are sorted. Any other table's stay as they come.
+fn key_order(table: &TableRef) -> Result<Order> {
+    let definition = table.definition();
+    let columns = definition.primary_key.iter().map(|name| {
+        let index = find_field(&definition.fields, name);
+        index.map(|index| (index, Default::default())).ok_or_else(|| Error::corrupt(format!("no key column '{name}'")))
+    });
+    Ok(Order { columns: columns.collect::<Result<_>>()?, is_key: !definition.primary_key.is_empty() })
+}
+
+/// Takes the old versions of updated and deleted rows out of their files.
+async fn remove_targets(
+    table: &TableRef,
+    targets: &Targets,
+    change: &mut Change,
+    context: Arc<TaskContext>,
+    files: &Arc<Uncommitted>,
+) -> Result<()> {
+    let positions = targets.take_positions();
+    if positions.is_empty() {
+        return Ok(());
+    }
+    let splits = table.splits().await?;
+    let mut to_rewrite = Vec::new();
+    for (index, positions) in positions {
+        let split = splits.get(index).ok_or_else(|| Error::internal("a changed row lies in no split"))?;
+        match (split, table.row_changes(change.operation)) {
+            (Split::File(file), _) if live_row_count(split) == Some(positions.len()) => {
+                change.removed.push(file.clone())
+            }
+            (Split::File(file), RowChanges::Positions) => change.deleted.push((file.clone(), positions)),
+            _ => to_rewrite.push((split.clone(), positions)),
+        }
+    }
+    if !to_rewrite.is_empty() {
+        let target_file_size_bytes = table.target_file_size_bytes();
+        let job =
+            Rewrite { operation: change.operation, splits: to_rewrite, order_by: Vec::new(), target_file_size_bytes };
+        let rewritten = rewrite(table, job, context, files).await?.change;
+        change.added.splice(0..0, rewritten.added);
+        change.removed.extend(rewritten.removed);
+    }
+    Ok(())
+}

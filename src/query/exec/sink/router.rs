@@ -1,0 +1,233 @@
+//! Finds each row's group, and sends it either straight to that group's file or through the sorter.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::buffer::{Buffer, OffsetBuffer};
+use arrow::compute::{SortOptions, cast, take_record_batch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::row::{RowConverter, Rows, SortField};
+use boathouse_base::error::{Error, Result};
+use boathouse_table::{FileGroup, Routes, TableWriter};
+use datafusion::common::ScalarValue;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+/// Groups are numbered as they are first seen.
+pub(super) type GroupId = u32;
+
+/// A sort key is the group's id, then the sorted columns, and last these bytes, which put equals in their input order.
+const TIE_BREAK_BYTES: usize = 8;
+const ROW_NUMBER_BITS: u32 = 44;
+const PARTITION_BITS: u32 = 18;
+
+/// The table's columns and the writer's extra ones.
+pub(super) struct Input {
+    pub columns: Vec<ArrayRef>,
+    /// From 0 to 3. Among the rows of one key, a higher rank wins whatever the order.
+    pub ranks: Option<Vec<u8>>,
+    /// Where the rows were in the input, if they have been shuffled since.
+    pub places: Option<UInt64Array>,
+}
+
+impl Input {
+    pub fn new(batch: RecordBatch) -> Self {
+        Self { columns: batch.into_parts().1, ranks: None, places: None }
+    }
+}
+
+/// The order of the rows in a group's files. With no columns it is the input's.
+#[derive(Clone, Default)]
+pub(super) struct Order {
+    pub columns: Vec<(usize, SortOptions)>,
+    /// Of the rows that are equal in these columns, only the last is kept.
+    pub is_key: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Routed {
+    pub direct: Vec<(GroupId, RecordBatch)>,
+    /// With the sort key as a last column.
+    pub to_sort: Option<RecordBatch>,
+}
+
+/// Where an input stream has got to.
+pub(super) struct Cursor(u64);
+
+impl Cursor {
+    pub fn new(partition: usize) -> Self {
+        Self((partition as u64) << ROW_NUMBER_BITS)
+    }
+
+    /// The next row's place.
+    pub fn advance(&mut self) -> u64 {
+        self.0 += 1;
+        self.0 - 1
+    }
+}
+
+/// The sort keys of rows that have been given them.
+pub(super) fn keys(batch: &RecordBatch) -> &LargeBinaryArray {
+    batch.column(batch.num_columns() - 1).as_binary()
+}
+
+pub(super) fn group_of(key: &[u8]) -> GroupId {
+    key.first_chunk().map_or(0, |id| GroupId::from_be_bytes(*id))
+}
+
+pub(super) fn without_tie_break(key: &[u8]) -> &[u8] {
+    &key[..key.len().saturating_sub(TIE_BREAK_BYTES)]
+}
+
+#[derive(Default)]
+struct Groups {
+    ids: HashMap<Box<[u8]>, GroupId>,
+    all: Vec<FileGroup>,
+}
+
+/// Shared by the tasks of one sink.
+pub(super) struct Router {
+    writer: Arc<dyn TableWriter>,
+    pub schema: SchemaRef,
+    pub keyed_schema: SchemaRef,
+    pub order: Order,
+    /// The groups with a lower id skip the sorter.
+    direct_groups: GroupId,
+    is_fixed: bool,
+    groups: Mutex<Groups>,
+}
+
+impl Router {
+    /// With a `fixed` group, every row goes there.
+    pub fn new(
+        writer: Arc<dyn TableWriter>,
+        schema: SchemaRef,
+        order: Order,
+        fixed: Option<FileGroup>,
+        max_open_files: usize,
+    ) -> Self {
+        let key = Arc::new(Field::new("$key", DataType::LargeBinary, false));
+        Self {
+            writer,
+            keyed_schema: Arc::new(Schema::new([&schema.fields()[..], &[key]].concat())),
+            schema,
+            direct_groups: if order.columns.is_empty() { max_open_files as GroupId } else { 0 },
+            order,
+            is_fixed: fixed.is_some(),
+            groups: Mutex::new(Groups { ids: HashMap::default(), all: fixed.into_iter().collect() }),
+        }
+    }
+
+    pub fn group(&self, id: GroupId) -> Result<FileGroup> {
+        self.groups.lock().all.get(id as usize).cloned().ok_or_else(|| Error::internal("a row is in no known group"))
+    }
+
+    pub async fn route(&self, input: Input, cursor: &mut Cursor) -> Result<Routed> {
+        if input.columns.first().is_none_or(|column| column.is_empty()) {
+            return Ok(Routed::default());
+        }
+        if input.columns.len() != self.schema.fields().len() {
+            return Err(Error::internal("the rows given to the sink do not have the table's columns"));
+        }
+        let typed =
+            input.columns.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        let rows = RecordBatch::try_new(self.schema.clone(), typed.collect::<Result<_, _>>()?)?;
+        let ids = if self.is_fixed {
+            vec![0; rows.num_rows()]
+        } else {
+            self.ids(self.writer.route(&rows).await?, rows.num_rows())?
+        };
+        if self.direct_groups == 0 {
+            return Ok(Routed { direct: Vec::new(), to_sort: Some(self.keyed(rows, &ids, Some(&input), cursor)?) });
+        }
+        if ids[0] < self.direct_groups && ids.iter().all(|id| *id == ids[0]) {
+            return Ok(Routed { direct: vec![(ids[0], rows)], to_sort: None });
+        }
+
+        let mut picks = vec![Vec::new(); self.direct_groups as usize + 1];
+        for (row, id) in (0u32..).zip(&ids) {
+            picks[(*id).min(self.direct_groups) as usize].push(row);
+        }
+        let mut routed = Routed::default();
+        for (id, picks) in (0..).zip(picks).filter(|(_, picks)| !picks.is_empty()) {
+            let picks = UInt32Array::from(picks);
+            let picked = take_record_batch(&rows, &picks)?;
+            if id < self.direct_groups {
+                routed.direct.push((id, picked));
+            } else {
+                let ids: Vec<_> = picks.values().iter().map(|&row| ids[row as usize]).collect();
+                routed.to_sort = Some(self.keyed(picked, &ids, None, cursor)?);
+            }
+        }
+        Ok(routed)
+    }
+
+    fn ids(&self, routes: Routes, row_count: usize) -> Result<Vec<GroupId>> {
+        let Some(keys) = group_keys(&routes)? else { return Ok(vec![self.id(&[], &routes, 0)?; row_count]) };
+        let mut known = HashMap::default();
+        let mut ids = Vec::with_capacity(row_count);
+        for (row, key) in keys.iter().enumerate() {
+            ids.push(match known.entry(key.data()) {
+                std::collections::hash_map::Entry::Occupied(entry) => *entry.get(),
+                std::collections::hash_map::Entry::Vacant(entry) => *entry.insert(self.id(key.data(), &routes, row)?),
+            });
+        }
+        Ok(ids)
+    }
+
+    fn id(&self, key: &[u8], routes: &Routes, row: usize) -> Result<GroupId> {
+        let mut groups = self.groups.lock();
+        if let Some(id) = groups.ids.get(key) {
+            return Ok(*id);
+        }
+        let partition = routes.partition.iter().map(|values| ScalarValue::try_from_array(values, row));
+        let bucket = routes.buckets.as_ref().map(|buckets| buckets.value(row));
+        let id = groups.all.len() as GroupId;
+        groups.all.push(FileGroup { spec_id: routes.spec_id, partition: partition.collect::<Result<_, _>>()?, bucket });
+        groups.ids.insert(key.into(), id);
+        Ok(id)
+    }
+
+    fn keyed(
+        &self,
+        rows: RecordBatch,
+        ids: &[GroupId],
+        input: Option<&Input>,
+        cursor: &mut Cursor,
+    ) -> Result<RecordBatch> {
+        let sorted = encode(self.order.columns.iter().map(|&(index, options)| (rows.column(index).clone(), options)))?;
+        let value = |row: usize| sorted.as_ref().map_or(&[][..], |sorted| sorted.row(row).data());
+        let offsets = OffsetBuffer::<i64>::from_lengths(
+            (0..ids.len()).map(|row| size_of::<GroupId>() + value(row).len() + TIE_BREAK_BYTES),
+        );
+        let (ranks, places) = input.map_or((None, None), |input| (input.ranks.as_ref(), input.places.as_ref()));
+        let mut bytes = Vec::with_capacity(offsets[ids.len()] as usize);
+        for (row, id) in ids.iter().enumerate() {
+            let rank = u64::from(ranks.map_or(0, |ranks| ranks[row])) << (PARTITION_BITS + ROW_NUMBER_BITS);
+            let place = places.map_or_else(|| cursor.advance(), |places| places.value(row));
+            bytes.extend_from_slice(&id.to_be_bytes());
+            bytes.extend_from_slice(value(row));
+            bytes.extend_from_slice(&(rank | place).to_be_bytes());
+        }
+        let mut columns = rows.into_parts().1;
+        columns.push(Arc::new(LargeBinaryArray::try_new(offsets, Buffer::from_vec(bytes), None)?));
+        Ok(RecordBatch::try_new(self.keyed_schema.clone(), columns)?)
+    }
+}
+
+/// Bytes that are equal for the rows of one group. `None` if there is only one.
+pub(super) fn group_keys(routes: &Routes) -> Result<Option<Rows>> {
+    let buckets = routes.buckets.clone().map(|buckets| Arc::new(buckets) as ArrayRef);
+    encode(routes.partition.iter().cloned().chain(buckets).map(|column| (column, SortOptions::default())))
+}
+
+/// Bytes that compare as the rows do. `None` for no columns.
+fn encode(columns: impl Iterator<Item = (ArrayRef, SortOptions)>) -> Result<Option<Rows>> {
+    let described =
+        columns.map(|(column, options)| (SortField::new_with_options(column.data_type().clone(), options), column));
+    let (fields, columns): (Vec<_>, Vec<_>) = described.unzip();
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(RowConverter::new(fields)?.convert_columns(&columns)?))
+}

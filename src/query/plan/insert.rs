@@ -1,0 +1,213 @@
+//! Lowers INSERT to rows that have the table's columns.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::arrow_schema;
+use boathouse_sql::synthesize;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, lit};
+use sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier};
+
+use super::lowered::parameter_index;
+use super::{Lowered, Target, literals};
+use crate::binder::Purpose;
+
+/// What a lowered query calls a batch of parameters, whose columns are `$1`, `$2` and so on.
+pub const PARAMETER_TABLE: &str = "$parameters";
+
+/// Ties the columns of an INSERT's source to the table's.
+pub struct InsertPlanner<'a> {
+    target: Target<'a>,
+    /// The table column of each source column.
+    given: Vec<usize>,
+    /// For each table column that the source lacks, its default or its static partition value.
+    constants: Vec<(usize, ScalarValue)>,
+}
+
+impl<'a> InsertPlanner<'a> {
+    /// No `columns` means all but those of the static `partition`.
+    pub fn new(target: Target<'a>, columns: &[String], partition: &[(usize, ScalarValue)]) -> Result<Self> {
+        let is_static = |column: &usize| partition.iter().any(|(fixed, _)| fixed == column);
+        let all = || (0..target.fields().len()).filter(|column| !is_static(column));
+        let given =
+            if columns.is_empty() { all().collect() } else { target.positions(columns.iter().map(String::as_str))? };
+        if let Some(&column) = given.iter().find(|column| is_static(column)) {
+            let name = &target.fields()[column].name;
+            return Err(Error::invalid(format!("column '{name}' already has a value in PARTITION")));
+        }
+        let mut constants = partition.to_vec();
+        for column in all().filter(|column| !given.contains(column)) {
+            constants.push((column, target.inserted(column).default_value()?));
+        }
+        Ok(Self { target, given, constants })
+    }
+
+    /// The rows of a `source` that needs no plan, once for each row of `parameters`.
+    pub fn literal_rows(&self, source: &ast::Query, parameters: Option<&RecordBatch>) -> Result<Option<RecordBatch>> {
+        let repeats = parameters.map_or(1, RecordBatch::num_rows);
+        let Some(rows) = values_of(source).filter(|rows| rows.len() == 1 || repeats == 1) else { return Ok(None) };
+        rows.iter().try_for_each(|row| check_width(row.len(), self.given.len()))?;
+        let mut columns: Vec<(usize, ArrayRef)> = Vec::new();
+        for (index, &column) in self.given.iter().enumerate() {
+            let cells = rows.iter().map(|row| &row[index]);
+            let Some(values) = literals::column(cells, &self.target.inserted(column), parameters)? else {
+                return Ok(None);
+            };
+            columns.push((column, values));
+        }
+        for (column, value) in &self.constants {
+            columns
+                .push((*column, self.target.inserted(*column).scalar(value)?.to_array_of_size(rows.len() * repeats)?));
+        }
+        columns.sort_by_key(|(column, _)| *column);
+        let columns = columns.into_iter().map(|(_, values)| values).collect();
+        Ok(Some(RecordBatch::try_new(arrow_schema(self.target.fields()), columns)?))
+    }
+
+    pub fn lower(mut self, source: &ast::Query) -> Result<Lowered> {
+        if let Some(rows) = values_of(source) {
+            let query = synthesize::query(self.assigned_values(&rows)?);
+            return self.finish(query, None);
+        }
+        let parameters = match source.body.as_ref() {
+            SetExpr::Select(select) => select.projection.iter().map_while(is_parameter).collect(),
+            _ => Vec::new(),
+        };
+        self.finish(source.clone(), Some(parameters))
+    }
+
+    /// Lowers one row of VALUES to a query over [`PARAMETER_TABLE`], so that a batch of parameters needs one plan.
+    pub fn lower_for_batch(mut self, source: &ast::Query) -> Result<Option<Lowered>> {
+        let rows = values_of(source).unwrap_or_default();
+        let [row] = rows.as_slice() else { return Ok(None) };
+        if row.iter().any(has_subquery) {
+            return Ok(None);
+        }
+        let assignments = self.assignments();
+        let mut cells = self.assigned_row(row, &assignments)?;
+        let _: ControlFlow<()> = ast::visit_expressions_mut(&mut cells, |expr| {
+            if let Some(index) = parameter_index(expr) {
+                *expr = synthesize::column(PARAMETER_TABLE, &format!("${}", index + 1));
+            }
+            ControlFlow::Continue(())
+        });
+        let from = vec![synthesize::unjoined(synthesize::table(PARAMETER_TABLE, PARAMETER_TABLE))];
+        self.finish(synthesize::query(synthesize::select(synthesize::numbered(cells), from, None)), None).map(Some)
+    }
+
+    /// For each source column, the assignment of a SQL value and that of a parameter.
+    fn assignments(&mut self) -> Vec<[Arc<ScalarUDF>; 2]> {
+        let target = &mut self.target;
+        let both =
+            |&column| [false, true].map(|bound| target.assignment(target.inserted(column).for_client_data(bound)));
+        self.given.iter().map(both).collect()
+    }
+
+    fn assigned_row(&mut self, row: &[ast::Expr], assignments: &[[Arc<ScalarUDF>; 2]]) -> Result<Vec<ast::Expr>> {
+        check_width(row.len(), self.given.len())?;
+        let assign = |((cell, &column), assignments): ((&ast::Expr, &usize), &[Arc<ScalarUDF>; 2])| {
+            let assignment = &assignments[usize::from(parameter_index(cell).is_some())];
+            Ok(synthesize::call(assignment.name(), vec![self.target.with_defaults(cell.clone(), column)?]))
+        };
+        row.iter().zip(&self.given).zip(assignments).map(assign).collect()
+    }
+
+    /// Each cell is cast to its column on its own, so that the cells of a column need no common type.
+    fn assigned_values(&mut self, rows: &[&[ast::Expr]]) -> Result<SetExpr> {
+        let assignments = self.assignments();
+        let needs_select = rows.iter().copied().flatten().any(has_subquery);
+        let rows: Vec<_> = rows.iter().map(|row| self.assigned_row(row, &assignments)).collect::<Result<_>>()?;
+        if !needs_select {
+            let rows = rows.into_iter().map(ast::Parens::with_empty_span).collect();
+            return Ok(SetExpr::Values(ast::Values { explicit_row: false, value_keyword: false, rows }));
+        }
+        // DataFusion plans no subquery in VALUES.
+        Ok(union_all(rows))
+    }
+
+    /// `parameters` tells which of the leading columns are bound parameters. It is `None` if the columns are assigned.
+    fn finish(mut self, query: ast::Query, parameters: Option<Vec<bool>>) -> Result<Lowered> {
+        enum Source {
+            Column(usize, Option<Arc<ScalarUDF>>),
+            Constant(Expr),
+        }
+        let mut sources = Vec::new();
+        for (index, &column) in self.given.iter().enumerate() {
+            let assignment = parameters.as_ref().map(|parameters| {
+                let cast = self.target.inserted(column).for_client_data(parameters.get(index) == Some(&true));
+                self.target.assignment(cast)
+            });
+            sources.push((column, Source::Column(index, assignment)));
+        }
+        for (column, value) in &self.constants {
+            sources.push((*column, Source::Constant(lit(self.target.inserted(*column).scalar(value)?))));
+        }
+        sources.sort_by_key(|(column, _)| *column);
+        let width = self.given.len();
+        let finish = move |plan: LogicalPlan| {
+            let inputs = plan.schema().columns();
+            check_width(inputs.len(), width)?;
+            let outputs = sources.into_iter().map(|(column, source)| {
+                let value = match source {
+                    Source::Column(index, Some(assignment)) => assignment.call(vec![inputs[index].clone().into()]),
+                    Source::Column(index, None) => inputs[index].clone().into(),
+                    Source::Constant(value) => value,
+                };
+                value.alias(format!("$c{column}"))
+            });
+            Ok(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)
+        };
+        Ok(Lowered { query, functions: self.target.functions, purpose: Purpose::Write, finish: Box::new(finish) })
+    }
+}
+
+/// The rows of a query that is VALUES and nothing else.
+pub fn values_of(query: &ast::Query) -> Option<Vec<&[ast::Expr]>> {
+    let is_bare = query.with.is_none()
+        && query.order_by.is_none()
+        && query.limit_clause.is_none()
+        && query.fetch.is_none()
+        && query.locks.is_empty();
+    match query.body.as_ref() {
+        SetExpr::Values(values) if is_bare => Some(values.rows.iter().map(|row| row.as_slice()).collect()),
+        SetExpr::Query(inner) if is_bare => values_of(inner),
+        _ => None,
+    }
+}
+
+/// A balanced tree, so that many rows do not make a deep one.
+fn union_all(mut rows: Vec<Vec<ast::Expr>>) -> SetExpr {
+    if rows.len() <= 1 {
+        return synthesize::select(synthesize::numbered(rows.pop().unwrap_or_default()), Vec::new(), None);
+    }
+    let right = Box::new(union_all(rows.split_off(rows.len() / 2)));
+    let left = Box::new(union_all(rows));
+    SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier: SetQuantifier::All, right }
+}
+
+/// `None` for a `*`, after which positions are unknown.
+fn is_parameter(item: &SelectItem) -> Option<bool> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(parameter_index(expr).is_some()),
+        _ => None,
+    }
+}
+
+fn has_subquery(expr: &ast::Expr) -> bool {
+    use ast::Expr::{Exists, InSubquery, Subquery};
+    let find = |expr: &ast::Expr| match expr {
+        Subquery(_) | Exists { .. } | InSubquery { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    ast::visit_expressions(expr, find).is_break()
+}
+
+pub(super) fn check_width(value_count: usize, column_count: usize) -> Result<()> {
+    if value_count == column_count {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the insert has {column_count} columns, and its source has {value_count}")))
+}

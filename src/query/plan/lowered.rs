@@ -1,0 +1,144 @@
+//! A statement lowered to a query, and what every lowering needs of its target table.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, find_field};
+use boathouse_base::settings::Settings;
+use boathouse_sql::synthesize;
+use boathouse_table::TableDefinition;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+
+use super::assign;
+use super::assignment_cast::AssignmentCast;
+use crate::binder::Purpose;
+
+/// What a lowered query calls the table whose rows it changes.
+pub const TARGET_TABLE: &str = "$target";
+
+pub type Functions = HashMap<String, Arc<ScalarUDF>>;
+
+/// The arguments of `QueryPlanner::plan`.
+pub struct Lowered {
+    pub query: ast::Query,
+    pub functions: Functions,
+    pub purpose: Purpose,
+    pub finish: Box<dyn FnOnce(LogicalPlan) -> Result<LogicalPlan> + Send>,
+}
+
+impl Lowered {
+    pub fn plain(query: ast::Query, purpose: Purpose) -> Self {
+        Self { query, functions: Functions::new(), purpose, finish: Box::new(Ok) }
+    }
+}
+
+/// The table that a statement writes, and the functions made for it so far.
+pub struct Target<'a> {
+    pub definition: &'a TableDefinition,
+    pub settings: &'a Settings,
+    pub(super) functions: Functions,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(definition: &'a TableDefinition, settings: &'a Settings) -> Self {
+        Self { definition, settings, functions: Functions::new() }
+    }
+
+    pub fn fields(&self) -> &'a [Field] {
+        &self.definition.fields
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize> {
+        find_field(self.fields(), name).ok_or_else(|| {
+            let names: Vec<_> = self.fields().iter().map(|field| field.name.as_str()).collect();
+            Error::invalid(format!("the table has no column '{name}'. Its columns are {}.", names.join(", ")))
+        })
+    }
+
+    /// Refuses a column that comes twice.
+    pub fn positions<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<usize>> {
+        let mut positions = Vec::new();
+        for name in names {
+            let position = self.position(name)?;
+            if positions.contains(&position) {
+                return Err(Error::invalid(format!("column '{name}' is given twice")));
+            }
+            positions.push(position);
+        }
+        Ok(positions)
+    }
+
+    pub fn inserted(&self, column: usize) -> AssignmentCast {
+        AssignmentCast::inserted(&self.fields()[column], self.settings)
+    }
+
+    /// Registers the assignment of values by `cast`. Each gets its own name, since DataFusion tells expressions apart
+    /// by their text.
+    pub(super) fn assignment(&mut self, cast: AssignmentCast) -> Arc<ScalarUDF> {
+        self.register(|number| assign::assign(format!("$assign_{number}"), cast))
+    }
+
+    pub(super) fn constant(&mut self, value: ScalarValue) -> ast::Expr {
+        let function = self.register(|number| assign::constant(format!("$constant_{number}"), value));
+        synthesize::call(function.name(), Vec::new())
+    }
+
+    fn register(&mut self, make: impl FnOnce(usize) -> Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+        let function = make(self.functions.len());
+        self.functions.insert(function.name().into(), function.clone());
+        function
+    }
+
+    pub(super) fn default_of(&mut self, column: usize) -> Result<ast::Expr> {
+        Ok(match self.inserted(column).default_value()? {
+            ScalarValue::Null => ast::Expr::value(ast::Value::Null),
+            value => self.constant(value),
+        })
+    }
+
+    /// Puts in the values of `DEFAULT` and `DEFAULT(c)`, in a value for `column`.
+    pub(super) fn with_defaults(&mut self, mut value: ast::Expr, column: usize) -> Result<ast::Expr> {
+        if is_default(&value) {
+            return self.default_of(column);
+        }
+        let flow = ast::visit_expressions_mut(&mut value, |expr| {
+            let Some(name) = default_argument(expr) else { return ControlFlow::Continue(()) };
+            match self.position(name).and_then(|column| self.default_of(column)) {
+                Ok(default) => *expr = default,
+                Err(error) => return ControlFlow::Break(error),
+            }
+            ControlFlow::Continue(())
+        });
+        flow.break_value().map_or(Ok(value), Err)
+    }
+}
+
+pub(super) fn is_default(expr: &ast::Expr) -> bool {
+    matches!(expr, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
+/// The `c` of `DEFAULT(c)`.
+fn default_argument(expr: &ast::Expr) -> Option<&str> {
+    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
+        return None;
+    };
+    let ([part], [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))]) = (&name.0[..], &list.args[..]) else {
+        return None;
+    };
+    let column = match argument {
+        ast::Expr::Identifier(column) => column,
+        ast::Expr::CompoundIdentifier(parts) => parts.last()?,
+        _ => return None,
+    };
+    part.as_ident()?.value.eq_ignore_ascii_case("default").then_some(&column.value)
+}
+
+/// The index of the parameter that `expr` is, if it is nothing else.
+pub(super) fn parameter_index(expr: &ast::Expr) -> Option<usize> {
+    let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr else { return None };
+    name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+}

@@ -1,0 +1,16 @@
+//! From syntax trees to DataFusion plans: queries, and every write as a query.
+
+pub mod assign;
+pub mod assignment_cast;
+mod branches;
+mod chars;
+mod convert;
+pub mod create;
+pub mod insert;
+mod literals;
+mod lowered;
+mod merge;
+pub mod recipes;
+pub mod row_changes;
+
+pub use self::lowered::{Lowered, TARGET_TABLE, Target};

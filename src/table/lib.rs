@@ -1,0 +1,118 @@
+//! What the engine knows of a table format: the [`Catalog`] and [`Table`] traits, and the values that cross them.
+//!
+//! It also has what both formats share: the commit loop, the conflict check, and the codecs for Avro and deletion
+//! vectors. It may use `datafile` and the crates below that.
+
+pub mod avro;
+mod catalog;
+mod change;
+mod commit;
+mod conflict;
+pub mod deletion_vector;
+mod files;
+mod history;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion_common::ScalarValue;
+
+pub use self::catalog::*;
+pub use self::change::*;
+pub use self::commit::*;
+pub use self::files::*;
+pub use self::history::*;
+pub use self::writer::*;
+pub use boathouse_base::definition::*;
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::Field;
+use boathouse_datafile::read::BatchStream;
+use boathouse_storage::Storage;
+
+pub type TableRef = Arc<dyn Table>;
+
+/// A test that is false only for splits that a query does not need.
+pub type SplitFilter = Arc<dyn Fn(&Split) -> bool + Send + Sync>;
+
+/// One state of a table: a schema and a snapshot. It never changes; a commit makes a new state.
+#[async_trait]
+pub trait Table: History + std::fmt::Debug + Send + Sync {
+    fn name(&self) -> &TableName;
+
+    /// Differs for a table that was dropped and created again, or replaced.
+    fn identity(&self) -> &str;
+
+    fn definition(&self) -> &TableDefinition;
+
+    /// The table's folder.
+    fn location(&self) -> &str;
+
+    fn storage(&self) -> &Storage;
+
+    /// `None` before the first commit.
+    fn snapshot_id(&self) -> Option<i64>;
+
+    /// The latest state of the table of this name, whatever its identity. `NotFound` if there is none.
+    async fn reload(&self) -> Result<TableRef>;
+
+    /// Every live data file, each in exactly one split, oldest first. The same list at every call and in every process.
+    async fn splits(&self) -> Result<Arc<[Split]>>;
+
+    /// Rules out splits by bucket or partition transform, given all the values that some fields (by id) can have.
+    fn point_filter(&self, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter>;
+
+    /// The rows of `file` that were deleted after it was written.
+    async fn deletes(&self, file: &DataFile) -> Result<Deletes>;
+
+    /// The live rows of a merged split, always in the same order. With `sequences`, a BIGINT column follows `fields`
+    /// that holds each row's sequence number.
+    async fn read_merged(
+        &self,
+        _split: &MergedSplit,
+        _fields: &[Field],
+        _sequences: bool,
+        _pace: BatchSize,
+    ) -> Result<BatchStream> {
+        Err(Error::internal("this format has no merged splits"))
+    }
+
+    /// Whether rows have a `_row_id` and a `_last_updated_sequence_number`.
+    fn has_row_lineage(&self) -> bool;
+
+    /// Refuses, by the feature's name, a table that we must not change at all.
+    fn check_writable(&self) -> Result<()>;
+
+    /// How this kind of statement stores its changes to existing rows.
+    fn row_changes(&self, operation: Operation) -> RowChanges;
+
+    /// Starts writing data files. Refuses, by the property's name, a table whose data files we cannot write.
+    async fn writer(&self, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>>;
+
+    fn writers(&self) -> Writers {
+        Writers::Any
+    }
+
+    /// This state's schema and snapshot, with no credential, for [`Catalog::import`] in another process.
+    fn export(&self) -> Result<Vec<u8>>;
+
+    /// One attempt to put `change` on top of this state, as one snapshot. For a staged table it creates the table, and
+    /// an empty change then adds no snapshot.
+    ///
+    /// `change` was made against `base`: this state, or an earlier one that [`commit`] has checked it against. An
+    /// error means that nothing was committed. The format removes the files of an attempt that is known to have failed.
+    async fn try_commit(&self, base: &TableRef, change: &Change) -> Result<Attempt>;
+
+    /// Whether the change with this id is in the history. `since` is the snapshot that it was made against.
+    async fn has_commit(&self, id: uuid::Uuid, since: Option<i64>) -> Result<bool>;
+
+    /// One attempt to replace the fields, properties and comment. Fields keep their ids, and new ones have
+    /// [`Field::NEW`]. The format refuses the changes that it does not allow.
+    async fn try_alter(&self, definition: &TableDefinition) -> Result<Attempt>;
+
+    /// The table's own default for a compaction's target file size.
+    fn target_file_size_bytes(&self) -> u64;
+}

@@ -1,0 +1,34 @@
+//! VARIANT: its bytes, JSON, paths, Arrow layouts and SQL functions.
+//!
+//! Bytes from a client are validated in full before they are stored. Bytes from a file are not, so that a query pays
+//! only for what it reads; instead every reader here checks what it touches.
+//!
+//! It may use `base`.
+
+mod builder;
+mod cast;
+mod column;
+mod compare;
+mod describe;
+mod functions;
+mod ingest;
+mod json;
+mod metadata;
+mod names;
+mod number;
+mod path;
+mod shredded;
+mod types;
+mod validate;
+mod value;
+mod wire;
+
+pub use self::cast::{CastMode, cast};
+pub use self::column::{fill_nulls, to_native};
+pub use self::compare::{canonical, compare_with_numbers};
+pub use self::functions::{functions, subscript_function};
+pub use self::ingest::from_client;
+pub use self::json::to_json;
+pub use self::path::{Step, format_path};
+pub use self::shredded::from_file;
+pub use self::types::{contains_variant, data_type, has_extension, is_variant};
