@@ -227,13 +227,16 @@ impl ColumnEncoder {
 
 /// Takes the indexes and the filter out of `chunk`.
 fn describe(chunk: &mut ArrowColumnChunk) -> Result<ChunkInfo> {
-    let (closed, shift) = (chunk.close_mut(), MAGIC.len() as i64);
+    let (closed, start) = (chunk.close_mut(), MAGIC.len() as i64);
+    let offset_index = closed.offset_index.take();
+    // The library's offsets have the dictionary last, as it was encoded, but the bytes have it first.
+    let pages = offset_index.iter().flat_map(|index| &index.page_locations);
+    let dictionary_bytes =
+        closed.metadata.compressed_size() - pages.map(|page| i64::from(page.compressed_page_size)).sum::<i64>();
     let metadata = closed.metadata.clone().into_builder();
     let metadata = metadata
-        .set_data_page_offset(closed.metadata.data_page_offset() + shift)
-        .set_dictionary_page_offset(closed.metadata.dictionary_page_offset().map(|offset| offset + shift));
-    let mut offset_index = closed.offset_index.take();
-    offset_index.iter_mut().flat_map(|index| &mut index.page_locations).for_each(|page| page.offset += shift);
+        .set_data_page_offset(start + dictionary_bytes)
+        .set_dictionary_page_offset(closed.metadata.dictionary_page_offset().map(|_| start));
     let bloom_filter = closed.bloom_filter.take().map(|filter| {
         let mut bytes = Vec::new();
         filter.write(&mut bytes).map(|()| BloomFilter { bytes: bytes.into(), is_exact: true })
