@@ -39,12 +39,14 @@ def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(f"  {name:<19}{workload.__doc__}" for name, workload in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="benches/run",
-        description="Measures the server in BOATHOUSE_BIN, by default the release build, beside its peers.",
+        description="Measures a Boathouse server beside its peers.",
         epilog=f"workloads:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("only", nargs="*", metavar="WORKLOAD", help="run these, or all that start so (default: all)")
     parser.add_argument("--skip", action="append", default=[], metavar="WORKLOAD", help="leave these out")
+    parser.add_argument("--binary", type=Path, help="the server (default: BOATHOUSE_BIN, or else the release build)")
+    parser.add_argument("--figures", type=Path, metavar="FILE", help="keep the figures here, apart from other builds'")
     parser.add_argument("--scale", type=float, default=1.0, help="the size of the inputs (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="runs for each median; slow peers run once (default: 3)")
     parser.add_argument("--format", choices=FORMATS, help="only this table format")
@@ -73,14 +75,15 @@ def main() -> int:
         inputs.prepare()
         return 0
     target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-    binary = Path(os.environ.get("BOATHOUSE_BIN", target / "release/boathouse")).resolve()
+    binary = Path(arguments.binary or os.environ.get("BOATHOUSE_BIN", target / "release/boathouse")).resolve()
     if not binary.is_file():
-        sys.exit(f"{binary} is missing: run `cargo build --release`, or set BOATHOUSE_BIN")
+        sys.exit(f"{binary} is missing: run `cargo build --release`, or give --binary")
 
     skipped = {name for prefix in arguments.skip for name in matching(prefix)}
     names = [name for prefix in arguments.only or [""] for name in matching(prefix) if name not in skipped]
     formats = [arguments.format] if arguments.format else FORMATS
-    everything, figures, failed = Report(), folder / f"figures-{arguments.scale:g}.json", []
+    figures = arguments.figures or folder / f"figures-{arguments.scale:g}.json"
+    everything, failed = Report(), []
     for name in names:
         print(f"== {name}", flush=True)
         started, scratch = time.monotonic(), Path(tempfile.mkdtemp(prefix="run-", dir=folder))
