@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from . import chart, commits, compaction, growth, ingest, memory, tpch, workers
+from . import chart, commits, compaction, growth, ingest, memory, planning, tpch, workers
 from .bench import FORMATS, Bench
 from .inputs import Inputs
 from .report import Report
@@ -29,6 +29,9 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "growth-compaction": growth.compaction,
     "growth-merge": growth.merge,
     "growth-planning": growth.planning,
+    "planning-partition": planning.one_partition,
+    "planning-million": planning.million_files,
+    "planning-deletes": planning.equality_deletes,
     "memory": memory.four_times_the_limit,
     "workers": workers.one_against_two,
     "soak": commits.soak,
@@ -36,7 +39,7 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:<19}{workload.__doc__}" for name, workload in WORKLOADS.items())
+    listing = "\n".join(f"  {name:<20}{workload.__doc__}" for name, workload in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description="Measures a Boathouse server beside its peers.",

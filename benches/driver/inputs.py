@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from . import events
 from .peers import oracle
+from .planning_tables import ManyFiles, Upserts
 
 BATCH_ROWS = 4064
 FILE_COUNT = 32
@@ -34,6 +35,9 @@ class Inputs:
         self.event_values()
         self.tpch_tables()
         self.tpch_queries()
+        self.hundred_thousand_files()
+        self.million_files()
+        self.upserts()
         for shape in SHAPES:
             self.files(shape)
 
@@ -77,6 +81,22 @@ class Inputs:
             path.write_text(json.dumps([query.strip().removesuffix(";") for [query] in rows]))
 
         return list(json.loads(self._cached("tpch-queries.json", write).read_text()))
+
+    def hundred_thousand_files(self) -> ManyFiles:
+        return self._many_files(self.scaled(100))
+
+    def million_files(self) -> ManyFiles:
+        return self._many_files(self.scaled(1000))
+
+    def upserts(self) -> Upserts:
+        table = Upserts(self.folder / "upserts", self.scaled(300, at_least=2))
+        self._cached(table.folder.name, table.write)
+        return table
+
+    def _many_files(self, manifests: int) -> ManyFiles:
+        table = ManyFiles(self.folder / f"manifests-{manifests}", manifests)
+        self._cached(table.folder.name, table.write)
+        return table
 
     def _narrow(self, rng: np.random.Generator, index: int) -> pa.Table:
         rows = self.scaled(400_000)

@@ -56,6 +56,11 @@ class Server:
     def table_folder(self, table_format: str, table: str) -> Path:
         return self.folder / table_format / ("default" if table_format == "iceberg" else "default.db") / table
 
+    def cpu_seconds(self) -> float:
+        """The CPU time of all the process's threads so far, to the nanosecond."""
+        # Python lacks clock_getcpuclockid(3). This is the id that it gives on Linux.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
     def peak_megabytes(self) -> float:
         """The most memory that the process has held since it started."""
         [kibibytes] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
