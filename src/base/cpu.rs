@@ -31,6 +31,14 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 's
     AbortOnDropHandle::new(queued).await?
 }
 
+/// Like [`run`], but in place if the input of `work` is too small to be worth handing to another thread.
+pub async fn run_if_large<T: Send + 'static>(
+    input_bytes: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if input_bytes < 64 << 10 { work() } else { run(work).await }
+}
+
 #[cfg(test)]
 mod tests {
     use futures::poll;

@@ -13,7 +13,7 @@ use crate::scan::Manifest;
 use crate::state::TableState;
 
 const MAX_TABLES: u64 = 128;
-const MANIFEST_BYTES: u64 = 128 << 20;
+const MANIFEST_BYTES: u64 = 64 << 20;
 const DELETE_BYTES: u64 = 32 << 20;
 const MAX_DOUBTFUL_COMMITS: u64 = 4096;
 

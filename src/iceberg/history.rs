@@ -118,9 +118,8 @@ impl History for IcebergTable {
             manifests.extend(listed.into_iter().map(|manifest| (manifest.path.clone(), manifest)));
         }
         manifests.keys().try_for_each(|path| add(path))?;
-        let reads: Vec<_> = manifests.values().map(|listed| self.read_manifest(listed)).collect();
-        let mut contents = stream::iter(reads).buffer_unordered(IO_CONCURRENCY);
-        while let Some(manifest) = contents.try_next().await? {
+        let mut contents = self.manifests(manifests.into_values().collect());
+        while let Some((_, manifest)) = contents.try_next().await? {
             manifest.entries.iter().try_for_each(|entry| add(&entry.file.path))?;
         }
         Ok(files)

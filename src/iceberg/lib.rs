@@ -20,13 +20,6 @@ mod writer;
 
 pub use self::catalog::open;
 
-use boathouse_base::error::Result;
-
-/// Runs `work` in place if its input is too small to be worth handing to another thread.
-async fn offload<T: Send + 'static>(size_bytes: usize, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    if size_bytes < 64 << 10 { work() } else { boathouse_base::cpu::run(work).await }
-}
-
 /// A name as part of a path. It cannot leave its folder, and no engine takes any of it for URL syntax.
 fn path_segment(name: &str) -> String {
     const MAX_BYTES: usize = 100;

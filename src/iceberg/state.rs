@@ -6,7 +6,7 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use boathouse_datafile::read::ColumnMatch;
 use boathouse_storage::Storage;
-use boathouse_table::{PartitionField, Split, TableDefinition};
+use boathouse_table::{PartitionField, TableDefinition};
 use tokio::sync::OnceCell;
 
 use crate::properties::{COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, Options, REPLACEMENT_ID};
@@ -80,7 +80,6 @@ pub struct TableState {
     pub columns: ColumnMatch,
     specs: HashMap<i32, Arc<BoundSpec>>,
     pub manifests: OnceCell<Arc<[ManifestFile]>>,
-    pub splits: OnceCell<Arc<[Split]>>,
 }
 
 impl TableState {
@@ -117,7 +116,6 @@ impl TableState {
             definition: TableDefinition { fields, partitioning, properties, comment, ..TableDefinition::default() },
             columns: ColumnMatch::ById { fallback },
             manifests: OnceCell::new(),
-            splits: OnceCell::new(),
             version,
             standing,
             identity,

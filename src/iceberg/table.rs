@@ -1,17 +1,17 @@
 //! An Iceberg table behind the engine's `Table` trait.
 
-use std::collections::HashMap;
+use std::any::Any;
 use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::Storage;
 use boathouse_table::{
-    Attempt, Change, DataFile, Deletes, ExtraColumns, Operation, RowChanges, Split, SplitFilter, Table,
-    TableDefinition, TableName, TableRef, TableWriter,
+    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, Operation, RowChanges, ScanFilter, ScanPlan,
+    ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef, TableWriter,
 };
-use datafusion_common::ScalarValue;
 use uuid::Uuid;
 
 use crate::catalog::{Outcome, Proposal, Shared};
@@ -100,12 +100,27 @@ impl Table for IcebergTable {
         Ok(Arc::new(latest.ok_or_else(|| crate::catalog::no_table(&self.name))?))
     }
 
-    async fn splits(&self) -> Result<Arc<[Split]>> {
-        self.state.splits.get_or_try_init(|| scan::plan(self)).await.cloned()
+    async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan> {
+        scan::plan(self, request).await
     }
 
-    fn point_filter(&self, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter> {
-        scan::point_filter(&self.state, points)
+    fn encode_splits(&self, splits: &[Split]) -> Result<Vec<u8>> {
+        scan::encode_splits(splits)
+    }
+
+    async fn decode_splits(&self, encoded: Vec<u8>) -> Result<Vec<Split>> {
+        let state = self.state.clone();
+        cpu::run_if_large(encoded.len(), move || scan::decode_splits(&state, &encoded)).await
+    }
+
+    async fn diff(&self, earlier: &TableRef, filters: &[ScanFilter]) -> Result<Box<dyn Difference>> {
+        let earlier = (earlier.as_ref() as &dyn Any).downcast_ref();
+        scan::diff(self, earlier.ok_or_else(|| Error::internal("a table changed its format"))?, filters).await
+    }
+
+    async fn retired_delete_count(&self, removed: &SplitList) -> Result<u64> {
+        let this: TableRef = Arc::new(self.clone());
+        Ok(commit::Removals::new(self, &this, removed, &[]).await?.delete_count())
     }
 
     async fn deletes(&self, file: &DataFile) -> Result<Deletes> {
@@ -149,10 +164,14 @@ impl Table for IcebergTable {
         export::export(&self.state)
     }
 
+    fn is_staged(&self) -> bool {
+        matches!(self.state.standing, Standing::New { .. } | Standing::Replacement { .. })
+    }
+
     async fn try_commit(&self, base: &TableRef, change: &Change) -> Result<Attempt> {
         self.check_writable()?;
         self.check_format_version()?;
-        commit::try_commit(self, base.snapshot_id(), change).await
+        commit::try_commit(self, base, change).await
     }
 
     async fn has_commit(&self, id: Uuid, _since: Option<i64>) -> Result<bool> {

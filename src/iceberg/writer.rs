@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 use boathouse_datafile::{FileLayout, WrittenFile};
-use boathouse_table::{DataFile, ExtraColumns, FileGroup, NewFile, Routes, TableWriter};
+use boathouse_table::{DataFile, ExtraColumns, FileGroup, NewFile, Routes, StatsRequest, TableWriter};
 use bytes::Bytes;
 use uuid::Uuid;
 
@@ -96,7 +96,10 @@ impl TableWriter for Writer {
         let spec_id = self.state.metadata().default_spec_id;
         let entries =
             manifest::decode(&manifest, &ManifestFile { spec_id, ..Default::default() }, self.state.spec(spec_id)?)?;
-        entries.iter().map(|entry| self.describer.describe(entry).map(Arc::new)).collect()
+        entries
+            .into_iter()
+            .map(|entry| self.describer.describe(entry, &StatsRequest::default()).map(Arc::new))
+            .collect()
     }
 }
 
@@ -166,6 +169,6 @@ impl NewFile for NewDataFile {
 
     fn finish(self: Box<Self>, written: WrittenFile) -> Result<DataFile> {
         let file = Arc::new(as_written(self.file, &written, &self.layout.fields)?);
-        self.describer.describe(&Entry::added(file, 0, 0))
+        self.describer.describe(Entry::added(file, 0, 0), &StatsRequest::default())
     }
 }

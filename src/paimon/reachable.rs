@@ -8,7 +8,7 @@ use boathouse_storage::normalize;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT, READ_CONCURRENCY, number_of};
-use crate::spec::manifest::{ADD, Entry, ManifestMeta};
+use crate::spec::manifest::ManifestMeta;
 use crate::spec::schema::Schema;
 use crate::spec::snapshot::Snapshot;
 
@@ -98,7 +98,7 @@ impl Walk<'_> {
         self.manifests(&table.base_manifests(snapshot).await?);
         self.additions(branch, &snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await?;
         if !follows {
-            self.entries(branch, &table.live_entries(Some(snapshot)).await?).await?;
+            self.entries(branch, &table.manifests(Some(snapshot)).await?).await?;
         }
         self.found.extend(snapshot.statistics.iter().map(|name| table.path(&format!("statistics/{name}"))));
         if snapshot.index_manifest.as_ref().is_some_and(|name| self.found.insert(table.manifest_path(name))) {
@@ -122,7 +122,7 @@ impl Walk<'_> {
         self.found.insert(self.table.manifest_path(list));
         let manifests = self.table.records(list, size_bytes).await?;
         self.manifests(&manifests);
-        self.entries(branch, &self.table.net_entries(&manifests).await?).await
+        self.entries(branch, &manifests).await
     }
 
     fn manifests(&mut self, manifests: &[Arc<ManifestMeta>]) {
@@ -130,10 +130,13 @@ impl Walk<'_> {
         self.found.extend(names.map(|name| self.table.manifest_path(name)));
     }
 
-    async fn entries(&mut self, branch: &Folder, entries: &[Arc<Entry>]) -> Result<()> {
-        for entry in entries.iter().filter(|entry| entry.kind == ADD) {
+    /// The files that `manifests` leave live.
+    async fn entries(&mut self, branch: &Folder, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
+        let batches = self.table.live_entries(manifests).await?;
+        let mut entries = batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, Error>)).try_flatten().boxed();
+        while let Some(entry) = entries.try_next().await? {
             let written = self.schema(branch, entry.file.schema_id).await?;
-            let location = self.table.data_path(&written, entry)?;
+            let location = self.table.data_path(&written, &entry)?;
             let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
             self.found.extend(entry.file.extra_files.iter().map(|name| format!("{folder}/{name}")));
             self.found.insert(location);

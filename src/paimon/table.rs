@@ -1,21 +1,20 @@
 //! One state of a Paimon table, as the engine sees it.
 
-use std::collections::HashMap;
+use std::any::Any;
 use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::Field;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::{Storage, Uncommitted};
 use boathouse_table::{
-    Attempt, Backoff, Change, DataFile, Deletes, ExtraColumns, MergedSplit, Operation, RowChanges, Split, SplitFilter,
-    Table, TableDefinition, TableName, TableRef, TableWriter, Writers,
+    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, MergedSplit, Operation, RowChanges, ScanFilter,
+    ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef, TableWriter, Writers,
 };
-use datafusion_common::ScalarValue;
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use uuid::Uuid;
 
@@ -23,13 +22,14 @@ use crate::catalog::folder::{Folder, READ_CONCURRENCY};
 use crate::catalog::latest::{Installed, TableState};
 use crate::commit;
 use crate::commit::publish::{Draft, create_once, publish};
+use crate::commit::survey::NextSequences;
 use crate::define::alter;
+use crate::scan::describe::Describer;
 use crate::scan::files::Stored;
-use crate::scan::{merge, splits};
-use crate::spec::manifest::Entry;
+use crate::scan::{diff, merge, packed, plan, splits};
+use crate::spec::features;
 use crate::spec::schema::{Bucketing, Schema, SchemaFile};
 use crate::spec::snapshot::{OVERWRITE, to_json};
-use crate::spec::{buckets, features};
 use crate::writer::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,7 @@ pub enum Role {
     Staged { replaces: bool },
 }
 
+#[derive(Clone)]
 pub struct PaimonTable {
     pub name: TableName,
     pub folder: Folder,
@@ -77,24 +78,18 @@ impl PaimonTable {
         })
     }
 
-    /// Creates or replaces the table. A commit to the old table cannot stand in its way, so it tries until it wins.
-    async fn commit_staged(&self, change: &Change, replaces: bool) -> Result<Attempt> {
-        let mut backoff = Backoff::new();
-        loop {
-            let attempt = match self.folder.latest().await? {
-                Some(found) if found.identity == self.state.identity => Attempt::Committed,
-                Some(_) if !replaces => return Err(already_exists(&self.name)),
-                None if change.is_empty() => match self.folder.install_schema(&self.state.schema.file).await {
-                    Ok(Installed::Now | Installed::Before) => Attempt::Committed,
-                    Ok(Installed::NameTaken) => Attempt::Lost,
-                    Err(cause) => Attempt::Unknown(cause),
-                },
-                old => self.start_table(change, old.as_deref()).await?,
-            };
-            if !matches!(attempt, Attempt::Lost) || !backoff.wait().await {
-                return Ok(attempt);
-            }
-        }
+    /// One attempt to create or replace the table, on whatever state the old one has now.
+    async fn commit_staged(&self, base: &TableRef, change: &Change, replaces: bool) -> Result<Attempt> {
+        Ok(match self.folder.latest().await? {
+            Some(found) if found.identity == self.state.identity => Attempt::Committed,
+            Some(_) if !replaces => return Err(already_exists(&self.name)),
+            None if change.is_empty() => match self.folder.install_schema(&self.state.schema.file).await {
+                Ok(Installed::Now | Installed::Before) => Attempt::Committed,
+                Ok(Installed::NameTaken) => Attempt::Lost,
+                Err(cause) => Attempt::Unknown(cause),
+            },
+            old => self.start_table(base, change, old.as_deref()).await?,
+        })
     }
 
     /// Dropping a table takes its whole folder, with the files that its successor has written so far.
@@ -111,23 +106,15 @@ impl PaimonTable {
     }
 
     /// Continues the ids of the `old` table's schemas and snapshots, so that one new snapshot swaps the two.
-    async fn start_table(&self, change: &Change, old: Option<&TableState>) -> Result<Attempt> {
+    async fn start_table(&self, base: &TableRef, change: &Change, old: Option<&TableState>) -> Result<Attempt> {
         self.check_files_remain(change).await?;
         let files = Uncommitted::new(self.folder.storage.clone());
-        let draft = commit::draft(&self.folder, &self.state, change, &files).await?;
         let schema_id = old.map_or(0, |old| old.schema.id() + 1);
-        let renumbered = |entry: Arc<Entry>| {
-            let mut entry = Arc::unwrap_or_clone(entry);
-            entry.file.schema_id = schema_id;
-            Arc::new(entry)
-        };
-        let draft = Draft {
-            commit_kind: if old.is_some() { OVERWRITE } else { draft.commit_kind },
-            entries: draft.entries.into_iter().map(renumbered).collect(),
-            starts_table: true,
-            ..draft
-        };
         let schema = Schema::new(SchemaFile { id: schema_id, ..self.state.schema.file.clone() })?;
+        let empty = TableState::new(self.state.identity.clone(), schema.clone(), None);
+        let draft = commit::draft(&self.folder, &empty, base, change, &files).await?;
+        let commit_kind = if old.is_some() { OVERWRITE } else { draft.commit_kind };
+        let draft = Draft { commit_kind, starts_table: true, ..draft };
         let state = TableState::new(self.state.identity.clone(), schema, old.and_then(|old| old.snapshot.clone()));
         publish(&self.folder, &state, draft, &files).await
     }
@@ -164,17 +151,32 @@ impl Table for PaimonTable {
         table.ok_or_else(|| Error::not_found(format!("table {} does not exist", self.name)))
     }
 
-    async fn splits(&self) -> Result<Arc<[Split]>> {
-        let plan = || async {
-            features::check_readable(&self.state.schema).map_err(|error| self.in_table(error))?;
-            let (schema, files) = (self.state.schema.clone(), self.folder.files(&self.state).await?);
-            cpu::run(move || splits::plan(&schema, &files)).await
-        };
-        self.state.splits.get_or_try_init(plan).await.cloned()
+    async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan> {
+        features::check_readable(&self.state.schema).map_err(|error| self.in_table(error))?;
+        plan::plan(&self.folder, &self.state, request).await
     }
 
-    fn point_filter(&self, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter> {
-        buckets::point_filter(&self.state.schema, points)
+    fn encode_splits(&self, splits: &[Split]) -> Result<Vec<u8>> {
+        packed::encode_splits(splits)
+    }
+
+    async fn decode_splits(&self, encoded: Vec<u8>) -> Result<Vec<Split>> {
+        packed::decode_splits(Describer::new(&self.folder, &self.state), encoded).await
+    }
+
+    async fn diff(&self, earlier: &TableRef, filters: &[ScanFilter]) -> Result<Box<dyn Difference>> {
+        let earlier = (earlier.as_ref() as &dyn Any).downcast_ref::<Self>();
+        let earlier = earlier.ok_or_else(|| Error::internal("a table changed its format"))?;
+        diff::diff(&self.folder, &self.state, &earlier.state, filters).await
+    }
+
+    /// A deletion vector serves one file.
+    async fn retired_delete_count(&self, removed: &SplitList) -> Result<u64> {
+        let this: TableRef = Arc::new(self.clone());
+        let add = |count: u64, splits: Vec<Split>| async move {
+            Ok(count + splits.iter().flat_map(Split::files).map(|file| file.delete_keys.len() as u64).sum::<u64>())
+        };
+        removed.read_all(&this).try_fold(0, add).await
     }
 
     async fn deletes(&self, file: &DataFile) -> Result<Deletes> {
@@ -237,10 +239,29 @@ impl Table for PaimonTable {
         self.state.export()
     }
 
-    async fn try_commit(&self, _base: &TableRef, change: &Change) -> Result<Attempt> {
+    async fn export_write_state(&self) -> Result<Vec<u8>> {
+        if !self.state.schema.has_key() {
+            return Ok(Vec::new());
+        }
+        NextSequences::of(&self.folder, &self.state).await?.encode(&self.state.schema)
+    }
+
+    fn import_write_state(&self, exported: &[u8]) -> Result<()> {
+        if self.state.schema.has_key() && !self.state.next_sequences.initialized() {
+            // Another task may be first, with the same numbers.
+            self.state.next_sequences.set(Arc::new(NextSequences::decode(&self.state.schema, exported)?)).ok();
+        }
+        Ok(())
+    }
+
+    fn is_staged(&self) -> bool {
+        matches!(self.role, Role::Staged { .. })
+    }
+
+    async fn try_commit(&self, base: &TableRef, change: &Change) -> Result<Attempt> {
         self.check_writable()?;
         if let Role::Staged { replaces } = self.role {
-            return self.commit_staged(change, replaces).await;
+            return self.commit_staged(base, change, replaces).await;
         }
         if change.is_empty() {
             return Ok(Attempt::Committed);
@@ -249,7 +270,7 @@ impl Table for PaimonTable {
             return Ok(Attempt::Lost);
         }
         let files = Uncommitted::new(self.folder.storage.clone());
-        match commit::draft(&self.folder, &self.state, change, &files).await {
+        match commit::draft(&self.folder, &self.state, base, change, &files).await {
             Ok(draft) => publish(&self.folder, &self.state, draft, &files).await,
             Err(error) => {
                 files.discard().await;

@@ -1,6 +1,5 @@
 //! Paimon's part in writing data files: buckets, the stored columns of a keyed row, and manifest entries.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int8Array, Int64Array, RecordBatch};
@@ -11,12 +10,14 @@ use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, arrow_schema};
 use boathouse_datafile::{FileLayout, StatsMode, WrittenFile};
-use boathouse_table::{DataFile, ExtraColumns, FileGroup, Native, NewFile, Routes, TableWriter};
+use boathouse_table::{DataFile, ExtraColumns, FileGroup, Native, NewFile, Routes, StatsRequest, TableWriter};
 use bytes::Bytes;
 
 use crate::catalog::folder::{Folder, new_name};
 use crate::catalog::latest::TableState;
 use crate::commit::hash_index::Assigner;
+use crate::commit::survey::NextSequences;
+use crate::scan::describe::describe;
 use crate::scan::files::Stored;
 use crate::scan::merge::{INSERT, TOMBSTONE};
 use crate::spec::manifest::{ADD, Entry, FileMeta};
@@ -39,8 +40,8 @@ struct Shared {
     extra: ExtraColumns,
     layout: Arc<FileLayout>,
     stored_schema: SchemaRef,
-    /// For each bucket with rows, a number above all of theirs. A write holds a key once, so its rows share it.
-    next_sequences: HashMap<FileGroup, i64>,
+    /// With a primary key. A write holds a key once, so the rows that it gives a bucket share one number.
+    next_sequences: Option<Arc<NextSequences>>,
     assigner: Option<Arc<Assigner>>,
 }
 
@@ -48,19 +49,9 @@ impl Shared {
     fn describe(&self, new: Entry) -> Result<DataFile> {
         Ok(DataFile {
             sequence_number: AT_THE_END,
-            ..self.folder.describe(&Arc::new(new), &self.schema, &self.schema)?
+            ..describe(&self.folder, &Arc::new(new), &self.schema, &self.schema, &StatsRequest::default())?
         })
     }
-}
-
-/// The sequence number that follows those of `files`, for each of their groups.
-pub fn next_sequences<'a>(files: impl IntoIterator<Item = &'a Arc<DataFile>>) -> Result<HashMap<FileGroup, i64>> {
-    let mut next: foldhash::HashMap<&FileGroup, i64> = Default::default();
-    for file in files {
-        let after = Stored::of(file)?.entry.file.max_sequence.saturating_add(1);
-        next.entry(&file.group).and_modify(|next| *next = after.max(*next)).or_insert(after);
-    }
-    Ok(next.into_iter().map(|(group, next)| (group.clone(), next)).collect())
 }
 
 impl Writer {
@@ -76,7 +67,7 @@ impl Writer {
             )));
         }
         let mut layout = schema.options.layout(schema.fields(), schema.has_key())?;
-        let mut next = HashMap::new();
+        let mut next = None;
         if schema.has_key() {
             let key_column = |field: &Field| {
                 let column = Field::new(format!("{KEY_PREFIX}{}", field.name), field.data_type.clone());
@@ -85,7 +76,7 @@ impl Writer {
             let keys: Vec<Field> = schema.key.fields.iter().map(key_column).collect();
             layout.stats_modes.extend(keys.iter().map(|key| (key.id, StatsMode::Full)));
             layout.fields.splice(..0, keys.into_iter().chain([sequence_field(), row_kind_field()]));
-            next = next_sequences(folder.files(state).await?.iter())?;
+            next = Some(NextSequences::of(folder, state).await?);
         }
         let assigns = schema.bucketing == Bucketing::Dynamic && extra != ExtraColumns::Sequences;
         // NOT NULL is the Parquet writer's to check, and to explain.
@@ -130,7 +121,7 @@ impl TableWriter for Writer {
         Ok(Box::new(OpenFile {
             writer: self.0.clone(),
             location: folder.bucket_path(schema, group, &name)?,
-            sequence: self.0.next_sequences.get(group).copied().unwrap_or(0),
+            sequence: self.0.next_sequences.as_ref().and_then(|next| next.0.get(group).copied()).unwrap_or(0),
             has_rows: false,
             entry: Entry {
                 kind: ADD,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use crate::{DataFile, Native, SplitFilter};
+use crate::{DataFile, Native, ScanFilter, SplitList};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -28,6 +28,14 @@ pub enum RowChanges {
     Changelog,
 }
 
+/// One scan of a table.
+#[derive(Clone)]
+pub struct Read {
+    pub filter: ScanFilter,
+    /// What the filter chose.
+    pub splits: Arc<SplitList>,
+}
+
 /// Becomes one snapshot.
 #[derive(Clone)]
 pub struct Change {
@@ -37,11 +45,11 @@ pub struct Change {
     /// In row order within each group.
     pub added: Vec<Arc<DataFile>>,
     /// The format also retires the deletes that applied only to these.
-    pub removed: Vec<Arc<DataFile>>,
+    pub removed: SplitList,
     /// The newly deleted positions of files that stay.
     pub deleted: Vec<(Arc<DataFile>, RoaringTreemap)>,
-    /// What the statement read of the table. A commit since then that changed such a split is a conflict.
-    pub reads: Option<SplitFilter>,
+    /// What the statement read of the table. A commit since then that changed any of it is a conflict.
+    pub reads: Vec<Read>,
     /// From [`crate::TableWriter::finish`].
     pub native: Option<Native>,
 }
@@ -52,9 +60,9 @@ impl Change {
             id: uuid::Uuid::new_v4(),
             operation,
             added: Vec::new(),
-            removed: Vec::new(),
+            removed: SplitList::default(),
             deleted: Vec::new(),
-            reads: None,
+            reads: Vec::new(),
             native: None,
         }
     }

@@ -26,18 +26,6 @@ pub enum Attempt {
     Unknown(Error),
 }
 
-impl Attempt {
-    /// For a change to metadata alone: true if it is committed, and false, after a wait, if it should be tried again.
-    pub async fn settle(self, table: &TableRef, backoff: &mut Backoff) -> Result<bool> {
-        match self {
-            Self::Committed => Ok(true),
-            Self::Unknown(cause) => Err(may_have_committed(table, &cause)),
-            Self::Lost if backoff.wait().await => Ok(false),
-            Self::Lost => Err(too_busy(table)),
-        }
-    }
-}
-
 /// Which state a commit tries first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -50,7 +38,15 @@ pub enum Start {
 /// Commits `change`, made against `base`, exactly once. Its `files` are deleted only if it is known to have failed.
 pub async fn commit(base: &TableRef, start: Start, change: &Change, files: &Uncommitted) -> Result<()> {
     files.put_in_doubt();
-    let outcome = commit_with_retries(base, start, change).await;
+    let outcome = async {
+        let mut first = base.clone();
+        if start == Start::Latest {
+            first = refresh(base).await?;
+            check_still_applies(base, &first, change).await?;
+        }
+        retry(base, first, Some(change), |current| async move { current.try_commit(base, change).await }).await
+    };
+    let outcome = outcome.await;
     match &outcome {
         Err(error) if error.kind() != ErrorKind::CommitUnknown => files.discard().await,
         _ => files.keep(),
@@ -67,18 +63,30 @@ pub async fn refresh(base: &TableRef) -> Result<TableRef> {
     }
 }
 
-async fn commit_with_retries(base: &TableRef, start: Start, change: &Change) -> Result<()> {
-    let mut backoff = Backoff::new();
-    let mut current = base.clone();
-    if start == Start::Latest {
-        current = refresh(base).await?;
-        check_still_applies(base, &current, change).await?;
-    }
+/// Applies a change to metadata alone, such as an ALTER or a tag. `attempt` works it out afresh for each state.
+pub async fn update<Fut>(base: &TableRef, attempt: impl FnMut(TableRef) -> Fut) -> Result<()>
+where
+    Fut: Future<Output = Result<Attempt>>,
+{
+    retry(base, base.clone(), None, attempt).await
+}
+
+/// Makes attempts, first on `current`, until one is committed. Only a `change` can be looked for in the history.
+async fn retry<Fut>(
+    base: &TableRef,
+    mut current: TableRef,
+    change: Option<&Change>,
+    mut attempt: impl FnMut(TableRef) -> Fut,
+) -> Result<()>
+where
+    Fut: Future<Output = Result<Attempt>>,
+{
+    let mut backoff = Backoff::default();
     // Set while an earlier attempt may have landed, or may still land.
     let mut doubt: Option<Error> = None;
     let mut rounds_in_doubt = 0;
     loop {
-        match current.try_commit(base, change).await {
+        match attempt(current.clone()).await {
             Ok(Attempt::Committed) => return Ok(()),
             Ok(Attempt::Unknown(cause)) => doubt = Some(cause),
             Err(error) if doubt.is_none() => return Err(error),
@@ -86,6 +94,14 @@ async fn commit_with_retries(base: &TableRef, start: Start, change: &Change) -> 
         }
         let in_time = backoff.wait().await;
 
+        let Some(change) = change else {
+            current = match doubt {
+                Some(cause) => return Err(may_have_committed(base, &cause)),
+                None if in_time => refresh(base).await?,
+                None => return Err(too_busy(base)),
+            };
+            continue;
+        };
         // A storage client that retries can also report a lost race against its own first try, so always look.
         let latest = match look_for(base, change).await {
             Ok(Found::Landed) => return Ok(()),
@@ -106,14 +122,20 @@ async fn commit_with_retries(base: &TableRef, start: Start, change: &Change) -> 
                 continue;
             }
         }
-        let latest = latest.ok_or_else(|| replaced(base))?;
-        if let Err(conflict) = check_still_applies(base, &latest, change).await {
-            return Err(doubt.map_or(conflict, |cause| may_have_committed(base, &cause)));
+        match latest {
+            Some(latest) => {
+                if let Err(conflict) = check_still_applies(base, &latest, change).await {
+                    return Err(doubt.map_or(conflict, |cause| may_have_committed(base, &cause)));
+                }
+                current = latest;
+            }
+            // It lost to a commit to the table that it replaces. Each attempt looks at that table afresh.
+            None if base.is_staged() => {}
+            None => return Err(replaced(base)),
         }
         if !in_time {
             return Err(too_busy(base));
         }
-        current = latest;
     }
 }
 
@@ -143,22 +165,6 @@ async fn look_for(base: &TableRef, change: &Change) -> Result<Found> {
     look().await
 }
 
-/// Applies a change to metadata alone, such as an ALTER or a tag. `attempt` works it out afresh for each state.
-pub async fn update<F, Fut>(base: &TableRef, mut attempt: F) -> Result<()>
-where
-    F: FnMut(TableRef) -> Fut,
-    Fut: Future<Output = Result<Attempt>>,
-{
-    let mut backoff = Backoff::new();
-    let mut current = base.clone();
-    loop {
-        if attempt(current).await?.settle(base, &mut backoff).await? {
-            return Ok(());
-        }
-        current = refresh(base).await?;
-    }
-}
-
 fn replaced(table: &TableRef) -> Error {
     Error::conflict(format!("table {} was dropped or replaced meanwhile. Nothing was written.", table.name()))
 }
@@ -181,11 +187,13 @@ pub struct Backoff {
     ceiling_ms: u64,
 }
 
-impl Backoff {
-    pub fn new() -> Self {
+impl Default for Backoff {
+    fn default() -> Self {
         Self { started: Instant::now(), ceiling_ms: 0 }
     }
+}
 
+impl Backoff {
     /// The first call does not wait. False once it is time to give up.
     pub async fn wait(&mut self) -> bool {
         if self.ceiling_ms > 0 {

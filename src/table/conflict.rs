@@ -1,13 +1,37 @@
 //! Decides whether a change still holds after the commits that came before it.
 
-use std::collections::HashMap;
-
-use boathouse_base::error::{Error, Result};
+use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::Field;
+use futures::TryStreamExt;
 
-use crate::{Change, DataFile, Split, TableRef};
+use crate::{Change, DataFile, Split, SplitList, TableRef};
 
-/// Compares the two states' files, so it needs nothing of a format's history.
+/// How a table's files differ from those of an earlier state. The files that it is asked about are the earlier state's.
+pub trait Difference: Send + Sync {
+    /// Whether a file was added that may pass one of the filters.
+    fn adds_match(&self) -> bool;
+
+    /// Whether the file is gone, or its deletes have changed.
+    fn changes(&self, file: &DataFile) -> bool;
+
+    /// Whether an added file may hold newer rows for some of this file's primary keys.
+    fn supersedes(&self, _file: &DataFile) -> bool {
+        false
+    }
+}
+
+/// For an error in reading the earlier state's manifests, which another process may have expired. The statement then
+/// runs again on the latest state, where real damage would show.
+pub fn expired_meanwhile(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Corrupt => {
+            Error::conflict(format!("the snapshot that was read is gone: {error}. Nothing was written."))
+        }
+        _ => error,
+    }
+}
+
+/// Compares the two states' manifests, so it needs nothing of the snapshots between them.
 pub(super) async fn check_still_applies(base: &TableRef, latest: &TableRef, change: &Change) -> Result<()> {
     let conflict = |cause: String| Err(Error::conflict(format!("{cause} in {}. Nothing was written.", base.name())));
     if !change.added.is_empty()
@@ -15,7 +39,7 @@ pub(super) async fn check_still_applies(base: &TableRef, latest: &TableRef, chan
     {
         return conflict(format!("column '{}' became NOT NULL", field.name));
     }
-    let is_blind = change.removed.is_empty() && change.deleted.is_empty() && change.reads.is_none();
+    let is_blind = change.removed.is_empty() && change.deleted.is_empty() && change.reads.is_empty();
     if is_blind {
         return Ok(());
     }
@@ -24,30 +48,35 @@ pub(super) async fn check_still_applies(base: &TableRef, latest: &TableRef, chan
         return conflict("another statement changed the columns".into());
     }
 
-    let (before, after) = (base.splits().await?, latest.splits().await?);
-    let (files_before, files_after) = (by_location(&before), by_location(&after));
-    let mut touched = change.removed.iter().chain(change.deleted.iter().map(|(file, _)| file));
-    if let Some(file) = touched.find(|file| !is_unchanged_in(&files_after, file)) {
-        return conflict(format!("another commit changed the file {}", file.location));
+    if latest.snapshot_id() == base.snapshot_id() {
+        return Ok(());
     }
-    let Some(was_read) = &change.reads else { return Ok(()) };
-    let differs = |splits: &[Split], other: &Files<'_>| {
-        splits.iter().any(|split| !split.files().iter().all(|file| is_unchanged_in(other, file)) && was_read(split))
+    let filters: Vec<_> = change.reads.iter().map(|read| read.filter.clone()).collect();
+    let difference = latest.diff(base, &filters).await?;
+    let changed = match change.deleted.iter().find(|(file, _)| difference.changes(file)) {
+        Some((file, _)) => Some(file.location.clone()),
+        None => find(base, &change.removed, |file| difference.changes(file)).await?,
     };
-    if differs(&before, &files_after) || differs(&after, &files_before) {
-        return conflict("another commit changed rows that this statement may have read".into());
+    if let Some(location) = changed {
+        return conflict(format!("another commit changed the file {location}"));
     }
-    Ok(())
+    let mut is_stale = difference.adds_match();
+    for read in &change.reads {
+        let differs = |file: &DataFile| difference.changes(file) || difference.supersedes(file);
+        is_stale = is_stale || find(base, &read.splits, differs).await?.is_some();
+    }
+    if is_stale { conflict("another commit changed rows that this statement may have read".into()) } else { Ok(()) }
 }
 
-type Files<'a> = HashMap<&'a str, &'a DataFile>;
-
-fn by_location(splits: &[Split]) -> Files<'_> {
-    splits.iter().flat_map(Split::files).map(|file| (file.location.as_str(), file.as_ref())).collect()
-}
-
-fn is_unchanged_in(files: &Files<'_>, file: &DataFile) -> bool {
-    files.get(file.location.as_str()).is_some_and(|other| other.delete_keys == file.delete_keys)
+/// The location of the first file that passes `test`.
+async fn find(table: &TableRef, list: &SplitList, test: impl Fn(&DataFile) -> bool) -> Result<Option<String>> {
+    let mut batches = list.read_all(table);
+    while let Some(splits) = batches.try_next().await? {
+        if let Some(file) = splits.iter().flat_map(Split::files).find(|file| test(file)) {
+            return Ok(Some(file.location.clone()));
+        }
+    }
+    Ok(None)
 }
 
 /// A field that rows written as `written` may leave NULL, and that `latest` requires.

@@ -1,6 +1,7 @@
 //! Data files, as the scan, the sink and the compactor see them.
 
 use std::any::Any;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,6 +10,8 @@ use boathouse_datafile::FileStats;
 use boathouse_datafile::read::ColumnMatch;
 use datafusion_common::ScalarValue;
 use roaring::RoaringTreemap;
+
+use crate::{Fingerprint, TableDefinition};
 
 /// A format's own record, which the engine only hands back to it.
 pub type Native = Arc<dyn Any + Send + Sync>;
@@ -32,7 +35,7 @@ pub struct DataFile {
     pub group: FileGroup,
     /// For people: `day=2024-01-31/kind=a`, or empty.
     pub partition_label: Arc<str>,
-    /// With what the partition implies about its source columns.
+    /// Those that the scan asked for, with what the partition implies about its source columns.
     pub stats: FileStats,
     pub columns: ColumnMatch,
     /// The identity partition values by field id. They also stand in for columns that the file lacks.
@@ -47,6 +50,13 @@ pub struct DataFile {
     pub deleted_row_count: Option<u64>,
     pub rewrite: RewriteRule,
     pub native: Native,
+}
+
+impl DataFile {
+    /// About how much memory it holds. The format's own record has statistics for every column, encoded.
+    pub fn memory_bytes(&self, table: &TableDefinition) -> usize {
+        1024 + 48 * table.fields.len() + 256 * self.stats.len()
+    }
 }
 
 /// What metadata alone says about compacting a file.
@@ -80,6 +90,26 @@ impl Split {
         match self {
             Self::File(file) => std::slice::from_ref(file),
             Self::Merged(merged) => &merged.files,
+        }
+    }
+
+    /// Tells a split from the others of its table, in every process. With a position, it identifies a row.
+    pub fn id(&self) -> i64 {
+        let mut hasher = DefaultHasher::new();
+        self.files().first().map(|file| &file.location).hash(&mut hasher);
+        hasher.finish() as i64
+    }
+
+    /// As [`Self::id`], but with enough bits to be unique, and only in this process.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.files().first().map(|file| &file.location))
+    }
+
+    /// The rows that its statistics count. `None` if merging may leave fewer.
+    pub fn row_count(&self) -> Option<u64> {
+        match self {
+            Self::File(file) => Some(file.row_count),
+            Self::Merged(_) => None,
         }
     }
 

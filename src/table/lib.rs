@@ -10,20 +10,28 @@ mod commit;
 mod conflict;
 pub mod deletion_vector;
 mod files;
+mod fingerprint;
 mod history;
+mod partitions;
+mod scan;
+mod split_list;
 mod writer;
 
-use std::collections::HashMap;
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion_common::ScalarValue;
 
 pub use self::catalog::*;
 pub use self::change::*;
 pub use self::commit::*;
+pub use self::conflict::{Difference, expired_meanwhile};
 pub use self::files::*;
+pub use self::fingerprint::*;
 pub use self::history::*;
+pub use self::partitions::*;
+pub use self::scan::*;
+pub use self::split_list::*;
 pub use self::writer::*;
 pub use boathouse_base::definition::*;
 
@@ -35,12 +43,9 @@ use boathouse_storage::Storage;
 
 pub type TableRef = Arc<dyn Table>;
 
-/// A test that is false only for splits that a query does not need.
-pub type SplitFilter = Arc<dyn Fn(&Split) -> bool + Send + Sync>;
-
 /// One state of a table: a schema and a snapshot. It never changes; a commit makes a new state.
 #[async_trait]
-pub trait Table: History + std::fmt::Debug + Send + Sync {
+pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
     fn name(&self) -> &TableName;
 
     /// Differs for a table that was dropped and created again, or replaced.
@@ -59,11 +64,20 @@ pub trait Table: History + std::fmt::Debug + Send + Sync {
     /// The latest state of the table of this name, whatever its identity. `NotFound` if there is none.
     async fn reload(&self) -> Result<TableRef>;
 
-    /// Every live data file, each in exactly one split, oldest first. The same list at every call and in every process.
-    async fn splits(&self) -> Result<Arc<[Split]>>;
+    /// Finds the files that may hold wanted rows, reading only the manifests that may list one.
+    async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan>;
 
-    /// Rules out splits by bucket or partition transform, given all the values that some fields (by id) can have.
-    fn point_filter(&self, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter>;
+    /// Planned splits with all that reading them needs, for [`Self::decode_splits`] here or on a worker. It blocks.
+    fn encode_splits(&self, splits: &[Split]) -> Result<Vec<u8>>;
+
+    async fn decode_splits(&self, encoded: Vec<u8>) -> Result<Vec<Split>>;
+
+    /// What the commits since the state `earlier` did, from the manifests that the two do not share. `filters` are for
+    /// [`Difference::adds_match`].
+    async fn diff(&self, earlier: &TableRef, filters: &[ScanFilter]) -> Result<Box<dyn Difference>>;
+
+    /// How many delete files and vectors a commit that removes these files would retire.
+    async fn retired_delete_count(&self, removed: &SplitList) -> Result<u64>;
 
     /// The rows of `file` that were deleted after it was written.
     async fn deletes(&self, file: &DataFile) -> Result<Deletes>;
@@ -98,6 +112,18 @@ pub trait Table: History + std::fmt::Debug + Send + Sync {
 
     /// This state's schema and snapshot, with no credential, for [`Catalog::import`] in another process.
     fn export(&self) -> Result<Vec<u8>>;
+
+    /// What [`Self::writer`] would read from the manifests, so that a worker need not.
+    async fn export_write_state(&self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn import_write_state(&self, _exported: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether this state is not in the catalog until its first commit.
+    fn is_staged(&self) -> bool;
 
     /// One attempt to put `change` on top of this state, as one snapshot. For a staged table it creates the table, and
     /// an empty change then adds no snapshot.

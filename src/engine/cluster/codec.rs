@@ -6,7 +6,7 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use boathouse_query::exec::{Scan, Share, SinkInput, Writing};
 use boathouse_query::plan::recipes;
-use boathouse_table::{Operation, TableRef};
+use boathouse_table::{Operation, PackedSplits, SplitList, TableRef};
 use datafusion::common::Result as PlanResult;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ScalarUDF;
@@ -35,13 +35,15 @@ pub struct SharedTable {
 #[derive(Debug)]
 pub(super) struct Codec {
     tables: Vec<SharedTable>,
+    /// Of the table that the statement writes.
+    write_state: Vec<u8>,
     /// The functions met so far, each with its recipe if it needs one.
     functions: Mutex<BTreeMap<String, Option<String>>>,
 }
 
 impl Codec {
-    pub fn new(tables: Vec<SharedTable>) -> Self {
-        Self { tables, functions: Mutex::default() }
+    pub fn new(tables: Vec<SharedTable>, write_state: Vec<u8>) -> Self {
+        Self { tables, write_state, functions: Mutex::default() }
     }
 
     /// What a worker needs for the fragments of `plan`. It fails if any part of the plan cannot travel.
@@ -82,9 +84,9 @@ impl Codec {
 
     fn encode(&self, node: &Arc<dyn ExecutionPlan>) -> Result<proto::Node> {
         let (table, kind) = if let Some(scan) = Scan::of(node) {
-            (scan.table(), Kind::Scan(encode_scan(scan)))
+            (scan.table(), Kind::Scan(encode_scan(scan)?))
         } else if let Some(WriteStepExec { writing, step, .. }) = node.downcast_ref() {
-            let write = encode_write(writing);
+            let write = encode_write(writing, &self.write_state);
             let kind = match *step {
                 Step::Tag { groups } => Kind::Tag(proto::Tag { write: Some(write), groups }),
                 Step::Write => Kind::Write(write),
@@ -115,6 +117,7 @@ impl Codec {
             (Some(Kind::Write(write)), [input]) => (write, Step::Write, input),
             _ => return Err(malformed()),
         };
+        table.import_write_state(&write.table_state)?;
         Ok(WriteStepExec::over(input.clone(), decode_write(table, write), step))
     }
 }
@@ -153,25 +156,39 @@ impl PhysicalExtensionCodec for Codec {
 }
 
 /// A filter that cannot travel is left out: it would only have saved some reading.
-fn encode_scan(scan: &Scan) -> proto::Scan {
+fn encode_scan(scan: &Scan) -> Result<proto::Scan> {
     let filter = |filter| serialize_physical_expr(filter, &DefaultPhysicalExtensionCodec {}).ok();
     let share = |share: &Share| proto::Share {
-        split: share.split as u64,
-        start: share.positions.start,
-        end: share.positions.end,
+        first_split: share.splits.start as u64,
+        end_split: share.splits.end as u64,
+        start_row: share.start_row,
+        end_row: share.end_row,
     };
-    let partition = |shares: &Vec<Share>| proto::Partition { shares: shares.iter().map(share).collect() };
-    proto::Scan {
+    let splits = |PackedSplits { indexes, bytes }| proto::Splits {
+        first_split: indexes.start as u64,
+        end_split: indexes.end as u64,
+        packed: bytes.into(),
+    };
+    Ok(proto::Scan {
         columns: scan.column_names().map(Into::into).collect(),
         filters: scan.filters().iter().filter_map(filter).map(|filter| filter.encode_to_vec()).collect(),
-        partitions: scan.partitions().iter().map(partition).collect(),
-    }
+        shares: scan.partitions().iter().map(share).collect(),
+        splits: scan.export_splits()?.into_iter().map(splits).collect(),
+    })
 }
 
 fn decode_scan(table: &TableRef, scan: proto::Scan, context: &TaskContext) -> Result<Arc<dyn ExecutionPlan>> {
-    let share = |share: proto::Share| Share { split: share.split as usize, positions: share.start..share.end };
-    let partitions = scan.partitions.into_iter().map(|partition| partition.shares.into_iter().map(share).collect());
-    Scan::rebuild(table, &scan.columns, partitions.collect(), |schema| {
+    let share = |proto::Share { first_split, end_split, start_row, end_row }| Share {
+        splits: first_split as usize..end_split as usize,
+        start_row,
+        end_row,
+    };
+    let packed = |proto::Splits { first_split, end_split, packed }| PackedSplits {
+        indexes: first_split as usize..end_split as usize,
+        bytes: packed.into(),
+    };
+    let splits = SplitList::import(scan.splits.into_iter().map(packed));
+    Scan::rebuild(table, &scan.columns, splits, scan.shares.into_iter().map(share).collect(), |schema| {
         let filter = |bytes: &Vec<u8>| {
             let filter = PhysicalExprNode::decode(bytes.as_slice()).ok()?;
             parse_physical_expr(&filter, context, schema, &DefaultPhysicalExtensionCodec {}).ok()
@@ -180,7 +197,7 @@ fn decode_scan(table: &TableRef, scan: proto::Scan, context: &TaskContext) -> Re
     })
 }
 
-fn encode_write(writing: &Writing) -> proto::Write {
+fn encode_write(writing: &Writing, table_state: &[u8]) -> proto::Write {
     let operation = match writing.operation {
         Operation::Append => proto::Operation::Append,
         Operation::Overwrite => proto::Operation::Overwrite,
@@ -194,7 +211,12 @@ fn encode_write(writing: &Writing) -> proto::Write {
         SinkInput::Changes { values: true } => proto::Input::Changes,
         SinkInput::Changes { values: false } => proto::Input::ChangesWithoutValues,
     };
-    proto::Write { operation: operation.into(), input: input.into(), is_tagged: writing.is_tagged }
+    proto::Write {
+        operation: operation.into(),
+        input: input.into(),
+        is_tagged: writing.is_tagged,
+        table_state: table_state.into(),
+    }
 }
 
 fn decode_write(table: &TableRef, write: proto::Write) -> Writing {

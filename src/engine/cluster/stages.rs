@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use boathouse_base::error::{Error, Result};
-use boathouse_query::exec::{Bounds, FullWidthScans, Scan, Writing, Written};
+use boathouse_query::exec::{Bounds, FullWidthScans, Part, Scan, Writing};
 use boathouse_storage::Uncommitted;
 use datafusion::catalog::Session;
 use datafusion::common::Result as PlanResult;
@@ -81,7 +81,9 @@ impl WorkerSet {
             Some(writing) => Sink::plan(writing, plan).map(|(sink, plan)| (Some(sink), plan))?,
             None => (None, plan),
         };
-        let (plan, codec) = (without_views(plan)?, Codec::new(tables));
+        let runtime = tokio::runtime::Handle::current();
+        let write_state = writing.map(|writing| runtime.block_on(writing.table.export_write_state())).transpose()?;
+        let (plan, codec) = (without_views(plan)?, Codec::new(tables, write_state.unwrap_or_default()));
         let statement = match codec.statement_of(plan.clone(), &state.task_ctx()) {
             Ok(statement) => BASE64.encode(statement.encode_to_vec()).try_into().map_err(Error::internal)?,
             Err(reason) => {
@@ -109,8 +111,7 @@ impl WorkerSet {
             .with_distributed_scale_up_leaf_node_handler(divide_scan)
             .build();
         let unused = LogicalPlan::default();
-        let plan =
-            tokio::runtime::Handle::current().block_on(state.query_planner().create_physical_plan(&unused, &state))?;
+        let plan = runtime.block_on(state.query_planner().create_physical_plan(&unused, &state))?;
         if !plan.is::<DistributedExec>() {
             return Ok(None);
         }
@@ -144,7 +145,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub async fn write(&self, files: &Arc<Uncommitted>) -> Result<Written> {
+    pub async fn write(&self, files: &Arc<Uncommitted>) -> Result<Vec<Part>> {
         let sink = self.sink.as_ref().ok_or_else(|| Error::internal("a query was run as a write"))?;
         sink.run(self.plan.clone(), self.context.clone(), files).await
     }

@@ -35,7 +35,7 @@ use super::proof::{Challenge, Side};
 use super::{Trust, proto};
 use crate::catalogs::Catalogs;
 
-/// A state holds its list of files, which the tasks of a statement and the statements that follow then share.
+/// The tasks of a statement, and the statements that follow, share a state and need not parse it again.
 const CACHED_STATES: usize = 64;
 
 pub type WorkerService = BoxCloneService<http::Request<Body>, http::Response<Body>, Infallible>;
@@ -113,7 +113,7 @@ impl Sessions {
         let calls = Calls { links: self.links.clone(), statement: None, placements: Default::default() };
         let bounds = Bounds::new(self.limit_bytes, statement.batch_rows as usize, statement.is_low_memory);
         let mut state = builder
-            .with_distributed_user_codec(Codec::new(tables))
+            .with_distributed_user_codec(Codec::new(tables, Vec::new()))
             .with_distributed_channel_resolver(calls)
             .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
                 Ok(WorkerPlanRewriteEventResponse::new(bounds.apply(event.plan, |_| false)?))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 use boathouse_base::error::{Error, Result};
-use boathouse_query::exec::{Part, Writing, Written, tagged_schema};
+use boathouse_query::exec::{Part, Writing, tagged_schema};
 use boathouse_storage::Uncommitted;
 use boathouse_table::{DataFile, TableRef, Writers};
 use datafusion::common::Result as PlanResult;
@@ -65,12 +65,12 @@ impl Sink {
         plan: Arc<dyn ExecutionPlan>,
         context: Arc<TaskContext>,
         files: &Arc<Uncommitted>,
-    ) -> Result<Written> {
+    ) -> Result<Vec<Part>> {
         let writing = match self {
-            Self::Coordinator(writing) => return writing.run(plan, context, files).await,
+            Self::Coordinator(writing) => return Ok(vec![writing.write_part(plan, context, files).await?]),
             Self::Tasks(writing) => writing,
         };
-        let (mut batches, mut parts) = (execute_stream(plan, context.clone())?, Vec::new());
+        let (mut batches, mut parts) = (execute_stream(plan, context)?, Vec::new());
         while let Some(batch) = batches.try_next().await? {
             for bytes in batch.column(0).as_binary::<i64>().iter().flatten() {
                 let part = decode_part(writing, bytes).await?;
@@ -81,7 +81,7 @@ impl Sink {
         let looks = parts.iter().flat_map(|part| &part.added).map(|file| check_present(&writing.table, file));
         let looks: Vec<_> = looks.collect();
         stream::iter(looks).buffer_unordered(PARALLEL_LOOKS).try_collect::<()>().await?;
-        writing.complete(parts, context, files).await
+        Ok(parts)
     }
 }
 
@@ -190,7 +190,7 @@ async fn write_part(writing: &Writing, input: Arc<dyn ExecutionPlan>, context: A
         message.manifest = writing.writer().await?.encode_files(&part.added)?.into();
     }
     for (split, positions) in part.positions {
-        positions.serialize_into(message.positions.entry(split as u64).or_default())?;
+        positions.serialize_into(message.positions.entry(split).or_default())?;
     }
     files.keep();
     Ok(message.encode_to_vec())
@@ -203,7 +203,7 @@ async fn decode_part(writing: &Writing, bytes: &[u8]) -> Result<Part> {
         part.added = writing.writer().await?.decode_files(message.manifest.into())?;
     }
     for (split, positions) in message.positions {
-        part.positions.insert(split as usize, RoaringTreemap::deserialize_from(positions.as_slice())?);
+        part.positions.insert(split, RoaringTreemap::deserialize_from(positions.as_slice())?);
     }
     Ok(part)
 }

@@ -3,7 +3,7 @@
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type, find_field, fold};
 use boathouse_sql::{Alteration, Column, Name, Place};
-use boathouse_table::{Backoff, TableDefinition};
+use boathouse_table::{Attempt, TableDefinition, TableRef, update};
 use datafusion::common::ScalarValue;
 
 use super::create::check_names;
@@ -11,26 +11,26 @@ use crate::planning::Context;
 
 impl Context {
     pub async fn alter_table(&mut self, name: &Name, changes: &[Alteration]) -> Result<()> {
-        let mut table = self.open(name).await?;
+        let table = self.open(name).await?;
         let _lock = table.address.locks.write_lock().await?;
-        let mut backoff = Backoff::new();
-        loop {
-            table = table.refreshed().await?;
-            let mut definition = table.table.definition().clone();
-            for change in changes {
-                self.alter(&mut definition, change).await?;
+        let table = table.refreshed().await?;
+        let attempt = |current: TableRef| {
+            let mut context = self.fresh();
+            async move {
+                let mut definition = current.definition().clone();
+                for change in changes {
+                    context.alter(&mut definition, change).await?;
+                }
+                if definition == *current.definition() {
+                    return Ok(Attempt::Committed);
+                }
+                if definition.fields != current.definition().fields {
+                    check_names(&definition.fields)?;
+                }
+                current.try_alter(&definition).await
             }
-            if definition == *table.table.definition() {
-                return Ok(());
-            }
-            if definition.fields != table.table.definition().fields {
-                check_names(&definition.fields)?;
-            }
-            let attempt = table.table.try_alter(&definition).await?;
-            if attempt.settle(&table.table, &mut backoff).await? {
-                return Ok(());
-            }
-        }
+        };
+        update(&table.table, attempt).await
     }
 
     async fn alter(&mut self, definition: &mut TableDefinition, change: &Alteration) -> Result<()> {

@@ -40,9 +40,8 @@ impl Context {
             } else {
                 Overwritten::named(table, &partition)
             };
-            written.change.removed = overwritten.files(table).await?;
-            let source_reads = self.reads_of(table);
-            written.change.reads = Some(Arc::new(move |split| overwritten.may_cover(split) || source_reads(split)));
+            written.change.reads = self.reads_of(table);
+            overwritten.remove(table, &mut written.change).await?;
         }
         Ok(written)
     }

@@ -12,10 +12,11 @@ use boathouse_query::exec::{Writing, Written};
 use boathouse_query::plan::{Target, row_changes};
 use boathouse_sql::{ChangeRows, Insert};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{self as table, Backoff, Change, Operation, Split, Start, TableRef};
+use boathouse_table::{self as table, Backoff, Change, Operation, Start, TableRef};
 use datafusion::logical_expr::LogicalPlan;
 
 use self::ingest::ClientRows;
+use self::partitions::Overwritten;
 use crate::locks::LockGuard;
 use crate::names::OpenTable;
 use crate::planning::Context;
@@ -50,7 +51,7 @@ pub(super) struct Attempts {
 
 impl Attempts {
     pub fn new() -> Self {
-        Self { made: 0, backoff: Backoff::new() }
+        Self { made: 0, backoff: Backoff::default() }
     }
 
     /// Waits a moment, and says whether to run again.
@@ -106,7 +107,7 @@ impl Context {
         let planned = self.plan(lowered).await?;
         let writing = Writing::new(table, row_changes::operation(change), shape);
         let mut written = self.write_query(&writing, planned.plan, files).await?;
-        written.change.reads = Some(self.reads_of(table));
+        written.change.reads = self.reads_of(table);
         Ok(written)
     }
 
@@ -120,10 +121,11 @@ impl Context {
             self.keep_row_order();
         }
         let runnable = self.runnable(query, Some(writing)).await?;
-        match &runnable.job {
-            Some(job) => job.write(files).await,
-            None => writing.run(runnable.physical.clone(), runnable.context.clone(), files).await,
-        }
+        let parts = match &runnable.job {
+            Some(job) => job.write(files).await?,
+            None => vec![writing.write_part(runnable.physical.clone(), runnable.context.clone(), files).await?],
+        };
+        writing.complete(parts, &self.reads_of(&writing.table), runnable.context.clone(), files).await
     }
 
     /// Commits a change, if it is one. A caller without the table's `lock` waits for it here.
@@ -185,7 +187,7 @@ pub(super) async fn discard_on_error<T>(outcome: Result<T>, files: &Uncommitted)
 }
 
 async fn truncate(table: &TableRef) -> Result<Written> {
-    let removed = table.splits().await?.iter().flat_map(Split::files).cloned().collect();
-    let change = Change { removed, reads: Some(Arc::new(|_| true)), ..Change::new(Operation::Overwrite) };
+    let mut change = Change::new(Operation::Overwrite);
+    Overwritten::Named(Vec::new()).remove(table, &mut change).await?;
     Ok(Written { change, row_count: 0 })
 }

@@ -6,10 +6,15 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{find_field, fold};
 use boathouse_base::settings::Settings;
+use boathouse_datafile::ColumnStats;
 use boathouse_query::plan::Target;
 use boathouse_query::plan::assignment_cast::AssignmentCast;
-use boathouse_table::{DataFile, Split, SplitFilter, TableDefinition, TableRef, Transform};
+use boathouse_table::{
+    Change, DataFile, PartitionSet, Read, RowFilter, ScanFilter, ScanRequest, Split, StatsOf, TableDefinition,
+    TableRef, Transform, ValueRange,
+};
 use datafusion::common::ScalarValue;
+use futures::TryStreamExt;
 use sqlparser::ast;
 
 use crate::planning::Context;
@@ -48,10 +53,7 @@ impl Context {
 pub(crate) enum Overwritten {
     /// The rows with these values, by field id. With none, the whole table.
     Named(Vec<(i32, ScalarValue)>),
-    Written {
-        spec_id: i32,
-        partitions: HashSet<Vec<ScalarValue>>,
-    },
+    Written(Arc<PartitionSet>),
     Nothing,
 }
 
@@ -65,10 +67,7 @@ impl Overwritten {
         match written.first() {
             None => Self::Nothing,
             Some(_) if table.definition().partitioning.is_empty() => Self::Named(Vec::new()),
-            Some(first) => {
-                let partitions = written.iter().map(|file| file.group.partition.clone()).collect();
-                Self::Written { spec_id: first.group.spec_id, partitions }
-            }
+            Some(_) => Self::Written(Arc::new(written.iter().map(|file| &file.group).collect())),
         }
     }
 
@@ -76,9 +75,7 @@ impl Overwritten {
     fn covers(&self, file: &DataFile) -> Option<bool> {
         match self {
             Self::Nothing => Some(false),
-            Self::Written { spec_id, partitions } => {
-                (file.group.spec_id == *spec_id).then(|| partitions.contains(&file.group.partition))
-            }
+            Self::Written(partitions) => partitions.contains(&file.group),
             Self::Named(values) => {
                 let tests: Vec<_> = values.iter().map(|(id, value)| has_value(file, *id, value)).collect();
                 if tests.contains(&Some(false)) {
@@ -90,23 +87,51 @@ impl Overwritten {
         }
     }
 
-    pub fn may_cover(&self, split: &Split) -> bool {
-        split.files().iter().any(|file| self.covers(file) != Some(false))
+    /// Adds the files to what `change` removes. A commit that adds to them meanwhile is then a conflict.
+    pub async fn remove(&self, table: &TableRef, change: &mut Change) -> Result<()> {
+        let filter = match self {
+            Self::Nothing => return Ok(()),
+            Self::Named(values) => ScanFilter::of_rows(Arc::new(HasValues(vec![values.clone()]))),
+            Self::Written(partitions) => ScanFilter { partitions: Some(partitions.clone()), ..ScanFilter::default() },
+        };
+        let mut batches = table.plan(&ScanRequest { filter: filter.clone(), ..ScanRequest::default() }).await?.splits;
+        while let Some(splits) = batches.try_next().await? {
+            let mut covered = Vec::new();
+            for split in splits {
+                let is_covered = split.files().first().map_or(Some(false), |file| self.covers(file)).ok_or_else(|| {
+                    Error::unsupported(format!(
+                        "{} has files from an older partitioning, which an overwrite of partitions cannot tell apart. \
+                         Compact it first, with the option rewrite-all=true.",
+                        table.name()
+                    ))
+                })?;
+                covered.extend(is_covered.then_some(split));
+            }
+            change.removed.extend(table, covered).await?;
+        }
+        // Every commit checks the files that it removes, so only the filter is left to remember.
+        change.reads.push(Read { filter, splits: Arc::default() });
+        Ok(())
+    }
+}
+
+/// The rows in which, for one of the lists, all the fields have these values. NULL equals NULL.
+struct HasValues(Vec<Vec<(i32, ScalarValue)>>);
+
+impl RowFilter for HasValues {
+    fn field_ids(&self) -> Vec<i32> {
+        self.0.iter().flatten().map(|(id, _)| *id).collect()
     }
 
-    pub async fn files(&self, table: &TableRef) -> Result<Vec<Arc<DataFile>>> {
-        let mut files = Vec::new();
-        for file in table.splits().await?.iter().flat_map(Split::files) {
-            let is_covered = self.covers(file).ok_or_else(|| {
-                Error::unsupported(format!(
-                    "{} has files from an older partitioning, which an overwrite of partitions cannot tell apart. \
-                     Compact it first, with the option rewrite-all=true.",
-                    table.name()
-                ))
-            })?;
-            files.extend(is_covered.then(|| file.clone()));
-        }
-        Ok(files)
+    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>) -> Vec<bool> {
+        let may_hold = |index: usize, (id, value): &(i32, ScalarValue)| {
+            let ColumnStats { null_count, lower, upper, .. } = stats(index, *id).unwrap_or_default();
+            let is_all_null = null_count.is_some() && null_count == row_counts[index];
+            ValueRange { may_hold_null: null_count != Some(0), lower, upper }.may_hold(value)
+                && (value.is_null() || !is_all_null)
+        };
+        let may_match = |index| self.0.iter().any(|values| values.iter().all(|value| may_hold(index, value)));
+        (0..row_counts.len()).map(may_match).collect()
     }
 }
 
@@ -118,43 +143,67 @@ fn has_value(file: &DataFile, field_id: i32, value: &ScalarValue) -> Option<bool
 
 enum PartitionTest {
     Value(i32, ScalarValue),
-    /// A transform's `name=value`, as `$partitions` shows it.
+    /// A transform's name and value, as `$partitions` shows them.
     Label(String),
 }
 
-/// The splits in any of the partitions of `p=1,q=2;p=3`.
-pub(crate) async fn listed_partitions(table: &TableRef, list: &str, settings: &Settings) -> Result<SplitFilter> {
-    let (definition, splits) = (table.definition(), table.splits().await?);
-    let is_label = |name: &str| {
-        let has_name =
-            |file: &Arc<DataFile>| file.partition_label.split('/').any(|part| part.starts_with(&format!("{name}=")));
-        splits.iter().flat_map(Split::files).any(has_name)
-    };
-    let test = |pair: &str| {
-        let (name, value) = pair.split_once('=').ok_or_else(|| {
-            Error::invalid(format!("partitions: '{pair}' is not name=value. Write them as 'p=1,q=2;p=3'."))
-        })?;
-        let (name, value) = (name.trim(), value.trim());
-        let value =
-            ['\'', '"'].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value);
-        match partition_column(definition, name).map(|column| &definition.fields[column]) {
-            Some(field) => {
-                Ok(PartitionTest::Value(field.id, AssignmentCast::inserted(field, settings).scalar(&value.into())?))
-            }
-            None if is_label(name) => Ok(PartitionTest::Label(format!("{name}={value}"))),
-            None => Err(Error::invalid(format!("partitions: {} has no partition called '{name}'", table.name()))),
-        }
-    };
-    let partitions = list.split(';').filter(|partition| !partition.trim().is_empty());
-    let partitions: Vec<Vec<_>> =
-        partitions.map(|partition| partition.split(',').map(test).collect()).collect::<Result<_>>()?;
-    let passes = |file: &DataFile, test: &PartitionTest| match test {
-        PartitionTest::Value(field_id, value) => has_value(file, *field_id, value) == Some(true),
-        PartitionTest::Label(label) => file.partition_label.split('/').any(|part| part == label),
-    };
-    Ok(Arc::new(move |split| {
-        let is_listed =
-            |file: &Arc<DataFile>| partitions.iter().any(|tests| tests.iter().all(|test| passes(file, test)));
-        partitions.is_empty() || split.files().iter().any(is_listed)
-    }))
+/// The partitions of `p=1,q=2;p=3`. With none, the whole table.
+#[derive(Default)]
+pub(crate) struct ListedPartitions(Vec<Vec<PartitionTest>>);
+
+impl ListedPartitions {
+    pub async fn parse(table: &TableRef, list: &str, settings: &Settings) -> Result<Self> {
+        let (definition, mut labels) = (table.definition(), HashSet::new());
+        let mut test = |pair: &str| {
+            let (name, value) = pair.split_once('=').ok_or_else(|| {
+                Error::invalid(format!("partitions: '{pair}' is not name=value. Write them as 'p=1,q=2;p=3'."))
+            })?;
+            let (name, value) = (name.trim(), value.trim());
+            let value =
+                ['\'', '"'].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value);
+            let Some(field) = partition_column(definition, name).map(|column| &definition.fields[column]) else {
+                labels.insert(name.to_owned());
+                return Ok(PartitionTest::Label(format!("{name}={value}")));
+            };
+            Ok(PartitionTest::Value(field.id, AssignmentCast::inserted(field, settings).scalar(&value.into())?))
+        };
+        let partitions = list.split(';').filter(|partition| !partition.trim().is_empty());
+        let partitions = partitions.map(|partition| partition.split(',').map(&mut test).collect());
+        let partitions = partitions.collect::<Result<_>>()?;
+        check_labels(table, labels).await?;
+        Ok(Self(partitions))
+    }
+
+    /// Rules out what statistics can. Only [`Self::contains`] is exact.
+    pub fn row_filter(&self) -> Option<Arc<dyn RowFilter>> {
+        let value = |test: &PartitionTest| match test {
+            PartitionTest::Value(id, value) => Some((*id, value.clone())),
+            PartitionTest::Label(_) => None,
+        };
+        let values = self.0.iter().map(|tests| tests.iter().filter_map(value).collect());
+        (!self.0.is_empty()).then(|| Arc::new(HasValues(values.collect())) as _)
+    }
+
+    pub fn contains(&self, file: &DataFile) -> bool {
+        let passes = |test: &PartitionTest| match test {
+            PartitionTest::Value(field_id, value) => has_value(file, *field_id, value) == Some(true),
+            PartitionTest::Label(label) => file.partition_label.split('/').any(|part| part == label),
+        };
+        self.0.is_empty() || self.0.iter().any(|tests| tests.iter().all(passes))
+    }
+}
+
+/// Each of `names` must be a partition field of some file.
+async fn check_labels(table: &TableRef, mut names: HashSet<String>) -> Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    let mut batches = table.plan(&ScanRequest::default()).await?.splits;
+    while let Some(name) = names.iter().min() {
+        let unknown = || Error::invalid(format!("partitions: {} has no partition called '{name}'", table.name()));
+        let splits = batches.try_next().await?.ok_or_else(unknown)?;
+        let parts = splits.iter().flat_map(Split::files).flat_map(|file| file.partition_label.split('/'));
+        parts.filter_map(|part| part.split_once('=')).for_each(|(name, _)| _ = names.remove(name));
+    }
+    Ok(())
 }

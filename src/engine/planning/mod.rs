@@ -17,7 +17,7 @@ use boathouse_query::exec::{SystemColumns, TableSource};
 use boathouse_query::plan::insert::PARAMETER_TABLE;
 use boathouse_query::plan::{Lowered, TARGET_TABLE};
 use boathouse_sql::Name;
-use boathouse_table::{AsOf, SplitFilter, TableRef};
+use boathouse_table::{AsOf, Read, TableRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
@@ -78,6 +78,22 @@ impl Context {
         Ok(Self { text_bytes, names_row_lineage, ..Self::new(engine, session)? })
     }
 
+    /// For the same statement, with no table open.
+    pub fn fresh(&self) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            session: self.session.clone(),
+            settings: self.settings.clone(),
+            state: self.state.clone(),
+            parameters: self.parameters.clone(),
+            last_plan: None,
+            target: None,
+            opened: Vec::new(),
+            scans: Vec::new(),
+            ..*self
+        }
+    }
+
     pub async fn open(&mut self, name: &Name) -> Result<OpenTable> {
         let address = names::address(&self.engine, &self.session, name).await?;
         if let Some(table) = self.opened.iter().find(|table| Arc::ptr_eq(&table.address.locks, &address.locks)) {
@@ -97,10 +113,9 @@ impl Context {
     }
 
     /// What the plans made in this attempt read of `table`.
-    pub fn reads_of(&self, table: &TableRef) -> SplitFilter {
+    pub fn reads_of(&self, table: &TableRef) -> Vec<Read> {
         let scans = self.scans.iter().filter(|scan| Arc::ptr_eq(&scan.table.table, table));
-        let filters: Vec<_> = scans.map(|scan| scan.source.reads()).collect();
-        Arc::new(move |split| filters.iter().any(|filter| filter(split)))
+        scans.flat_map(|scan| scan.source.reads()).collect()
     }
 
     /// The tables of this attempt that a worker can open too: all but the temporary ones.
@@ -161,7 +176,7 @@ impl Context {
             table = table.as_of(&self.point_in_history(version).await?).await?;
         }
         match suffix {
-            Some((_, suffix)) => in_memory(metadata_tables::read(&table.table, &suffix).await?),
+            Some((_, suffix)) => Ok(bound(metadata_tables::provider(&table.table, &suffix).await?)),
             None => self.scan(table, false),
         }
     }
@@ -200,6 +215,9 @@ impl Context {
 }
 
 fn in_memory(batch: RecordBatch) -> Result<BoundTable> {
-    let spellings: Vec<_> = batch.schema().fields().iter().map(|field| fold(field.name())).collect();
-    Ok(BoundTable { provider: Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?), spellings })
+    Ok(bound(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))
+}
+
+fn bound(provider: Arc<dyn TableProvider>) -> BoundTable {
+    BoundTable { spellings: provider.schema().fields().iter().map(|field| fold(field.name())).collect(), provider }
 }

@@ -10,11 +10,11 @@ use boathouse_query::binder::Purpose;
 use boathouse_query::plan::{Lowered, TARGET_TABLE, Target};
 use boathouse_sql::synthesize;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Properties, SplitFilter};
+use boathouse_table::{Properties, ScanFilter};
 use sqlparser::ast;
 
 use super::arguments::Arguments;
-use crate::dml::partitions::listed_partitions;
+use crate::dml::partitions::ListedPartitions;
 use crate::dml::{Attempts, discard_on_error};
 use crate::locks::LockGuard;
 use crate::maintenance::{self, CompactRequest, Compaction};
@@ -64,15 +64,18 @@ impl Context {
         lock: Option<LockGuard>,
     ) -> Result<RecordBatch> {
         self.begin_attempt(table);
-        let mut filters = Vec::new();
-        if let Some(partitions) = &compact.partitions {
-            filters.push(listed_partitions(&table.table, partitions, &self.settings).await?);
-        }
-        if let Some(condition) = &compact.condition {
-            filters.push(self.splits_where(table, condition).await?);
-        }
+        let partitions = match &compact.partitions {
+            Some(list) => ListedPartitions::parse(&table.table, list, &self.settings).await?,
+            None => ListedPartitions::default(),
+        };
+        let mut filters = match &compact.condition {
+            Some(condition) => self.filters_where(table, condition).await?,
+            None => vec![ScanFilter::default()],
+        };
+        filters.iter_mut().for_each(|filter| filter.rows.extend(partitions.row_filter()));
         let request = CompactRequest {
-            filter: Some(Arc::new(move |split| filters.iter().all(|filter| filter(split)))),
+            filters,
+            is_wanted: Arc::new(move |file| partitions.contains(file)),
             options: compact.options.clone(),
             order_by: sort_order(&Target::new(table.table.definition(), &self.settings), &compact.order_by)?,
         };
@@ -83,14 +86,14 @@ impl Context {
         Ok(report)
     }
 
-    /// The splits that a query with this condition would read.
-    async fn splits_where(&mut self, table: &OpenTable, condition: &ast::Expr) -> Result<SplitFilter> {
+    /// Those by which a query with this condition would choose its files.
+    async fn filters_where(&mut self, table: &OpenTable, condition: &ast::Expr) -> Result<Vec<ScanFilter>> {
         let from = vec![synthesize::unjoined(synthesize::table(TARGET_TABLE, &table.address.name.table))];
         let select =
             synthesize::select(vec![ast::SelectItem::Wildcard(Default::default())], from, Some(condition.clone()));
         let planned = self.plan(Lowered::plain(synthesize::query(select), Purpose::Read)).await?;
         self.runnable(planned.plan, None).await?;
-        Ok(self.reads_of(&table.table))
+        Ok(self.reads_of(&table.table).into_iter().map(|read| read.filter).collect())
     }
 }
 

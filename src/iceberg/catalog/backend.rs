@@ -1,6 +1,7 @@
 //! What a SQL or REST catalog does for us.
 
 use async_trait::async_trait;
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::{Storage, is_within, normalize};
 use boathouse_table::TableName;
@@ -8,7 +9,6 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::folders::parent;
-use crate::offload;
 use crate::spec::metadata::Metadata;
 use crate::spec::update::Update;
 use crate::state::Version;
@@ -78,7 +78,7 @@ pub enum Outcome {
 /// `None` if the file is missing. A table whose metadata does not lie where it says so is a copy, as is any with `moved`.
 pub async fn read_version(storage: &Storage, file: &str, moved: bool) -> Result<Option<Version>> {
     let Some(bytes) = storage.read_if_exists(file).await? else { return Ok(None) };
-    let metadata = offload(bytes.len(), move || Metadata::parse(&bytes)).await;
+    let metadata = cpu::run_if_large(bytes.len(), move || Metadata::parse(&bytes)).await;
     let version = Version::new(file, metadata.map_err(|error| error.context(format_args!("file {file}")))?, storage);
     if !moved && (is_within(file, &version.folder) || is_within(file, &version.metadata_folder())) {
         return Ok(Some(version));

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::{Entry, is_within, normalize};
 use boathouse_table::{Change, History, TableName};
@@ -11,10 +12,10 @@ use uuid::Uuid;
 
 use super::Shared;
 use super::backend::{no_table, table_exists};
+use crate::IO_CONCURRENCY;
 use crate::spec::metadata::Metadata;
 use crate::state::Version;
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, offload};
 
 pub(super) fn parent(location: &str) -> &str {
     location.rsplit_once('/').map_or("", |(parent, _)| parent)
@@ -37,7 +38,7 @@ pub async fn is_other_tables_metadata(ours: &Version, location: &str) -> Result<
         return Ok(false);
     }
     let Some(bytes) = ours.storage.read_if_exists(location).await? else { return Ok(false) };
-    let theirs = offload(bytes.len(), move || Ok(Metadata::parse(&bytes).ok())).await?;
+    let theirs = cpu::run_if_large(bytes.len(), move || Ok(Metadata::parse(&bytes).ok())).await?;
     Ok(theirs.is_none_or(|theirs| theirs.table_uuid != ours.metadata.table_uuid))
 }
 

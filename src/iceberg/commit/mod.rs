@@ -1,21 +1,24 @@
 //! Turns a `Change` into one snapshot, and offers it to the catalog.
 
 mod manifests;
+mod merging;
+mod removals;
 mod row_deletes;
 mod summary;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Attempt, Backoff, Change, Split, Table};
+use boathouse_table::{Attempt, Change, Table, TableRef};
 use uuid::Uuid;
 
-use self::manifests::{FileChanges, NewManifests};
+use self::manifests::NewManifests;
+pub use self::removals::Removals;
 use crate::catalog::{Outcome, Proposal};
 use crate::properties::REPLACEMENT_ID;
 use crate::scan::FileRecord;
+use crate::spec::manifest::ContentFile;
 use crate::spec::manifest_list;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot, SnapshotFields};
 use crate::spec::update::Update;
@@ -29,28 +32,28 @@ struct NewSnapshot {
     sequence_number: i64,
 }
 
-/// `since` is the snapshot that the change was made against.
-pub async fn try_commit(table: &IcebergTable, since: Option<i64>, change: &Change) -> Result<Attempt> {
-    let version = &table.state.version;
+/// `base` is the state that the change was made against.
+pub async fn try_commit(table: &IcebergTable, base: &TableRef, change: &Change) -> Result<Attempt> {
+    let (version, since) = (&table.state.version, base.snapshot_id());
     match &table.state.standing {
-        Standing::New { replaces } => create(table, change).await.map_err(|error| match error.kind() {
+        Standing::New { replaces } => create(table, base, change).await.map_err(|error| match error.kind() {
             // The new files' field ids were not chosen to fit in with that table's.
             ErrorKind::AlreadyExists if *replaces => {
                 Error::conflict(format!("table {} was created meanwhile. Nothing was written.", table.name))
             }
             _ => error,
         }),
-        Standing::Replacement { old, updates } => replace(table, old, updates, change).await,
+        Standing::Replacement { old, updates } => replace(table, base, old, updates, change).await,
         _ if change.is_empty() => Ok(Attempt::Committed),
         _ if since.is_some_and(|since| was_replaced_since(&version.metadata, since)) => Err(replaced(table)),
-        _ => attempt(table, Proposal::new(version, Vec::new()), change).await,
+        _ => attempt(table, base, Proposal::new(version, Vec::new()), change).await,
     }
 }
 
-async fn create(table: &IcebergTable, change: &Change) -> Result<Attempt> {
+async fn create(table: &IcebergTable, base: &TableRef, change: &Change) -> Result<Attempt> {
     let version = &table.state.version;
     table.catalog.check_folder_still_free(&table.name, version, change).await?;
-    attempt(table, Proposal { creates: true, ..Proposal::new(version, Vec::new()) }, change).await
+    attempt(table, base, Proposal { creates: true, ..Proposal::new(version, Vec::new()) }, change).await
 }
 
 /// Another engine's REPLACE TABLE keeps the UUID, and shows only in that the history starts afresh.
@@ -67,40 +70,37 @@ fn replaced(table: &IcebergTable) -> Error {
     Error::conflict(format!("table {} was dropped or replaced meanwhile. Nothing was written.", table.name))
 }
 
-/// The caller's retry loop follows one identity, and a replace spans two. So lost races are retried here.
-async fn replace(table: &IcebergTable, old: &Metadata, updates: &[Update], change: &Change) -> Result<Attempt> {
+/// One attempt on whatever state the old table has now.
+async fn replace(
+    table: &IcebergTable,
+    base: &TableRef,
+    old: &Metadata,
+    updates: &[Update],
+    change: &Change,
+) -> Result<Attempt> {
     let numbering = |metadata: &Metadata| {
         let ids = (metadata.last_column_id, metadata.last_partition_id, metadata.format_version);
         (metadata.table_uuid.clone(), ids, metadata.schemas.len(), metadata.partition_specs.len())
     };
-    let mut backoff = Backoff::new();
-    while backoff.wait().await {
-        let latest = table.catalog.backend.load(&table.name, None).await?.ok_or_else(|| replaced(table))?;
-        // An earlier attempt of unknown outcome may have landed late.
-        if latest.metadata.properties.get(REPLACEMENT_ID) == table.state.metadata().properties.get(REPLACEMENT_ID) {
-            return Ok(Attempt::Committed);
-        }
-        // The new files carry ids that were free when the replace began.
-        if numbering(&latest.metadata) != numbering(old) {
-            let name = &table.name;
-            return Err(Error::conflict(format!(
-                "table {name} was altered or replaced meanwhile. Nothing was written."
-            )));
-        }
-        let emptying =
-            latest.metadata.current_snapshot_id.map(|_| Update::RemoveSnapshotRef { ref_name: MAIN_BRANCH.into() });
-        let updates: Vec<_> = emptying.into_iter().chain(updates.iter().cloned()).collect();
-        let emptied = Version { metadata: Arc::new(latest.metadata.updated(&updates)), ..latest.clone() };
-        let emptied = table.with_state(TableState::new(emptied, Standing::Current)?);
-        match attempt(&emptied, Proposal::new(&latest, updates), change).await? {
-            Attempt::Lost => {}
-            outcome => return Ok(outcome),
-        }
+    let latest = table.catalog.backend.load(&table.name, None).await?.ok_or_else(|| replaced(table))?;
+    // An earlier attempt of unknown outcome may have landed late.
+    if latest.metadata.properties.get(REPLACEMENT_ID) == table.state.metadata().properties.get(REPLACEMENT_ID) {
+        return Ok(Attempt::Committed);
     }
-    Err(Error::conflict(format!("other writers kept committing to {} first. Nothing was written.", table.name)))
+    // The new files carry ids that were free when the replace began.
+    if numbering(&latest.metadata) != numbering(old) {
+        let name = &table.name;
+        return Err(Error::conflict(format!("table {name} was altered or replaced meanwhile. Nothing was written.")));
+    }
+    let emptying =
+        latest.metadata.current_snapshot_id.map(|_| Update::RemoveSnapshotRef { ref_name: MAIN_BRANCH.into() });
+    let updates: Vec<_> = emptying.into_iter().chain(updates.iter().cloned()).collect();
+    let emptied = Version { metadata: Arc::new(latest.metadata.updated(&updates)), ..latest.clone() };
+    let emptied = table.with_state(TableState::new(emptied, Standing::Current)?);
+    attempt(&emptied, base, Proposal::new(&latest, updates), change).await
 }
 
-async fn attempt(table: &IcebergTable, mut proposal: Proposal, change: &Change) -> Result<Attempt> {
+async fn attempt(table: &IcebergTable, base: &TableRef, mut proposal: Proposal, change: &Change) -> Result<Attempt> {
     let files = Uncommitted::new(table.storage().clone());
     let snapshot = NewSnapshot {
         id: rand::random_range(1..=i64::MAX),
@@ -109,7 +109,7 @@ async fn attempt(table: &IcebergTable, mut proposal: Proposal, change: &Change) 
     let offer = async {
         let mut manifests = None;
         if !change.is_empty() {
-            manifests = Some(add_snapshot(table, change, snapshot, &mut proposal, &files).await?);
+            manifests = Some(add_snapshot(table, base, change, snapshot, &mut proposal, &files).await?);
         }
         proposal.files.iter().for_each(|(location, _)| files.track(location));
         files.put_in_doubt();
@@ -140,8 +140,8 @@ fn remember(table: &IcebergTable, version: Version, snapshot: NewSnapshot, manif
     let Ok(state) = TableState::new(version, Standing::Current) else { return };
     if let Some(manifests) = manifests.filter(|_| state.metadata().current_snapshot_id == Some(snapshot.id)) {
         manifests.replaced.iter().for_each(|old| table.forget_manifest(old));
-        for (listed, entries) in manifests.listed.iter().zip(manifests.written) {
-            table.remember_manifest(listed, entries);
+        for (listed, entries) in manifests.contents {
+            table.remember_manifest(&listed, entries);
         }
         state.manifests.set(manifests.listed.into()).ok();
     }
@@ -151,14 +151,15 @@ fn remember(table: &IcebergTable, version: Version, snapshot: NewSnapshot, manif
 /// Writes the snapshot's delete files, and adds the rest of it to `proposal`.
 async fn add_snapshot(
     table: &IcebergTable,
+    base: &TableRef,
     change: &Change,
     snapshot: NewSnapshot,
     proposal: &mut Proposal,
     files: &Uncommitted,
 ) -> Result<NewManifests> {
     let metadata = table.state.metadata();
-    let changes = file_changes(table, change, files).await?;
-    let mut manifests = manifests::rewrite(table, &changes, snapshot).await?;
+    let (added, removals) = file_changes(table, base, change, files).await?;
+    let mut manifests = manifests::rewrite(table, added, &removals, snapshot, files).await?;
     let folder = table.state.version.metadata_folder();
     let list_path = format!("{folder}/snap-{}-1-{}.avro", snapshot.id, change.id);
     let fields = SnapshotFields {
@@ -166,7 +167,7 @@ async fn add_snapshot(
         snapshot_id: snapshot.id,
         parent_snapshot_id: table.snapshot_id(),
         timestamp_ms: proposal.base.metadata.next_timestamp_ms(),
-        summary: summary::summarize(change, &changes.added, &manifests.removed, table.state.snapshot.as_ref()),
+        summary: summary::summarize(change, &manifests.added, &manifests.removed, table.state.snapshot.as_ref()),
         manifest_list: Some(list_path.clone()),
         schema_id: Some(metadata.current_schema_id),
         first_row_id: manifests.row_ids.as_ref().map(|ids| ids.start),
@@ -180,36 +181,22 @@ async fn add_snapshot(
     Ok(manifests)
 }
 
-async fn file_changes(table: &IcebergTable, change: &Change, files: &Uncommitted) -> Result<FileChanges> {
+/// The files that the snapshot adds and removes. The conflict check has found the change's files as they were in `base`.
+async fn file_changes(
+    table: &IcebergTable,
+    base: &TableRef,
+    change: &Change,
+    files: &Uncommitted,
+) -> Result<(Vec<Arc<ContentFile>>, Removals)> {
+    let (mut positions, mut targets) = (Vec::new(), Vec::new());
+    for (file, deleted) in change.deleted.iter().filter(|(_, deleted)| !deleted.is_empty()) {
+        positions.push((FileRecord::of(file)?, deleted));
+        targets.push((FileRecord::of(file)?, &file.group));
+    }
     let added = change.added.iter().map(|file| Ok(FileRecord::of(file)?.entry.file.clone()));
-    let mut changes = FileChanges { added: added.collect::<Result<_>>()?, ..FileChanges::default() };
-    if change.removed.is_empty() && change.deleted.is_empty() {
-        return Ok(changes);
-    }
-
-    let splits = table.splits().await?;
-    let live = splits.iter().flat_map(Split::files).map(|file| Ok((file.location.as_str(), FileRecord::of(file)?)));
-    let mut staying: HashMap<_, _> = live.collect::<Result<_>>()?;
-    let gone = |path: &str| Error::conflict(format!("another commit removed the file {path}. Nothing was written."));
-    for file in &change.removed {
-        staying.remove(file.location.as_str()).ok_or_else(|| gone(&file.location))?;
-        changes.removed_data.insert(file.location.clone());
-    }
-    let targets = change.deleted.iter().filter(|(_, positions)| !positions.is_empty()).map(|(file, positions)| {
-        Ok((*staying.get(file.location.as_str()).ok_or_else(|| gone(&file.location))?, positions))
-    });
-    let targets = targets.collect::<Result<Vec<_>>>()?;
-    changes.added.extend(row_deletes::write(table, &targets, files).await?.into_iter().map(Arc::new));
-
-    let targeted: HashSet<_> = targets.iter().map(|(record, _)| record.entry.file.path.as_str()).collect();
-    let mut still_needed = HashSet::new();
-    for (path, record) in &staying {
-        let is_targeted = targeted.contains(path);
-        let needed = record.deletes.iter().filter(|old| !(is_targeted && row_deletes::absorbs(&table.state, old)));
-        still_needed.extend(needed.map(|delete| delete.key.clone()));
-    }
-    changes.kept_deletes = Some(still_needed);
-    Ok(changes)
+    let mut added = added.collect::<Result<Vec<_>>>()?;
+    added.extend(row_deletes::write(table, &positions, files).await?.into_iter().map(Arc::new));
+    Ok((added, Removals::new(table, base, &change.removed, &targets).await?))
 }
 
 /// Whether a snapshot was made from the change with this id.

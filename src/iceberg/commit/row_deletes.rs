@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
+use boathouse_base::cpu;
 use boathouse_base::error::Result;
 use boathouse_base::schema::arrow_schema;
 use boathouse_datafile::{FileLayout, ParquetWriter, StatsMode};
@@ -12,20 +13,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use crate::scan::{DeleteFile, FileRecord, position_delete_fields, read_positions};
+use crate::IO_CONCURRENCY;
+use crate::scan::{FileRecord, position_delete_fields, read_positions};
 use crate::spec::manifest::{Content, ContentFile, PUFFIN};
 use crate::spec::puffin::PuffinWriter;
 use crate::state::TableState;
 use crate::table::IcebergTable;
 use crate::writer::{as_written, new_location};
-use crate::{IO_CONCURRENCY, offload};
 
 const BATCH_ROWS: usize = 8192;
 
 /// Whether a data file's new deletes take over those that `old` has for it. A vector must take over all positions.
 /// A position delete file takes over those that serve no other data file, so that they do not pile up.
-pub fn absorbs(state: &TableState, old: &DeleteFile) -> bool {
-    let old = &old.entry.file;
+pub fn absorbs(state: &TableState, old: &ContentFile) -> bool {
     old.content == Content::PositionDeletes && (state.metadata().format_version >= 3 || old.only_target().is_some())
 }
 
@@ -57,7 +57,7 @@ type Merged = (ContentFile, RoaringTreemap);
 
 async fn merged(table: &IcebergTable, record: &FileRecord, new: &RoaringTreemap) -> Result<Merged> {
     let data = &record.entry.file;
-    let absorbed: Vec<_> = record.deletes.iter().filter(|old| absorbs(&table.state, old)).collect();
+    let absorbed: Vec<_> = record.deletes.iter().filter(|old| absorbs(&table.state, &old.entry.file)).collect();
     let positions = read_positions(table, &data.path, &absorbed).await? | new;
     let file = ContentFile {
         content: Content::PositionDeletes,
@@ -73,7 +73,7 @@ async fn merged(table: &IcebergTable, record: &FileRecord, new: &RoaringTreemap)
 async fn write_vectors(state: &TableState, merges: Vec<Merged>, files: &Uncommitted) -> Result<Vec<ContentFile>> {
     let path = format!("{}/{}-deletes.puffin", state.version.data_folder(), Uuid::now_v7());
     let size_bytes = merges.iter().map(|(_, positions)| 256 + positions.serialized_size()).sum();
-    let (puffin, mut vectors) = offload(size_bytes, move || {
+    let (puffin, mut vectors) = cpu::run_if_large(size_bytes, move || {
         let mut puffin = PuffinWriter::new();
         let place = |(file, positions): Merged| {
             let range = puffin.add(file.referenced_data_file.as_deref().unwrap_or_default(), &positions)?;

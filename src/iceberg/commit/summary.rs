@@ -1,10 +1,10 @@
 //! A snapshot's summary: its operation, and the counts that other engines show and plan with.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use boathouse_table::{Change, Operation, Properties};
 
+use crate::spec::literal::Literal;
 use crate::spec::manifest::{Content, ContentFile};
 use crate::spec::metadata::Snapshot;
 
@@ -32,21 +32,35 @@ fn rows_of(file: &ContentFile, content: Content) -> u64 {
     if file.content == content { file.record_count } else { 0 }
 }
 
-pub fn summarize(
-    change: &Change,
-    added: &[Arc<ContentFile>],
-    removed: &[Arc<ContentFile>],
-    parent: Option<&Snapshot>,
-) -> Properties {
-    let partitions: HashSet<_> = added.iter().chain(removed).map(|file| (file.spec_id, &file.partition)).collect();
+/// The counts of the files that a snapshot adds, or of those that it removes.
+#[derive(Default)]
+pub struct Tally {
+    counts: [u64; COUNTERS.len()],
+    partitions: HashSet<(i32, Vec<Literal>)>,
+}
+
+impl Tally {
+    pub fn add(&mut self, file: &ContentFile) {
+        for (count, (.., measure)) in self.counts.iter_mut().zip(COUNTERS) {
+            *count = count.saturating_add(measure(file));
+        }
+        self.partitions.insert((file.spec_id, file.partition.clone()));
+    }
+
+    pub fn data_file_count(&self) -> u64 {
+        self.counts[0]
+    }
+}
+
+pub fn summarize(change: &Change, added: &Tally, removed: &Tally, parent: Option<&Snapshot>) -> Properties {
+    let partition_count = added.partitions.union(&removed.partitions).count();
     let mut summary = Properties::from([
         ("operation".into(), operation(change).into()),
-        ("changed-partition-count".into(), partitions.len().to_string()),
+        ("changed-partition-count".into(), partition_count.to_string()),
         (COMMIT_ID.into(), change.id.to_string()),
     ]);
-    for (name, removed_prefix, has_total, measure) in COUNTERS {
-        let [more, less] =
-            [added, removed].map(|files| files.iter().map(|file| measure(file)).fold(0, u64::saturating_add));
+    for (index, (name, removed_prefix, has_total, _)) in COUNTERS.into_iter().enumerate() {
+        let (more, less) = (added.counts[index], removed.counts[index]);
         for (prefix, count) in [("added", more), (removed_prefix, less)] {
             if count > 0 {
                 summary.insert(format!("{prefix}-{name}"), count.to_string());

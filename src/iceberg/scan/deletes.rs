@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::{Field, Type};
@@ -13,12 +14,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::{DeleteFile, FileRecord};
+use crate::IO_CONCURRENCY;
 use crate::cache::PositionDeletes;
 use crate::spec::manifest::{Content, ContentFile, DELETE_PATH_ID, DELETE_POSITION_ID, PARQUET, PUFFIN};
 use crate::spec::schema::path_to;
 use crate::state::TableState;
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, offload};
 
 pub fn position_delete_fields() -> Vec<Field> {
     vec![
@@ -74,7 +75,7 @@ async fn read_vector(table: &IcebergTable, file: &ContentFile) -> Result<Positio
     };
     let blob = table.state.storage().read_range(&file.path, offset..offset.saturating_add(size)).await?;
     let cardinality = file.record_count;
-    let positions = offload(blob.len(), move || deletion_vector::decode(&blob, Some(cardinality))).await;
+    let positions = cpu::run_if_large(blob.len(), move || deletion_vector::decode(&blob, Some(cardinality))).await;
     Ok([(target.clone(), positions.map_err(|error| error.context(format_args!("file {}", file.path)))?)].into())
 }
 

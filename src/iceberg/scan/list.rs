@@ -1,10 +1,10 @@
 //! Reads a manifest list, and notices one that was cut between two blocks, which is still valid Avro.
 
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::Storage;
 
 use super::manifests::COMPRESSION_RATIO;
-use crate::offload;
 use crate::spec::manifest_list::{self, ManifestFile};
 use crate::spec::metadata::{Metadata, Snapshot};
 
@@ -34,7 +34,7 @@ async fn decode(storage: &Storage, snapshot: &Snapshot) -> Result<Vec<ManifestFi
     let refused = || Error::unsupported("snapshots without a manifest list are not supported");
     let path = snapshot.manifest_list.as_deref().ok_or_else(refused)?;
     let file = storage.read(path).await?;
-    let listed = offload(file.len() * COMPRESSION_RATIO, move || manifest_list::decode(&file)).await;
+    let listed = cpu::run_if_large(file.len() * COMPRESSION_RATIO, move || manifest_list::decode(&file)).await;
     listed.map_err(|error| error.context(format_args!("manifest list {path}")))
 }
 

@@ -2,47 +2,34 @@
 
 use std::sync::Arc;
 
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
-use boathouse_table::DataFile;
-use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+use boathouse_table::batched;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
-use super::describe::{Describer, Viewpoint};
 use super::list::read_list;
+use crate::IO_CONCURRENCY;
 use crate::cache::FileKey;
 use crate::spec::manifest::{self, Entry};
 use crate::spec::manifest_list::ManifestFile;
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, offload};
 
-/// How much larger an entry is in memory, with its description for the engine, than in a manifest.
-const MEMORY_PER_ENCODED_BYTE: u64 = 10;
-/// A guess, only used to judge how much work a manifest is.
+/// What an entry takes in memory, besides its path and its metrics.
+const ENTRY_BYTES: u64 = 512;
+/// Guesses, only used to judge how much work a manifest is.
 pub(super) const COMPRESSION_RATIO: usize = 4;
+pub(super) const ENTRY_WORK_BYTES: usize = 128;
+/// Manifests are read side by side until they have this many files, so memory does not grow with the table.
+const FILES_PER_BATCH: u64 = 4096;
 
 /// The live entries of one manifest.
 pub struct Manifest {
     pub entries: Vec<Entry>,
-    described: Mutex<Option<(Viewpoint, DataFiles)>>,
 }
 
-type DataFiles = Arc<[Arc<DataFile>]>;
-
-impl Manifest {
-    /// Its entries as the engine sees them, without their deletes. Later states of the table reuse the answer, so
-    /// planning after a commit converts only what that commit added.
-    pub(super) fn data_files(&self, describer: &Describer) -> Result<DataFiles> {
-        if let Some((viewpoint, files)) = &*self.described.lock()
-            && *viewpoint == describer.viewpoint
-        {
-            return Ok(files.clone());
-        }
-        let files: DataFiles =
-            self.entries.iter().map(|entry| describer.describe(entry).map(Arc::new)).collect::<Result<_>>()?;
-        *self.described.lock() = Some((describer.viewpoint.clone(), files.clone()));
-        Ok(files)
-    }
-}
+type Batch = Vec<(ManifestFile, Arc<Manifest>)>;
 
 impl IcebergTable {
     pub fn file_key(&self, path: &Arc<str>) -> FileKey {
@@ -59,12 +46,32 @@ impl IcebergTable {
         self.state.manifests.get_or_try_init(read).await.cloned()
     }
 
-    pub async fn read_manifests(&self, listed: &[ManifestFile]) -> Result<Vec<Arc<Manifest>>> {
-        let reads: Vec<_> = listed.iter().map(|file| self.read_manifest(file)).collect();
-        stream::iter(reads).buffered(IO_CONCURRENCY).try_collect().await
+    /// The live entries of `listed`, in their order and in batches.
+    pub fn entries(&self, listed: Vec<ManifestFile>) -> BoxStream<'static, Result<Vec<Entry>>> {
+        let entries = |batch: Batch| batch.iter().flat_map(|(_, manifest)| &manifest.entries).cloned().collect();
+        self.batches(listed).map_ok(entries).boxed()
     }
 
-    pub async fn read_manifest(&self, listed: &ManifestFile) -> Result<Arc<Manifest>> {
+    pub fn manifests(&self, listed: Vec<ManifestFile>) -> BoxStream<'static, Result<(ManifestFile, Arc<Manifest>)>> {
+        self.batches(listed).map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()
+    }
+
+    /// The next batch is read while the caller works on this one.
+    fn batches(&self, listed: Vec<ManifestFile>) -> BoxStream<'static, Result<Batch>> {
+        let file_count =
+            |manifest: &ManifestFile| manifest.counts.map_or(FILES_PER_BATCH, |counts| counts.live_files());
+        let table = self.clone();
+        let read = move |batch: Vec<ManifestFile>| {
+            let table = table.clone();
+            async move {
+                let contents = try_join_all(batch.iter().map(|listed| table.read_manifest(listed))).await?;
+                Ok(batch.into_iter().zip(contents).collect())
+            }
+        };
+        stream::iter(batched(listed, file_count, FILES_PER_BATCH, 2 * IO_CONCURRENCY)).map(read).buffered(2).boxed()
+    }
+
+    async fn read_manifest(&self, listed: &ManifestFile) -> Result<Arc<Manifest>> {
         if let Some(known) = self.catalog.caches.manifests.get(&(self.file_key(&listed.path), listed.first_row_id)) {
             return Ok(known);
         }
@@ -74,15 +81,15 @@ impl IcebergTable {
         let file = self.state.storage().read(&listed.path).await?;
         let (description, spec) = (listed.clone(), self.state.spec(listed.spec_id)?.clone());
         let entries =
-            offload(file.len() * COMPRESSION_RATIO, move || manifest::decode(&file, &description, &spec)).await;
+            cpu::run_if_large(file.len() * COMPRESSION_RATIO, move || manifest::decode(&file, &description, &spec))
+                .await;
         let entries = entries.map_err(|error| error.context(format_args!("manifest {}", listed.path)))?;
         Ok(self.remember_manifest(listed, entries))
     }
 
     pub fn remember_manifest(&self, listed: &ManifestFile, entries: Vec<Entry>) -> Arc<Manifest> {
-        let encoded_bytes: u64 = entries.iter().map(|entry| entry.file.encoded_bytes()).sum();
-        let weight = listed.size_bytes + encoded_bytes * MEMORY_PER_ENCODED_BYTE;
-        let manifest = Arc::new(Manifest { entries, described: Mutex::new(None) });
+        let weight = entries.iter().map(|entry| ENTRY_BYTES + entry.file.encoded_bytes()).sum::<u64>() + ENTRY_BYTES;
+        let manifest = Arc::new(Manifest { entries });
         let key = (self.file_key(&listed.path), listed.first_row_id);
         self.catalog.caches.manifests.insert(key, manifest.clone(), weight);
         manifest

@@ -25,6 +25,12 @@ pub struct ManifestFile {
     pub first_row_id: Option<i64>,
 }
 
+impl ManifestFile {
+    pub fn may_have_files(&self) -> bool {
+        self.counts.is_none_or(|counts| counts.live_files() > 0)
+    }
+}
+
 /// Of the entries that were added, existing and deleted, in that order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use boathouse_table::DataFile;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -16,8 +15,7 @@ use crate::spec::schema::Schema;
 
 const MAX_TABLES: usize = 256;
 const MAX_SCHEMAS: usize = 1024;
-const MAX_PARSED_BYTES: u64 = 128 << 20;
-const MAX_DESCRIBED_BYTES: u64 = 256 << 20;
+const MAX_PARSED_BYTES: u64 = 96 << 20;
 
 /// Well beyond the time for which a commit is retried.
 const DOUBT_LIFETIME: Duration = Duration::from_secs(3600);
@@ -30,8 +28,6 @@ pub struct Caches {
     pub last_seen: Cache<String, Arc<TableState>>,
     /// By table folder, table identity and schema id.
     pub schemas: Cache<(String, Arc<str>, i64), Arc<Schema>>,
-    /// By the address of a manifest entry, which the value keeps alive, and the serial of the schema that reads it.
-    pub described: Cache<(usize, u64), Arc<DataFile>, BySize>,
     /// Manifests and indexes by location. Their names are never used twice.
     parsed: Cache<String, (Arc<dyn Any + Send + Sync>, usize), BySize>,
     /// The id of the snapshot that a change may or may not have become.
@@ -43,7 +39,6 @@ impl Caches {
         Self {
             last_seen: Cache::new(MAX_TABLES),
             schemas: Cache::new(MAX_SCHEMAS),
-            described: Cache::with_weighter(100_000, MAX_DESCRIBED_BYTES, BySize),
             parsed: Cache::with_weighter(ESTIMATED_LARGE_ITEMS, MAX_PARSED_BYTES, BySize),
             doubts: Mutex::default(),
         }
@@ -79,11 +74,5 @@ pub struct BySize;
 impl<T> Weighter<String, (T, usize)> for BySize {
     fn weight(&self, location: &String, (_, size_bytes): &(T, usize)) -> u64 {
         (location.len() + size_bytes) as u64
-    }
-}
-
-impl<K> Weighter<K, Arc<DataFile>> for BySize {
-    fn weight(&self, _: &K, file: &Arc<DataFile>) -> u64 {
-        1024 + 256 * file.stats.len() as u64
     }
 }

@@ -17,6 +17,9 @@ use crate::spec::snapshot::{Snapshot, from_json};
 /// How many metadata files are read at a time.
 pub const READ_CONCURRENCY: usize = 16;
 
+/// A guess, only used to judge how much work a manifest is.
+const COMPRESSION_RATIO: usize = 4;
+
 pub const EARLIEST_HINT: &str = "snapshot/EARLIEST";
 pub const LATEST_HINT: &str = "snapshot/LATEST";
 
@@ -107,7 +110,7 @@ impl Folder {
             return Ok(records);
         }
         let bytes = self.read_sized(&location, size_bytes).await?;
-        let records = cpu::run(move || avro::read(&location, &bytes)).await?;
+        let records = cpu::run_if_large(bytes.len() * COMPRESSION_RATIO, move || avro::read(&location, &bytes)).await?;
         let records = Arc::new(records.into_iter().map(Arc::new).collect());
         self.remember(name, &records);
         Ok(records)

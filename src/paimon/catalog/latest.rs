@@ -7,10 +7,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{DataFile, Split, is_credential};
+use boathouse_table::is_credential;
 use tokio::sync::OnceCell;
 
 use super::folder::{Folder, LATEST_HINT};
+use crate::commit::survey::NextSequences;
 use crate::spec::schema::{Schema, SchemaFile};
 use crate::spec::snapshot::{Snapshot, from_json, to_json};
 
@@ -25,13 +26,12 @@ pub struct TableState {
     pub identity: Arc<str>,
     pub schema: Arc<Schema>,
     pub snapshot: Option<Snapshot>,
-    pub files: OnceCell<Arc<[Arc<DataFile>]>>,
-    pub splits: OnceCell<Arc<[Split]>>,
+    pub next_sequences: OnceCell<Arc<NextSequences>>,
 }
 
 impl TableState {
     pub fn new(identity: Arc<str>, schema: Arc<Schema>, snapshot: Option<Snapshot>) -> Arc<Self> {
-        Arc::new(Self { identity, schema, snapshot, files: OnceCell::new(), splits: OnceCell::new() })
+        Arc::new(Self { identity, schema, snapshot, next_sequences: OnceCell::new() })
     }
 
     pub fn snapshot_id(&self) -> Option<i64> {

@@ -11,6 +11,7 @@ use datafusion_common::ScalarValue;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::survey::NextSequences;
 use crate::catalog::folder::{Folder, new_name};
 use crate::catalog::latest::TableState;
 use crate::spec::manifest::{ADD, HASH_INDEX, IndexEntry};
@@ -53,8 +54,8 @@ impl Assigner {
     pub async fn new(folder: &Folder, state: &TableState) -> Result<Arc<Self>> {
         let schema = state.schema.clone();
         let stored = by_partition(&schema, &folder.index_entries(state.snapshot.as_ref()).await?)?;
-        let files = folder.files(state).await?;
-        let unindexed = files.iter().map(|file| &file.group).filter(|group| {
+        let with_rows = NextSequences::of(folder, state).await?;
+        let unindexed = with_rows.0.keys().filter(|group| {
             !stored.get(&group.partition).into_iter().flatten().any(|entry| Some(entry.bucket) == group.bucket)
         });
         Ok(Arc::new(Self {

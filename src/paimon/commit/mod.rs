@@ -1,67 +1,92 @@
 //! From a change to manifest entries: their places in a bucket's order, and the conflicts that only Paimon has.
 
 pub mod hash_index;
+mod manifests;
 pub mod publish;
 pub mod rollback;
+pub mod survey;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, DataFile, FileGroup, Operation};
+use boathouse_table::{Change, DataFile, FileGroup, Operation, PartitionSet, Split, TableRef};
+use futures::TryStreamExt;
 
 use self::hash_index::Assigner;
+use self::manifests::ManifestWriter;
 use self::publish::Draft;
+use self::survey::{BucketSummary, Survey, entries_of};
 use crate::catalog::folder::Folder;
 use crate::catalog::latest::TableState;
+use crate::scan::diff::identity;
 use crate::scan::files::{Stored, group_of};
-use crate::scan::splits::{Member, members};
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::schema::{Bucketing, Schema};
 use crate::spec::snapshot::{APPEND, COMPACT, OVERWRITE};
-use crate::writer::{AT_THE_END, next_sequences};
+use crate::writer::AT_THE_END;
 
-/// What `change` adds to `state`. The index files that it writes are tracked by `files`.
-pub async fn draft(folder: &Folder, state: &TableState, change: &Change, files: &Uncommitted) -> Result<Draft> {
+type Buckets = HashMap<FileGroup, BucketSummary>;
+
+/// The live files of the partitions that a change touches.
+#[derive(Default)]
+struct Touched {
+    partitions: PartitionSet,
+    removed: Buckets,
+    staying: Buckets,
+    /// The names of the files that stay and have a deletion vector.
+    with_vectors: HashSet<String>,
+}
+
+/// What `change`, made against `base`, adds to `state`. The files that it writes are tracked by `files`.
+pub async fn draft<'a>(
+    folder: &'a Folder,
+    state: &TableState,
+    base: &TableRef,
+    change: &Change,
+    files: &'a Uncommitted,
+) -> Result<Draft<'a>> {
     if !change.deleted.is_empty() {
         return Err(Error::internal("a Paimon table records no deleted positions"));
     }
     let schema = &state.schema;
+    let mut entries = ManifestWriter::new(folder, schema, files);
     // The most common commit needs nothing of the table's files, however many there are.
     let is_plain_append = schema.bucketing == Bucketing::Unaware && change.removed.is_empty();
-    let live = if is_plain_append { Arc::default() } else { folder.files(state).await? };
-    let (removed, staying) = separate(&live, change)?;
-    let mut added: Vec<Entry> = members(&change.added)?.iter().map(|(_, file)| file.entry.as_ref().clone()).collect();
+    let touched =
+        if is_plain_append { Touched::default() } else { remove(folder, state, base, change, &mut entries).await? };
 
+    let added = change.added.iter().map(|file| Ok(Entry::clone(&Stored::of(file)?.entry)));
+    let mut added = added.collect::<Result<Vec<_>>>()?;
     if change.operation == Operation::Compact {
-        place_compacted(schema, change, &mut added, &removed, &staying)?;
+        place_compacted(schema, change, &mut added, &touched)?;
     } else {
         // Only an overwrite sends all its rows through today's buckets.
-        let kept_rows = removed.iter().filter(|_| change.operation != Operation::Overwrite);
-        check_bucket_counts(change, &added, staying.iter().chain(kept_rows))?;
+        let kept_rows = touched.removed.iter().filter(|_| change.operation != Operation::Overwrite);
+        check_bucket_counts(change, &added, touched.staying.iter().chain(kept_rows))?;
         if schema.has_key() {
-            check_later_wins(change, &added, &staying)?;
+            check_later_wins(change, &added, &touched.staying)?;
         }
     }
     if !schema.has_key() {
-        number_rows(change, &mut added, next_sequences(live.iter())?);
+        number_rows(change, &mut added, &touched);
     }
-
+    for mut entry in added {
+        // A table that replaces another learns its schema's id only now.
+        if base.is_staged() {
+            entry.file.schema_id = schema.id();
+        }
+        entries.push(Arc::new(entry)).await?;
+    }
     let commit_kind = match change.operation {
         Operation::Compact => COMPACT,
         Operation::Overwrite => OVERWRITE,
-        _ if removed.is_empty() => APPEND,
+        _ if change.removed.is_empty() => APPEND,
         _ => OVERWRITE,
     };
-    let removals = removed.iter().map(|(_, file)| file.entry.removal());
-    Ok(Draft {
-        id: change.id,
-        commit_kind,
-        index: next_index(folder, state, change, &staying, files).await?,
-        entries: removals.chain(added).map(Arc::new).collect(),
-        starts_table: false,
-    })
+    let index = next_index(folder, state, change, &touched, files).await?;
+    Ok(Draft { id: change.id, commit_kind, index, entries, starts_table: false })
 }
 
 fn conflict(cause: &str, file: &DataFile) -> Error {
@@ -69,41 +94,63 @@ fn conflict(cause: &str, file: &DataFile) -> Error {
     Error::conflict(format!("{cause} {folder}. Nothing was written."))
 }
 
-/// The live files that the change removes, and the others.
-fn separate<'a>(live: &'a [Arc<DataFile>], change: &Change) -> Result<(Vec<Member<'a>>, Vec<Member<'a>>)> {
-    let mut wanted: HashMap<&str, _> = change.removed.iter().map(|file| (file.location.as_str(), file)).collect();
-    let parts = members(live)?.into_iter().partition(|(file, _)| wanted.remove(file.location.as_str()).is_some());
-    match wanted.values().next() {
-        Some(file) => Err(conflict("another commit removed a file from", file)),
-        None => Ok(parts),
+/// Finds the live entries of the change's removed files, and gives `entries` a removal for each.
+async fn remove(
+    folder: &Folder,
+    state: &TableState,
+    base: &TableRef,
+    change: &Change,
+    entries: &mut ManifestWriter<'_>,
+) -> Result<Touched> {
+    let mut partitions: PartitionSet = change.added.iter().map(|file| &file.group).collect();
+    let mut wanted = HashSet::new();
+    let mut batches = change.removed.read_all(base);
+    while let Some(splits) = batches.try_next().await? {
+        for file in splits.iter().flat_map(Split::files) {
+            partitions.insert(&file.group);
+            wanted.insert(identity(&Stored::of(file)?.entry));
+        }
     }
+    let (mut removed, mut staying) = (Survey::default(), Survey::default());
+    let index = if wanted.is_empty() { Vec::new() } else { folder.index_entries(state.snapshot.as_ref()).await? };
+    let vectors = index.iter().flat_map(|entry| entry.vectors.iter().flatten());
+    let (named, mut with_vectors): (HashSet<_>, _) =
+        (vectors.map(|vector| &vector.data_file).collect(), HashSet::new());
+    let mut batches = entries_of(folder, state, partitions.clone()).await?;
+    while let Some(batch) = batches.try_next().await? {
+        for entry in batch {
+            if !wanted.is_empty() && wanted.remove(&identity(&entry)) {
+                removed.add(&entry);
+                entries.push(Arc::new(entry.removal())).await?;
+            } else {
+                staying.add(&entry);
+                with_vectors.extend(named.get(&entry.file.name).map(|name| name.to_string()));
+            }
+        }
+    }
+    if !wanted.is_empty() {
+        let location = &folder.location;
+        return Err(Error::conflict(format!("another commit removed a file from {location}. Nothing was written.")));
+    }
+    let (removed, staying) = (removed.finish(&state.schema)?, staying.finish(&state.schema)?);
+    Ok(Touched { partitions, removed, staying, with_vectors })
 }
 
 /// A bucket's rows stay under the number of buckets that they were hashed for. With a key, they go to the top level.
-fn place_compacted(
-    schema: &Schema,
-    change: &Change,
-    added: &mut [Entry],
-    removed: &[Member<'_>],
-    staying: &[Member<'_>],
-) -> Result<()> {
-    let mut places: HashMap<&FileGroup, (i32, i32)> = HashMap::new();
+fn place_compacted(schema: &Schema, change: &Change, added: &mut [Entry], touched: &Touched) -> Result<()> {
     let top_level = if schema.has_key() { schema.options.top_level()? } else { 0 };
-    for (file, Stored { entry, .. }) in removed {
-        let (_, level) = places.entry(&file.group).or_insert((entry.total_buckets, top_level));
-        *level = entry.file.level.max(*level);
-    }
+    let level_of = |removed: &BucketSummary| if schema.has_key() { removed.top_level.max(top_level) } else { 0 };
     // Files of one level must not overlap. Another engine can move a file up without rewriting it.
-    let is_in_the_way = |(file, stored): &&Member<'_>| {
-        schema.has_key() && places.get(&file.group).is_some_and(|(_, level)| stored.entry.file.level >= *level)
+    let is_in_the_way = |(group, removed): (&FileGroup, &BucketSummary)| {
+        touched.staying.get(group).is_some_and(|staying| staying.top_level >= level_of(removed))
     };
-    if let Some((file, _)) = staying.iter().find(is_in_the_way) {
-        return Err(conflict("another compaction reached", file));
+    if schema.has_key() && touched.removed.iter().any(is_in_the_way) {
+        return Err(Error::conflict("another compaction reached the same bucket. Nothing was written."));
     }
     for (entry, file) in added.iter_mut().zip(&change.added) {
-        let (total_buckets, level) = *places.get(&file.group).ok_or_else(|| Error::internal("rows changed buckets"))?;
-        entry.total_buckets = total_buckets;
-        entry.file.level = if schema.has_key() { level } else { 0 };
+        let removed = touched.removed.get(&file.group).ok_or_else(|| Error::internal("rows changed buckets"))?;
+        entry.total_buckets = removed.bucket_counts.first().copied().unwrap_or(entry.total_buckets);
+        entry.file.level = level_of(removed);
         entry.file.source = Some(1);
     }
     Ok(())
@@ -113,32 +160,28 @@ fn place_compacted(
 fn check_bucket_counts<'a>(
     change: &Change,
     added: &[Entry],
-    others: impl Iterator<Item = &'a Member<'a>>,
+    mut others: impl Iterator<Item = (&'a FileGroup, &'a BucketSummary)>,
 ) -> Result<()> {
     let Some(ours) = added.first().map(|entry| entry.total_buckets).filter(|count| *count > 0) else { return Ok(()) };
-    let partitions: HashSet<_> = change.added.iter().map(|file| &file.group.partition).collect();
-    let mut differing = others.filter(|(_, stored)| stored.entry.total_buckets != ours);
-    let Some((file, stored)) = differing.find(|(file, _)| partitions.contains(&file.group.partition)) else {
-        return Ok(());
-    };
-    let place = if file.partition_label.is_empty() {
-        "the table".into()
-    } else {
-        format!("partition {}", file.partition_label)
-    };
+    let labels: HashMap<_, _> =
+        change.added.iter().map(|file| (&file.group.partition, &file.partition_label)).collect();
+    let differing = others.find_map(|(group, summary)| {
+        Some((labels.get(&group.partition)?, summary.bucket_counts.iter().find(|count| **count != ours)?))
+    });
+    let Some((label, theirs)) = differing else { return Ok(()) };
+    let place = if label.is_empty() { "the table".into() } else { format!("partition {label}") };
     Err(Error::invalid(format!(
-        "{place} has {} buckets, and this write has {ours}. After a change of the property 'bucket', rewrite it with \
-         INSERT OVERWRITE. Nothing was written.",
-        stored.entry.total_buckets
+        "{place} has {theirs} buckets, and this write has {ours}. After a change of the property 'bucket', rewrite it \
+         with INSERT OVERWRITE. Nothing was written."
     )))
 }
 
 /// Our rows were numbered above all that their buckets held when the write began. Any write since then has drawn level
 /// with them, whereas a compaction keeps the numbers that it finds.
-fn check_later_wins(change: &Change, added: &[Entry], staying: &[Member<'_>]) -> Result<()> {
-    let next = next_sequences(staying.iter().map(|(file, _)| *file))?;
-    let is_overtaken =
-        |(entry, file): &(&Entry, &Arc<DataFile>)| next.get(&file.group) > Some(&entry.file.min_sequence);
+fn check_later_wins(change: &Change, added: &[Entry], staying: &Buckets) -> Result<()> {
+    let is_overtaken = |(entry, file): &(&Entry, &Arc<DataFile>)| {
+        staying.get(&file.group).is_some_and(|bucket| bucket.next_sequence > entry.file.min_sequence)
+    };
     match added.iter().zip(&change.added).find(is_overtaken) {
         Some((_, file)) => Err(conflict("another write was first to reach", file)),
         None => Ok(()),
@@ -147,11 +190,15 @@ fn check_later_wins(change: &Change, added: &[Entry], staying: &[Member<'_>]) ->
 
 /// An append table's files hold no sequence numbers, and its readers order them by those in the manifest. A file that
 /// replaces others starts where they did, and has no more rows than they had.
-fn number_rows(change: &Change, added: &mut [Entry], ends: HashMap<FileGroup, i64>) {
+fn number_rows(change: &Change, added: &mut [Entry], touched: &Touched) {
+    let end = |group| {
+        let summaries = [&touched.removed, &touched.staying].into_iter().filter_map(|buckets| buckets.get(group));
+        summaries.map(|summary| summary.next_sequence).max().unwrap_or(0)
+    };
     let mut next: HashMap<(&FileGroup, i64), i64> = HashMap::new();
     for (Entry { file: meta, .. }, file) in added.iter_mut().zip(&change.added) {
         let next = next.entry((&file.group, file.sequence_number)).or_insert_with(|| match file.sequence_number {
-            AT_THE_END => ends.get(&file.group).copied().unwrap_or(0),
+            AT_THE_END => end(&file.group),
             start => start,
         });
         meta.min_sequence = *next;
@@ -165,7 +212,7 @@ async fn next_index(
     folder: &Folder,
     state: &TableState,
     change: &Change,
-    staying: &[Member<'_>],
+    touched: &Touched,
     files: &Uncommitted,
 ) -> Result<Option<Vec<Arc<IndexEntry>>>> {
     let assigner = change.native.as_ref().and_then(|native| native.downcast_ref::<Assigner>());
@@ -178,17 +225,19 @@ async fn next_index(
         None => false,
     };
     if !change.removed.is_empty() {
-        let names: HashSet<&str> = staying.iter().map(|(_, file)| file.entry.file.name.as_str()).collect();
-        let groups: HashSet<_> =
-            staying.iter().map(|(file, _)| *file).chain(&change.added).map(|file| &file.group).collect();
+        let refilled: HashSet<_> = change.added.iter().map(|file| &file.group).collect();
         let count = index.len();
-        index.retain(|entry| match &entry.vectors {
-            // Java reads an index file's vectors in sequence, so it stays whole for as long as one of them applies.
-            Some(vectors) => vectors.iter().any(|vector| names.contains(vector.data_file.as_str())),
-            // A write under way beside a compaction relies on the hashes of a bucket that turns out to be empty.
-            None if change.operation == Operation::Compact => true,
-            None => {
-                group_of(&state.schema, &entry.partition, entry.bucket).ok().is_none_or(|group| groups.contains(&group))
+        index.retain(|entry| {
+            let group = group_of(&state.schema, &entry.partition, entry.bucket).ok();
+            let Some(group) = group.filter(|group| touched.partitions.contains(group) == Some(true)) else {
+                return true;
+            };
+            match &entry.vectors {
+                // Java reads an index file's vectors in sequence, so it stays whole for as long as one of them applies.
+                Some(vectors) => vectors.iter().any(|vector| touched.with_vectors.contains(&vector.data_file)),
+                // A write under way beside a compaction relies on the hashes of a bucket that turns out to be empty.
+                None if change.operation == Operation::Compact => true,
+                None => touched.staying.contains_key(&group) || refilled.contains(&group),
             }
         });
         has_changed |= index.len() < count;

@@ -3,13 +3,15 @@
 //! Other engines take a removal as final: they hide a file that any manifest removes, and delete it once the removing
 //! snapshot expires. So the files that come back are copies, under new names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use boathouse_base::error::Result;
 use boathouse_storage::Uncommitted;
 use boathouse_table::Attempt;
+use futures::TryStreamExt;
 
+use super::manifests::ManifestWriter;
 use super::publish::{Draft, publish};
 use crate::catalog::folder::{Folder, new_name};
 use crate::catalog::latest::TableState;
@@ -34,20 +36,30 @@ struct Copier<'a> {
     files: &'a Uncommitted,
 }
 
-impl Copier<'_> {
-    async fn draft(&self, target: &Snapshot) -> Result<Draft> {
+impl<'a> Copier<'a> {
+    async fn draft(&self, target: &Snapshot) -> Result<Draft<'a>> {
         let (folder, current) = (self.folder, self.state.snapshot.as_ref());
-        let (now, then) = tokio::try_join!(folder.live_entries(current), folder.live_entries(Some(target)))?;
-        let [keys_now, keys_then] =
-            [&now, &then].map(|live| live.iter().map(|entry| entry.key()).collect::<HashSet<_>>());
-        let removed = now.iter().filter(|entry| !keys_then.contains(&entry.key()));
-        let mut entries: Vec<_> = removed.map(|entry| Arc::new(entry.removal())).collect();
+        let (now, then) = tokio::try_join!(folder.manifests(current), folder.manifests(Some(target)))?;
+        let (keys_now, keys_then) = tokio::try_join!(folder.live_keys(&now), folder.live_keys(&then))?;
+        let mut entries = ManifestWriter::new(folder, &self.state.schema, self.files);
+        let mut batches = folder.live_entries(&now).await?;
+        while let Some(batch) = batches.try_next().await? {
+            for entry in batch {
+                if !keys_then.contains(&entry.key()) {
+                    entries.push(Arc::new(entry.removal())).await?;
+                }
+            }
+        }
+
         let mut new_names = HashMap::new();
-        for entry in &then {
-            if !keys_now.contains(&entry.key()) {
-                let copy = self.copy_data(entry).await?;
-                new_names.insert(entry.file.name.as_str(), copy.file.name.clone());
-                entries.push(Arc::new(copy));
+        let mut batches = folder.live_entries(&then).await?;
+        while let Some(batch) = batches.try_next().await? {
+            for entry in batch {
+                if !keys_now.contains(&entry.key()) {
+                    let copy = self.copy_data(&entry).await?;
+                    new_names.insert(entry.file.name.clone(), copy.file.name.clone());
+                    entries.push(Arc::new(copy)).await?;
+                }
             }
         }
 

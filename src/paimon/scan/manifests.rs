@@ -1,21 +1,26 @@
-//! A snapshot's manifests: the files that they leave live, and which of them a commit merges.
+//! A snapshot's manifests, and the entries that they leave live.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
-use foldhash::{HashMap, HashMapExt};
-use futures::{StreamExt, TryStreamExt, stream};
+use boathouse_table::{Fingerprint, batched};
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::catalog::folder::{Folder, READ_CONCURRENCY, Records};
 use crate::spec::manifest::{ADD, Entry, IndexEntry, ManifestMeta};
 use crate::spec::snapshot::Snapshot;
 
-/// About Java's 8 MiB. A manifest this long is only rewritten to drop removed files.
-pub const MAX_MANIFEST_ENTRIES: usize = 50_000;
+/// Manifests are read side by side until they have this many entries, so memory does not grow with the table.
+const ENTRIES_PER_BATCH: u64 = 4096;
+/// A guess, only used to judge how much work some entries are.
+pub const ENTRY_WORK_BYTES: usize = 128;
 
-/// Fewer removals than this cost a reader too little to be worth a full merge.
-const MIN_REMOVALS_TO_PURGE: i64 = 64;
+/// In batches, and in the order of their manifests.
+pub type Entries = BoxStream<'static, Result<Vec<Arc<Entry>>>>;
 
 impl Folder {
     pub async fn base_manifests(&self, snapshot: &Snapshot) -> Result<Records<ManifestMeta>> {
@@ -39,32 +44,98 @@ impl Folder {
 
     /// Older writers record no size for a list, and one that was cut between two blocks is still valid Avro.
     async fn check_row_count(&self, snapshot: &Snapshot, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
-        let entries = self.net_entries(manifests).await?;
-        let live = entries.iter().filter(|entry| entry.kind == ADD);
-        let found = live.map(|entry| entry.file.row_count).fold(0, i64::saturating_add);
-        match snapshot.total_record_count {
-            Some(counted) if found < counted => Err(Error::corrupt(format!(
-                "file {} or {} is cut short: snapshot {} counts {counted} rows, and they list {found}",
-                self.manifest_path(&snapshot.base_manifest_list),
-                self.manifest_path(&snapshot.delta_manifest_list),
-                snapshot.id
-            ))),
-            _ => Ok(()),
+        let (Some(counted), lists) =
+            (snapshot.total_record_count, [&snapshot.base_manifest_list, &snapshot.delta_manifest_list])
+        else {
+            return Ok(());
+        };
+        let [base, delta] = lists.map(|name| self.manifest_path(name));
+        let key = format!("rows of {base} and {delta}");
+        let found = match self.caches.parsed::<i64>(&key) {
+            Some(found) => *found,
+            None => self.live_row_count(manifests).await?,
+        };
+        self.caches.keep_parsed(key, Arc::new(found), 0);
+        if found >= counted {
+            return Ok(());
         }
+        Err(Error::corrupt(format!(
+            "file {base} or {delta} is cut short: snapshot {} counts {counted} rows, and they list {found}",
+            snapshot.id
+        )))
     }
 
-    /// The entries of `manifests`, less those that cancel each other.
-    pub async fn net_entries(&self, manifests: &[Arc<ManifestMeta>]) -> Result<Vec<Arc<Entry>>> {
-        let reads: Vec<_> =
-            manifests.iter().map(|meta| self.records::<Entry>(&meta.name, Some(meta.size_bytes))).collect();
-        let contents: Vec<_> = stream::iter(reads).buffered(READ_CONCURRENCY).try_collect().await?;
-        cpu::run(move || Ok(cancel_out(contents.iter().flat_map(|entries| entries.iter())))).await
+    pub async fn live_row_count(&self, manifests: &[Arc<ManifestMeta>]) -> Result<i64> {
+        let add = |count, entries: Vec<Arc<Entry>>| async move {
+            Ok(entries.iter().map(|entry| entry.file.row_count).fold(count, i64::saturating_add))
+        };
+        self.live_entries(manifests).await?.try_fold(0, add).await
     }
 
-    pub async fn live_entries(&self, snapshot: Option<&Snapshot>) -> Result<Vec<Arc<Entry>>> {
-        let mut entries = self.net_entries(&self.manifests(snapshot).await?).await?;
-        entries.retain(|entry| entry.kind == ADD);
+    /// Every entry of `manifests`. The next batch is read while the caller works on this one.
+    pub fn entries(&self, manifests: &[Arc<ManifestMeta>]) -> Entries {
+        let folder = self.clone();
+        let read = move |batch: Vec<Arc<ManifestMeta>>| {
+            let folder = folder.clone();
+            async move {
+                let contents = try_join_all(batch.iter().map(|meta| folder.manifest(meta))).await?;
+                Ok(contents.iter().flat_map(|entries| entries.iter()).cloned().collect())
+            }
+        };
+        let entry_count = |meta: &Arc<ManifestMeta>| meta.entry_count().unsigned_abs();
+        let batches = batched(manifests.iter().cloned(), entry_count, ENTRIES_PER_BATCH, 2 * READ_CONCURRENCY);
+        stream::iter(batches).map(read).buffered(2).boxed()
+    }
+
+    async fn manifest(&self, meta: &ManifestMeta) -> Result<Records<Entry>> {
+        let entries = self.records::<Entry>(&meta.name, Some(meta.size_bytes)).await?;
+        // Removals are looked for only where the list counts some.
+        if meta.deleted_count == 0 && entries.iter().any(|entry| entry.kind != ADD) {
+            let location = self.manifest_path(&meta.name);
+            return Err(Error::corrupt(format!(
+                "file {location} removes files, and its manifest list says it does not"
+            )));
+        }
         Ok(entries)
+    }
+
+    /// The entries of `manifests`, less those that cancel each other. A removal whose addition is not among them stays.
+    pub async fn net_entries(&self, manifests: &[Arc<ManifestMeta>]) -> Result<Entries> {
+        let with_removals: Vec<_> = manifests.iter().filter(|meta| meta.deleted_count != 0).cloned().collect();
+        if with_removals.is_empty() {
+            return Ok(self.entries(manifests));
+        }
+        let count = |mut removals: Removals, entries: Vec<Arc<Entry>>| {
+            cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
+                removals.count(&entries);
+                Ok(removals)
+            })
+        };
+        let removals = self.entries(&with_removals).try_fold(Removals::default(), count).await?;
+        let net = stream::try_unfold((removals, self.entries(manifests)), |(mut removals, mut batches)| async move {
+            let Some(mut entries) = batches.try_next().await? else { return Ok(None) };
+            let cancel = cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
+                entries.retain(|entry| removals.keeps(entry));
+                Ok((entries, removals))
+            });
+            let (entries, removals) = cancel.await?;
+            Ok(Some((entries, (removals, batches))))
+        });
+        Ok(net.boxed())
+    }
+
+    pub async fn live_entries(&self, manifests: &[Arc<ManifestMeta>]) -> Result<Entries> {
+        let additions = |entries: Vec<Arc<Entry>>| entries.into_iter().filter(|entry| entry.kind == ADD).collect();
+        Ok(self.net_entries(manifests).await?.map_ok(additions).boxed())
+    }
+
+    /// The keys of the live entries.
+    pub async fn live_keys(&self, manifests: &[Arc<ManifestMeta>]) -> Result<HashSet<Fingerprint>> {
+        let (mut batches, mut keys) = (self.live_entries(manifests).await?, HashSet::new());
+        while let Some(entries) = batches.try_next().await? {
+            keys.extend(entries.iter().map(|entry| entry.key()));
+        }
+        Ok(keys)
     }
 
     pub async fn index_entries(&self, snapshot: Option<&Snapshot>) -> Result<Vec<Arc<IndexEntry>>> {
@@ -73,45 +144,72 @@ impl Folder {
     }
 }
 
-/// Keeps the order, and a removal whose addition is not among `entries`.
-fn cancel_out<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>) -> Vec<Arc<Entry>> {
-    let mut kept: Vec<Option<&Arc<Entry>>> = Vec::new();
-    let mut additions = HashMap::new();
-    for entry in entries {
-        let earlier =
-            if entry.kind == ADD { additions.insert(entry.key(), kept.len()) } else { additions.remove(&entry.key()) };
-        if let Some(position) = earlier {
-            kept[position] = None;
-        }
-        if entry.kind == ADD || earlier.is_none() {
-            kept.push(Some(entry));
-        }
-    }
-    kept.into_iter().flatten().cloned().collect()
+/// Cancels additions in one pass over the entries, once their removals have been counted.
+#[derive(Default)]
+struct Removals(HashMap<Fingerprint, Pending>);
+
+#[derive(Default)]
+struct Pending {
+    /// The removals of a key that the pass has not reached yet.
+    count: u32,
+    /// Whether the next of them has had an addition to cancel.
+    has_cancelled: bool,
 }
 
-/// The position from which a commit merges `manifests` into one. Their number if it merges none.
-///
-/// A manifest joins a merge only once the newer ones are about as long, so an entry is rewritten a logarithmic number
-/// of times, and a commit's cost does not grow with the table.
-pub fn merge_start(manifests: &[Arc<ManifestMeta>], min_count: usize) -> usize {
-    let removals: i64 = manifests.iter().map(|manifest| manifest.deleted_count).sum();
-    let entries: i64 = manifests.iter().map(|manifest| manifest.entry_count()).sum();
-    if removals >= MIN_REMOVALS_TO_PURGE && removals * 4 >= entries {
-        return 0;
-    }
-    let is_small = |manifest: &&Arc<ManifestMeta>| manifest.entry_count() < MAX_MANIFEST_ENTRIES as i64;
-    let small_count = manifests.iter().rev().take_while(is_small).count();
-    if small_count < min_count.max(2) {
-        return manifests.len();
-    }
-    let (mut start, mut merged_entries) = (manifests.len(), 0);
-    for (taken, manifest) in manifests.iter().rev().take(small_count).enumerate() {
-        if taken >= small_count.div_ceil(2).max(2) && manifest.entry_count() > 2 * merged_entries {
-            break;
+impl Removals {
+    fn count(&mut self, entries: &[Arc<Entry>]) {
+        for entry in entries.iter().filter(|entry| entry.kind != ADD) {
+            self.0.entry(entry.key()).or_default().count += 1;
         }
-        merged_entries += manifest.entry_count();
-        start -= 1;
     }
-    start
+
+    fn keeps(&mut self, entry: &Entry) -> bool {
+        let Some(pending) = self.0.get_mut(&entry.key()).filter(|pending| pending.count > 0) else { return true };
+        if entry.kind == ADD {
+            pending.has_cancelled = true;
+            return false;
+        }
+        pending.count -= 1;
+        !std::mem::take(&mut pending.has_cancelled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::spec::manifest::DELETE;
+
+    fn replay(entries: &[Arc<Entry>], mut live: HashSet<i32>) -> HashSet<i32> {
+        for entry in entries {
+            let changes = if entry.kind == ADD { live.insert(entry.bucket) } else { live.remove(&entry.bucket) };
+            assert!(changes, "an entry has no effect");
+        }
+        live
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// Each step adds a file that is absent, or removes one that is there.
+        #[test]
+        fn net_entries_do_what_all_the_entries_do(before in vec(0..4, 0..4), steps in vec(0..4, 0..12)) {
+            let before: HashSet<i32> = before.into_iter().collect();
+            let mut live = before.clone();
+            let toggle = |bucket| {
+                let kind = if live.remove(&bucket) { DELETE } else { ADD };
+                live.extend((kind == ADD).then_some(bucket));
+                Arc::new(Entry { kind, bucket, ..Entry::default() })
+            };
+            let mut entries: Vec<_> = steps.into_iter().map(toggle).collect();
+            let mut removals = Removals::default();
+            removals.count(&entries);
+            entries.retain(|entry| removals.keeps(entry));
+            prop_assert!(entries.iter().all(|entry| entry.kind != ADD || live.contains(&entry.bucket)));
+            prop_assert_eq!(replay(&entries, before), live);
+        }
+    }
 }

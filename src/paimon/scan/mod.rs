@@ -1,7 +1,13 @@
 //! From a snapshot to its splits, and from a split's files to merged rows.
 
+pub mod describe;
+pub mod diff;
 pub mod files;
+mod grouping;
 pub mod manifests;
 pub mod merge;
+pub mod packed;
+pub mod plan;
+pub mod pruning;
 pub mod splits;
 pub mod vectors;

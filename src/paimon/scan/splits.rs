@@ -20,7 +20,7 @@ pub fn members(files: &[Arc<DataFile>]) -> Result<Vec<Member<'_>>> {
     files.iter().map(|file| Ok((file, Stored::of(file)?))).collect()
 }
 
-pub fn plan(schema: &Schema, files: &[Arc<DataFile>]) -> Result<Arc<[Split]>> {
+pub fn plan(schema: &Schema, files: &[Arc<DataFile>]) -> Result<Vec<Split>> {
     let options = &schema.options;
     // These tables merge when they compact, and until then new rows are not part of them.
     let has_vectors = options.is_on("deletion-vectors.enabled");

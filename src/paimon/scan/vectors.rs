@@ -14,7 +14,7 @@ use crate::catalog::folder::Folder;
 use crate::spec::manifest::{IndexEntry, VectorRange};
 use crate::spec::schema::Schema;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Vector {
     pub location: String,
     pub file_size_bytes: u64,

@@ -1,18 +1,16 @@
 //! Fixed buckets: a row's bucket, and the buckets that a query for certain keys needs.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array};
 use arrow::datatypes::{DataType, Int64Type};
 use boathouse_base::error::Result;
-use boathouse_base::schema::Type;
-use boathouse_table::{DataFile, Split, SplitFilter};
+use boathouse_base::schema::{Field, Type};
 use datafusion_common::ScalarValue;
 
+use super::manifest::Entry;
 use super::row::RowWriter;
 use super::schema::{Bucketing, Schema};
-use crate::scan::files::Stored;
 
 /// With more keys than this, nearly every bucket is needed anyway.
 const MAX_POINTS: usize = 4096;
@@ -55,47 +53,52 @@ pub fn assign(schema: &Schema, keys: &[ArrayRef], row_count: usize, bucket_count
     Ok(Int32Array::from_iter_values(codes(schema, keys, row_count)?.into_iter().map(|code| code.bucket(bucket_count))))
 }
 
-pub fn point_filter(schema: &Schema, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<SplitFilter> {
-    let Bucketing::Fixed(count) = schema.bucketing else { return None };
-    let fields = &schema.bucket_key.fields;
-    // Equal floating-point values, such as the two zeros, need not have equal hashes.
-    let is_inexact = fields.iter().any(|field| matches!(field.data_type, Type::Float | Type::Double));
-    if fields.is_empty() || is_inexact || !matches!(function(schema).as_str(), "default" | "mod") {
-        return None;
-    }
-    let choices = fields.iter().map(|field| points.get(&field.id)).collect::<Option<Vec<_>>>()?;
-    let key_count = choices.iter().try_fold(1_usize, |product, values| product.checked_mul(values.len()))?;
-    if !(1..=MAX_POINTS).contains(&key_count) || choices.iter().copied().flatten().any(ScalarValue::is_null) {
-        return None;
-    }
-    // Every combination of the fields' values, one in each row.
-    let mut stride = 1;
-    let column = |values: &Vec<ScalarValue>| {
-        let column = ScalarValue::iter_to_array((0..key_count).map(|row| values[row / stride % values.len()].clone()));
-        stride *= values.len();
-        column.ok()
-    };
-    let codes = codes(schema, &choices.into_iter().map(column).collect::<Option<Vec<_>>>()?, key_count).ok()?;
-    let buckets: HashSet<i32> = codes.iter().map(|code| code.bucket(count)).collect();
-    let key = fields.clone();
-    let may_hold = move |file: &Arc<DataFile>| match Stored::of(file) {
-        Ok(file)
-            if !file
-                .schema
-                .bucket_key
-                .fields
-                .iter()
-                .map(|old| &old.data_type)
-                .eq(key.iter().map(|new| &new.data_type)) =>
-        {
-            true
+/// The buckets that hold certain keys.
+pub struct BucketFilter {
+    key: Vec<Field>,
+    codes: Vec<Code>,
+    /// Among today's number of buckets.
+    count: i32,
+    buckets: HashSet<i32>,
+}
+
+impl BucketFilter {
+    /// `points` are all the values that some fields can have. `None` if they rule out no bucket.
+    pub fn new(schema: &Schema, points: &HashMap<i32, Vec<ScalarValue>>) -> Option<Self> {
+        let Bucketing::Fixed(count) = schema.bucketing else { return None };
+        let fields = &schema.bucket_key.fields;
+        // Equal floating-point values, such as the two zeros, need not have equal hashes.
+        let is_inexact = fields.iter().any(|field| matches!(field.data_type, Type::Float | Type::Double));
+        if fields.is_empty() || is_inexact || !matches!(function(schema).as_str(), "default" | "mod") {
+            return None;
         }
-        Ok(Stored { entry, .. }) if entry.total_buckets == count => buckets.contains(&entry.bucket),
-        // A partition keeps its old number of buckets until it is overwritten.
-        Ok(Stored { entry, .. }) if entry.total_buckets > 0 => {
-            codes.iter().any(|code| code.bucket(entry.total_buckets) == entry.bucket)
+        let choices = fields.iter().map(|field| points.get(&field.id)).collect::<Option<Vec<_>>>()?;
+        let key_count = choices.iter().try_fold(1_usize, |product, values| product.checked_mul(values.len()))?;
+        if !(1..=MAX_POINTS).contains(&key_count) || choices.iter().copied().flatten().any(ScalarValue::is_null) {
+            return None;
         }
-        _ => true,
-    };
-    Some(Arc::new(move |split: &Split| split.files().iter().any(&may_hold)))
+        // Every combination of the fields' values, one in each row.
+        let mut stride = 1;
+        let column = |values: &Vec<ScalarValue>| {
+            let column =
+                ScalarValue::iter_to_array((0..key_count).map(|row| values[row / stride % values.len()].clone()));
+            stride *= values.len();
+            column.ok()
+        };
+        let codes = codes(schema, &choices.into_iter().map(column).collect::<Option<Vec<_>>>()?, key_count).ok()?;
+        let buckets = codes.iter().map(|code| code.bucket(count)).collect();
+        Some(Self { key: fields.clone(), codes, count, buckets })
+    }
+
+    pub fn may_hold(&self, entry: &Entry, written: &Schema) -> bool {
+        let types = written.bucket_key.fields.iter().map(|old| &old.data_type);
+        match entry.total_buckets {
+            // A key that was widened since hashes differently.
+            _ if !types.eq(self.key.iter().map(|new| &new.data_type)) => true,
+            count if count == self.count => self.buckets.contains(&entry.bucket),
+            // A partition keeps its old number of buckets until it is overwritten.
+            count @ 1.. => self.codes.iter().any(|code| code.bucket(count) == entry.bucket),
+            _ => true,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The records of manifest lists, manifests and index manifests.
 
 use boathouse_base::error::Result;
+use boathouse_table::Fingerprint;
 use boathouse_table::avro::{Reader, Shape, Writer};
 
 use super::avro::Record;
@@ -9,6 +10,9 @@ pub const ADD: i32 = 0;
 pub const DELETE: i32 = 1;
 
 pub const HASH_INDEX: &str = "HASH";
+
+/// What the allocator adds to the dozen parts of an entry.
+const ALLOCATION_BYTES: usize = 192;
 
 /// Bounds and null counts of some columns. The bounds are serialized rows.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -148,6 +152,15 @@ pub struct FileMeta {
 }
 
 impl FileMeta {
+    pub fn without_stats(&self) -> Self {
+        Self {
+            key_stats: Stats::default(),
+            value_stats: Stats::default(),
+            stats_columns: Some(Vec::new()),
+            ..self.clone()
+        }
+    }
+
     fn decode(reader: &mut Reader<'_>, shape: &Shape) -> Result<Self> {
         let mut file = Self::default();
         reader.record(shape, |reader, field, shape| {
@@ -180,13 +193,11 @@ impl FileMeta {
     }
 }
 
-/// What a removal must repeat of an addition to cancel it.
-pub type EntryKey<'a> = (&'a str, i32, i32, &'a [u8], &'a [String], Option<&'a [u8]>, Option<&'a str>);
-
 impl Entry {
-    pub fn key(&self) -> EntryKey<'_> {
+    /// What a removal must repeat of an addition to cancel it.
+    pub fn key(&self) -> Fingerprint {
         let FileMeta { name, level, extra_files, embedded_index, external_path, .. } = &self.file;
-        (name, *level, self.bucket, &self.partition, extra_files, embedded_index.as_deref(), external_path.as_deref())
+        Fingerprint::of(&(name, level, self.bucket, &self.partition, extra_files, embedded_index, external_path))
     }
 
     pub fn removal(&self) -> Self {
@@ -262,7 +273,12 @@ impl Record for Entry {
     fn size_bytes(&self) -> usize {
         let file = &self.file;
         let keys = self.partition.len() + file.min_key.len() + file.max_key.len();
-        size_of::<Self>() + file.name.len() + keys + file.key_stats.size_bytes() + file.value_stats.size_bytes()
+        size_of::<Self>()
+            + ALLOCATION_BYTES
+            + file.name.len()
+            + keys
+            + file.key_stats.size_bytes()
+            + file.value_stats.size_bytes()
     }
 }
 

@@ -1,7 +1,6 @@
 //! A schema file, and all that follows from it: columns, keys, partitions, buckets and options.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use boathouse_base::error::{Error, Result};
@@ -101,8 +100,6 @@ impl Columns {
 
 #[derive(Debug)]
 pub struct Schema {
-    /// Differs for every schema that this process has parsed.
-    pub serial: u64,
     pub file: SchemaFile,
     pub definition: TableDefinition,
     pub options: Options,
@@ -117,8 +114,6 @@ pub struct Schema {
 
 impl Schema {
     pub fn new(file: SchemaFile) -> Result<Arc<Self>> {
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
-
         let fields = file.fields.iter().map(StoredField::to_field).collect::<Result<Vec<_>>>()?;
         let mut properties = file.options.clone();
         properties.remove(TABLE_ID_OPTION);
@@ -145,7 +140,6 @@ impl Schema {
             if file.primary_keys.is_empty() { vec![] } else { vec![sequence_field(), row_kind_field()] };
         let identity = |column: &String| PartitionField { column: column.clone(), transform: Transform::Identity };
         Ok(Arc::new(Self {
-            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             partition: Columns::named(&fields, &file.partition_keys)?,
             column_names: ColumnMatch::ByName(fields.iter().chain(&system_fields).map(mapped_name).collect()),
             definition: TableDefinition {

@@ -3,6 +3,7 @@
 use boathouse_base::error::Result;
 use boathouse_base::schema::{Field, Type};
 use boathouse_datafile::{ColumnStats, FileStats};
+use boathouse_table::{StatsRequest, ValueRange};
 use datafusion_common::ScalarValue;
 
 use super::manifest::{FileMeta, Stats};
@@ -31,43 +32,110 @@ pub fn encode(fields: &[Field], stats: &FileStats) -> Result<Stats> {
     })
 }
 
-/// The statistics of a file of `written`, in the types of `current`. What is unreadable is unknown.
-pub fn decode(file: &FileMeta, written: &Schema, current: &Schema, partition: &[ScalarValue]) -> FileStats {
+/// The `wanted` statistics of a file of `written`, in the types of `current`. What is unreadable is unknown.
+pub fn decode(
+    file: &FileMeta,
+    written: &Schema,
+    current: &Schema,
+    partition: &[ScalarValue],
+    wanted: &StatsRequest,
+) -> FileStats {
+    let mut stats = FileStats::new();
+    if wanted.is_empty() {
+        return stats;
+    }
     let row_count = file.row_count as u64;
-    let covered: Vec<Option<&Field>> = match file.stats_columns.as_ref().or(file.written_columns.as_ref()) {
+    let covered: Vec<Option<&Field>> = match covered_names(file) {
         Some(names) => names.iter().map(|name| written.fields().iter().find(|field| field.name == *name)).collect(),
         None => written.fields().iter().map(Some).collect(),
     };
-    let Stats { min_values, max_values, null_counts } = &file.value_stats;
-    let [lower, upper] = [min_values, max_values].map(|row| Row::new(row).filter(|row| row.arity == covered.len()));
-    let null_counts = null_counts.as_ref().filter(|counts| counts.len() == covered.len());
-    let counted = |null_count| ColumnStats { value_count: Some(row_count), null_count, ..ColumnStats::default() };
-
-    let mut stats = FileStats::new();
     for (position, old) in covered.iter().enumerate() {
-        let Some((old, new)) = old.and_then(|old| Some((old, current.field(old.id)?))) else { continue };
-        if !widens(&old.data_type, &new.data_type) {
-            continue;
-        }
-        let bound = |row: Option<Row<'_>>| {
-            let value = row.filter(|_| has_bounds(&old.data_type))?.get(position, &old.data_type)?;
-            let value = Some(value).filter(|value| !value.is_null() && !is_nan(value))?;
-            if old.data_type == new.data_type { Some(value) } else { value.cast_to(&new.data_type.to_arrow()).ok() }
-        };
-        let (lower, upper) = bound(lower).zip(bound(upper)).filter(|(lower, upper)| lower <= upper).unzip();
-        let null_count = null_counts.and_then(|counts| u64::try_from(counts[position]?).ok());
-        stats.insert(new.id, ColumnStats { lower, upper, ..counted(null_count.filter(|count| *count <= row_count)) });
+        let Some(old) = old.filter(|old| wanted.contains(old.id)) else { continue };
+        let new = if written.id() == current.id() { Some(old) } else { current.field(old.id) };
+        stats.extend(new.and_then(|new| Some((new.id, column(file, position, covered.len(), old, new)?))));
     }
     if written.id() != current.id() {
-        let added = current.fields().iter().filter(|field| written.field(field.id).is_none());
-        stats.extend(added.map(|field| (field.id, counted(Some(row_count)))));
+        let added = current.fields().iter().filter(|new| wanted.contains(new.id) && written.field(new.id).is_none());
+        stats.extend(added.map(|field| (field.id, of_partition_value(&ScalarValue::Null, row_count))));
     }
-    for (field, value) in current.partition.fields.iter().zip(partition) {
-        let bound = Some(value).filter(|value| !value.is_null() && !is_nan(value)).cloned();
-        let null_count = Some(if value.is_null() { row_count } else { 0 });
-        stats.insert(field.id, ColumnStats { lower: bound.clone(), upper: bound, ..counted(null_count) });
-    }
+    let constants = current.partition.fields.iter().zip(partition).filter(|(field, _)| wanted.contains(field.id));
+    stats.extend(constants.map(|(field, value)| (field.id, of_partition_value(value, row_count))));
     stats
+}
+
+/// As [`decode`], for one field.
+pub fn decode_column(file: &FileMeta, written: &Schema, current: &Schema, id: i32) -> Option<ColumnStats> {
+    // Partitions are pruned by their values, which a file need not store.
+    let new = current.field(id).filter(|_| !current.partition.contains(id))?;
+    let Some(position) = written.fields().iter().position(|field| field.id == id) else {
+        return Some(of_partition_value(&ScalarValue::Null, file.row_count as u64));
+    };
+    let old = &written.fields()[position];
+    match covered_names(file) {
+        Some(names) => column(file, names.iter().position(|name| *name == old.name)?, names.len(), old, new),
+        None => column(file, position, written.fields().len(), old, new),
+    }
+}
+
+/// `None` if the statistics cover all the columns of the file's schema.
+fn covered_names(file: &FileMeta) -> Option<&Vec<String>> {
+    file.stats_columns.as_ref().or(file.written_columns.as_ref())
+}
+
+/// The column at `position` among the `count` that the file's statistics cover.
+fn column(file: &FileMeta, position: usize, count: usize, old: &Field, new: &Field) -> Option<ColumnStats> {
+    if old.data_type != new.data_type && !widens(&old.data_type, &new.data_type) {
+        return None;
+    }
+    let (lower, upper) = bounds(&file.value_stats, position, count, &old.data_type).unzip();
+    let widened = |bound: Option<ScalarValue>| {
+        if old.data_type == new.data_type { bound } else { bound?.cast_to(&new.data_type.to_arrow()).ok() }
+    };
+    let (lower, upper) = widened(lower).zip(widened(upper)).unzip();
+    let row_count = file.row_count as u64;
+    let null_count = null_count(&file.value_stats, position, count).filter(|nulls| *nulls <= row_count);
+    Some(ColumnStats { value_count: Some(row_count), null_count, lower, upper, ..ColumnStats::default() })
+}
+
+fn bounds(stats: &Stats, position: usize, count: usize, data_type: &Type) -> Option<(ScalarValue, ScalarValue)> {
+    let [lower, upper] = [&stats.min_values, &stats.max_values].map(|row| {
+        let value = Row::new(row).filter(|row| row.arity == count && has_bounds(data_type))?.get(position, data_type);
+        value.filter(|value| !value.is_null() && !is_nan(value))
+    });
+    lower.zip(upper).filter(|(lower, upper)| lower <= upper)
+}
+
+fn null_count(stats: &Stats, position: usize, count: usize) -> Option<u64> {
+    stats.null_counts.as_ref().filter(|counts| counts.len() == count)?[position]?.try_into().ok()
+}
+
+/// The same file of `written` with only the `kept` statistics, in the dense form.
+pub fn keep_only(file: &FileMeta, written: &Schema, kept: &StatsRequest) -> Result<FileMeta> {
+    let stats = decode(file, written, written, &[], kept);
+    let fields: Vec<_> = written.fields().iter().filter(|field| stats.contains_key(&field.id)).cloned().collect();
+    let stats_columns = Some(fields.iter().map(|field| field.name.clone()).collect());
+    Ok(FileMeta { value_stats: encode(&fields, &stats)?, stats_columns, ..file.without_stats() })
+}
+
+/// For rows that all have this value.
+pub fn of_partition_value(value: &ScalarValue, row_count: u64) -> ColumnStats {
+    let bound = Some(value).filter(|value| !value.is_null() && !is_nan(value)).cloned();
+    let null_count = Some(if value.is_null() { row_count } else { 0 });
+    ColumnStats { value_count: Some(row_count), null_count, lower: bound.clone(), upper: bound, ..Default::default() }
+}
+
+/// What a manifest list says of a manifest's partitions, for each of `fields`.
+pub fn partition_ranges(fields: &[Field], stats: &Stats) -> Vec<ValueRange> {
+    let range = |(position, field): (usize, &Field)| {
+        let (lower, upper) = bounds(stats, position, fields.len(), &field.data_type).unzip();
+        ValueRange { may_hold_null: null_count(stats, position, fields.len()) != Some(0), lower, upper }
+    };
+    fields.iter().enumerate().map(range).collect()
+}
+
+pub fn of_range(ValueRange { may_hold_null, lower, upper }: &ValueRange) -> ColumnStats {
+    let null_count = (!may_hold_null).then_some(0);
+    ColumnStats { null_count, lower: lower.clone(), upper: upper.clone(), ..ColumnStats::default() }
 }
 
 /// The bounds of some serialized partitions, by which other engines skip a manifest.

@@ -6,5 +6,5 @@ mod sink;
 mod sort;
 
 pub use self::bounded::{Bounds, fitting_batch_rows, has_filter};
-pub use self::scan::{FullWidthScans, POSITION_COLUMN, SPLIT_COLUMN, Scan, Share, SystemColumns, TableSource};
+pub use self::scan::{FILE_COLUMN, FullWidthScans, POSITION_COLUMN, Scan, Share, SystemColumns, TableSource};
 pub use self::sink::{Action, Part, Rewrite, SinkInput, Writing, Written, live_rows, rewrite, tagged_schema};

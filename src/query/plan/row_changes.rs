@@ -16,7 +16,7 @@ use super::insert::check_width;
 use super::lowered::parameter_index;
 use super::{Lowered, TARGET_TABLE, Target, merge};
 use crate::binder::Purpose;
-use crate::exec::{Action, POSITION_COLUMN, SPLIT_COLUMN, SinkInput};
+use crate::exec::{Action, FILE_COLUMN, POSITION_COLUMN, SinkInput};
 
 pub fn operation(statement: &ChangeRows) -> Operation {
     match statement.form {
@@ -157,7 +157,7 @@ impl BranchPlanner<'_> {
         has_row_lineage: bool,
     ) -> (Lowered, SinkInput) {
         let has_values = is_changelog || self.branches.iter().any(|branch| branch.action != Action::Delete);
-        let identity = [SPLIT_COLUMN, POSITION_COLUMN].map(|column| self.select_old(column));
+        let identity = [FILE_COLUMN, POSITION_COLUMN].map(|column| self.select_old(column));
         let row_id = (has_values && has_row_lineage).then(|| self.select_old(&Field::row_id().name));
         let mut columns = Vec::new();
         for field in self.target.fields().iter().filter(|_| has_values) {

@@ -164,6 +164,23 @@ impl<'a> Reader<'a> {
         self.take(length)
     }
 
+    /// A `string`, for a caller that knows the shape.
+    pub fn text(&mut self) -> Result<String> {
+        self.string(&Shape::Bytes)
+    }
+
+    /// What [`super::Writer::optional`] wrote.
+    pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        (self.varint()? != 0).then(|| read(self)).transpose()
+    }
+
+    /// What [`super::Writer::array`] wrote.
+    pub fn items<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.blocks(|reader| item(reader).map(|item| items.push(item)))?;
+        Ok(items)
+    }
+
     #[inline]
     pub(super) fn length(&mut self) -> Result<usize> {
         usize::try_from(self.varint()?).map_err(|_| damaged())

@@ -37,7 +37,7 @@ pub struct RecordField {
 }
 
 impl Shape {
-    pub(super) fn parse(json: &[u8], required: &[&str]) -> Result<Self> {
+    pub fn parse(json: &[u8], required: &[&str]) -> Result<Self> {
         let schema: Value = serde_json::from_slice(json).map_err(|_| malformed())?;
         let mut named = HashMap::new();
         let shape = parse(&schema, &mut named)?;

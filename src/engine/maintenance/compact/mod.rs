@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 use tokio::sync::Semaphore;
@@ -24,7 +25,7 @@ use boathouse_datafile::{FileLayout, merge_stats};
 use boathouse_query::exec::{self, Rewrite};
 use boathouse_storage::Uncommitted;
 use boathouse_table::{
-    Change, DataFile, ExtraColumns, MergedSplit, Native, Operation, Properties, Split, SplitFilter, TableRef,
+    Change, DataFile, ExtraColumns, MergedSplit, Native, Operation, Properties, ScanFilter, Split, TableRef,
     TableWriter,
 };
 
@@ -36,10 +37,11 @@ const MAX_CONCURRENT_RUNS: usize = 4;
 /// Of the memory limit, for what a run reads ahead and has not yet written.
 const BYTES_PER_RUN: usize = 256 << 20;
 
-#[derive(Clone, Default)]
 pub struct CompactRequest {
-    /// Which splits to consider. A primary-key bucket is taken whole if any of its splits is.
-    pub filter: Option<SplitFilter>,
+    /// A split is considered if it passes one of these, and `is_wanted`. A primary-key bucket is taken whole if any of
+    /// its splits is.
+    pub filters: Vec<ScanFilter>,
+    pub is_wanted: Arc<dyn Fn(&DataFile) -> bool + Send + Sync>,
     /// As the user gave them. An unknown one is an error.
     pub options: Properties,
     /// Column indexes.
@@ -88,19 +90,23 @@ pub async fn compact(
     let no_rows = RecordBatch::new_empty(arrow_schema(&table.definition().fields));
     let has_primary_key = !table.definition().primary_key.is_empty();
     let spec_id = if has_primary_key { 0 } else { job.writer.route(&no_rows).await?.spec_id };
-    let selector = Selector { options: job.options, filter: request.filter.as_ref(), has_primary_key, spec_id };
-    let splits = table.splits().await?;
-    let plans = route::plan(&job, selector.runs(&splits)).await?;
+    let selector = Selector { options: job.options, request, has_primary_key, spec_id };
+    let reservation = MemoryConsumer::new("the list of files to compact").register(job.context.memory_pool());
+    let plans = route::plan(&job, selector.runs(table, &reservation).await?).await?;
 
     let writes: Vec<_> = plans.iter().map(|plan| write(&job, plan)).collect();
     let run_count = (job.limit_bytes() / BYTES_PER_RUN).clamp(1, MAX_CONCURRENT_RUNS);
     let outputs: Vec<Outputs> = futures::stream::iter(writes).buffered(run_count).try_collect().await?;
 
     let mut change = Change::new(Operation::Compact);
-    change.removed = plans.iter().flat_map(input_files).cloned().collect();
+    change
+        .removed
+        .extend(table, plans.iter().flat_map(|plan| &plan.inputs).map(|(split, _)| split.clone()).collect())
+        .await?;
     change.added = outputs.iter().flat_map(|outputs| &outputs.files).cloned().collect();
     change.native = outputs.iter().find_map(|outputs| outputs.native.clone()).or_else(|| job.writer.finish());
-    Ok(Compaction { report: report::report(&splits, &plans, &outputs, &change)?, change })
+    let retired_deletes = table.retired_delete_count(&change.removed).await?;
+    Ok(Compaction { report: report::report(&plans, &outputs, &change, retired_deletes)?, change })
 }
 
 impl Job {

@@ -48,6 +48,12 @@ impl Options {
     }
 
     /// No output but a run's last is small, which is why a second call finds nothing to do.
+    /// A thousand tiny row groups read no faster than a thousand tiny files.
+    pub fn is_too_small_to_copy(&self, size_bytes: u64, row_group_count: usize) -> bool {
+        const MIN_COPIED_ROW_GROUP_BYTES: u64 = 1 << 20;
+        self.copy.is_none() && size_bytes < MIN_COPIED_ROW_GROUP_BYTES * row_group_count as u64
+    }
+
     pub fn is_small(&self, size_bytes: u64) -> bool {
         u128::from(size_bytes) * 4 < u128::from(self.target_file_size_bytes) * 3
     }

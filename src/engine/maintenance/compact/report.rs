@@ -1,15 +1,14 @@
 //! The row that a compaction returns.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use boathouse_base::error::Result;
-use boathouse_table::{Change, Split};
+use boathouse_table::Change;
 
-use super::Outputs;
 use super::route::{Fallback, Plan, Route};
+use super::{Outputs, input_files};
 
 const COUNTS: [&str; 6] = [
     "rewritten_data_files_count",
@@ -25,30 +24,18 @@ pub fn compaction_schema() -> SchemaRef {
     Arc::new(Schema::new(counts.chain([Field::new("fallback_reason", DataType::Utf8, true)]).collect::<Vec<_>>()))
 }
 
-/// `splits` are the whole table's, before the change.
-pub fn report(splits: &[Split], plans: &[Plan], outputs: &[Outputs], change: &Change) -> Result<RecordBatch> {
+pub fn report(plans: &[Plan], outputs: &[Outputs], change: &Change, retired_deletes: u64) -> Result<RecordBatch> {
     let counts: [u64; COUNTS.len()] = [
-        change.removed.len() as u64,
+        change.removed.file_count(),
         change.added.len() as u64,
-        change.removed.iter().map(|file| file.size_bytes).sum(),
-        retired_delete_count(splits, change) as u64,
+        plans.iter().flat_map(input_files).map(|file| file.size_bytes).sum(),
+        retired_deletes,
         outputs.iter().map(|outputs| outputs.copied_row_groups).sum(),
         outputs.iter().map(|outputs| outputs.reencoded_row_groups).sum(),
     ];
     let counts = counts.map(|count| Arc::new(Int64Array::from(vec![count.cast_signed()])) as ArrayRef);
     let reason: ArrayRef = Arc::new(StringArray::from(vec![fallback_reason(plans)]));
     Ok(RecordBatch::try_new(compaction_schema(), counts.into_iter().chain([reason]).collect())?)
-}
-
-/// The delete files and vectors that applied only to the removed files.
-fn retired_delete_count(splits: &[Split], change: &Change) -> usize {
-    let removed: HashSet<&str> = change.removed.iter().map(|file| file.location.as_str()).collect();
-    let mut keys: HashSet<&Arc<str>> = change.removed.iter().flat_map(|file| &file.delete_keys).collect();
-    let kept = splits.iter().flat_map(Split::files).filter(|file| !removed.contains(file.location.as_str()));
-    for key in kept.flat_map(|file| &file.delete_keys) {
-        keys.remove(key);
-    }
-    keys.len()
 }
 
 fn fallback_reason(plans: &[Plan]) -> Option<String> {

@@ -14,9 +14,6 @@ use super::Job;
 use super::options::COPY_ENABLED;
 use super::select::{Run, RunKind};
 
-/// A thousand tiny row groups read no faster than a thousand tiny files.
-const MIN_COPIED_ROW_GROUP_BYTES: u64 = 1 << 20;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     Copy(Arc<Shape>),
@@ -111,9 +108,7 @@ async fn route(job: &Job, kind: RunKind, split: &Split, shapes: &Mutex<Vec<Arc<S
     if let RewriteRule::Reencode(reason) = file.rewrite {
         return fallback(Fallback::Format(reason));
     }
-    let is_too_small = |row_group_count: usize| {
-        job.options.copy.is_none() && file.size_bytes < MIN_COPIED_ROW_GROUP_BYTES * row_group_count as u64
-    };
+    let is_too_small = |row_group_count| job.options.is_too_small_to_copy(file.size_bytes, row_group_count);
     if is_too_small(1) {
         return fallback(Fallback::SmallRowGroups);
     }

@@ -1,10 +1,16 @@
 //! Chooses the files to compact, from table metadata alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use boathouse_table::{DataFile, FileGroup, Split, SplitFilter};
+use boathouse_base::error::{Error, Result};
+use boathouse_table::{
+    DataFile, FileGroup, Fingerprint, PartitionSet, ScanFilter, ScanRequest, Split, StatsRequest, TableRef,
+};
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::TryStreamExt;
 
+use super::CompactRequest;
 use super::options::Options;
 
 /// Splits whose rows go into the same outputs.
@@ -33,22 +39,81 @@ impl Run {
 
 pub struct Selector<'a> {
     pub options: Options,
-    pub filter: Option<&'a SplitFilter>,
+    pub request: &'a CompactRequest,
     pub has_primary_key: bool,
     pub spec_id: i32,
 }
 
 impl Selector<'_> {
-    pub fn runs(&self, splits: &[Split]) -> Vec<Run> {
+    /// Finds the wanted splits with no statistics, and then plans only the partitions in which there may be work. The
+    /// splits that it holds are counted in `memory`.
+    pub async fn runs(&self, table: &TableRef, memory: &MemoryReservation) -> Result<Vec<Run>> {
+        let (wanted, partitions) = self.find_wanted(table).await?;
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_wanted = |split: &Split| wanted.contains(&split.fingerprint());
+        // Only a copy of row groups looks at a file's statistics.
+        let copies = !self.has_primary_key && self.request.order_by.is_empty() && self.options.copy != Some(false);
+        let stats = if copies { StatsRequest::All } else { StatsRequest::default() };
+        let request = ScanRequest { filter: ScanFilter::of_partitions(partitions), stats };
+        let (mut batches, mut splits) = (table.plan(&request).await?.splits, Vec::new());
+        while let Some(mut batch) = batches.try_next().await? {
+            // In a bucket, the files that are left alone decide which others can be joined.
+            batch.retain(|split| is_wanted(split) || split.files().iter().any(|file| file.group.bucket.is_some()));
+            for split in &mut batch {
+                if let Split::File(file) = split
+                    && self.options.is_too_small_to_copy(file.size_bytes, 1)
+                {
+                    Arc::make_mut(file).stats.clear();
+                }
+            }
+            let held_bytes =
+                batch.iter().flat_map(Split::files).map(|file| file.memory_bytes(table.definition())).sum();
+            memory.try_grow(held_bytes).map_err(|_| {
+                Error::exhausted(format!(
+                    "memory limit reached: {} has too many files to compact at once. Choose some with partitions or \
+                     where, or raise --memory-limit. Nothing was written.",
+                    table.name()
+                ))
+            })?;
+            splits.extend(batch);
+        }
+        Ok(self.runs_among(&splits, is_wanted))
+    }
+
+    /// The splits that the request chooses and that qualify, and the partitions in which they may be worth a run.
+    async fn find_wanted(&self, table: &TableRef) -> Result<(HashSet<Fingerprint>, PartitionSet)> {
+        let (mut wanted, mut partitions, mut counts) = (HashSet::new(), PartitionSet::default(), HashMap::new());
+        for filter in &self.request.filters {
+            let mut batches = table.plan(&ScanRequest { filter: filter.clone(), ..Default::default() }).await?.splits;
+            while let Some(splits) = batches.try_next().await? {
+                for split in splits.iter().filter(|split| self.has_primary_key || self.qualifies(split)) {
+                    let Some(file) = split.files().iter().find(|file| (self.request.is_wanted)(file)) else { continue };
+                    wanted.insert(split.fingerprint());
+                    let count: &mut usize = counts.entry(file.group.clone()).or_default();
+                    *count += split.files().len();
+                    // A lone small file is common, and no reason to plan its partition again.
+                    let is_lone = *count == 1 && file.delete_keys.is_empty() && file.group.spec_id == self.spec_id;
+                    if !is_lone || self.has_primary_key || self.options.rewrite_all {
+                        partitions.insert(&file.group);
+                    }
+                }
+            }
+        }
+        Ok((wanted, partitions))
+    }
+
+    fn runs_among(&self, splits: &[Split], is_wanted: impl Fn(&Split) -> bool) -> Vec<Run> {
         let mut runs = Vec::new();
         for (kind, group) in self.groups(splits) {
             let run = |splits: &[&Split]| Run { kind, splits: splits.iter().map(|&split| split.clone()).collect() };
             match kind {
-                RunKind::Keyed if group.iter().any(|split| self.is_wanted(split)) => runs.push(run(&group)),
+                RunKind::Keyed if group.iter().any(|split| is_wanted(split)) => runs.push(run(&group)),
                 RunKind::Keyed => {}
-                RunKind::Ordered => runs.extend(group.split(|split| !self.is_candidate(split)).map(run)),
+                RunKind::Ordered => runs.extend(group.split(|split| !is_wanted(split)).map(run)),
                 RunKind::Partition | RunKind::OlderSpec => {
-                    runs.push(run(&group.into_iter().filter(|split| self.is_candidate(split)).collect::<Vec<_>>()));
+                    runs.push(run(&group.into_iter().filter(|split| is_wanted(split)).collect::<Vec<_>>()));
                 }
             }
         }
@@ -77,13 +142,9 @@ impl Selector<'_> {
         groups
     }
 
-    fn is_wanted(&self, split: &Split) -> bool {
-        self.filter.is_none_or(|filter| filter(split))
-    }
-
-    fn is_candidate(&self, split: &Split) -> bool {
+    fn qualifies(&self, split: &Split) -> bool {
         let qualifies = |file: &Arc<DataFile>| self.options.is_small(file.size_bytes) || !file.delete_keys.is_empty();
-        (self.options.rewrite_all || split.files().iter().any(qualifies)) && self.is_wanted(split)
+        self.options.rewrite_all || split.files().iter().any(qualifies)
     }
 
     fn is_worthwhile(&self, run: &Run) -> bool {

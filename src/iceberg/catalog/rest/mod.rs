@@ -6,6 +6,7 @@ mod requests;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::Storage;
 use boathouse_table::{Properties, TableName};
@@ -20,10 +21,10 @@ use self::requests::{Commit, identifier, levels};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, table_exists,
 };
+use crate::IO_CONCURRENCY;
 use crate::spec::metadata::Metadata;
 use crate::spec::update::Update;
 use crate::state::Version;
-use crate::{IO_CONCURRENCY, offload};
 
 const LEVEL_SEPARATOR: &str = "\u{1F}";
 const MAX_NAMESPACE_DEPTH: usize = 8;
@@ -124,7 +125,7 @@ impl RestBackend {
 
     async fn version_in(&self, reply: Reply, known: Option<&Version>) -> Result<Version> {
         let (known, storage) = (known.cloned(), self.storage.clone());
-        offload(reply.body.len(), move || {
+        cpu::run_if_large(reply.body.len(), move || {
             let LoadedTable { metadata_location, metadata } = reply.json()?;
             match known.filter(|known| metadata_location.as_deref() == Some(&known.file)) {
                 Some(unchanged) => Ok(unchanged),

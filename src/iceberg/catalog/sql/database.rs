@@ -79,7 +79,7 @@ impl Database {
             }
         };
         let database = Self { pool: options.connect_lazy(&url).map_err(unreachable)?, is_sqlite };
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::default();
         // SQLite does not wait for this lock by itself.
         while is_sqlite && let Err(error) = database.pool.execute("PRAGMA journal_mode = WAL").await {
             if sqlite_code(&error) != Some(SQLITE_BUSY) || !backoff.wait().await {

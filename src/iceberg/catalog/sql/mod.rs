@@ -9,6 +9,7 @@ mod rows;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use boathouse_base::cpu;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::{Storage, is_within};
 use boathouse_table::{Properties, TableName};
@@ -20,9 +21,9 @@ use self::rows::Rows;
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, read_version, table_exists,
 };
+use crate::path_segment;
 use crate::spec::metadata::{Metadata, MetadataLogEntry};
 use crate::state::Version;
-use crate::{offload, path_segment};
 
 /// About what a snapshot adds to a metadata file, in work to encode it. Its JSON is only copied.
 const WORK_BYTES_PER_SNAPSHOT: usize = 32;
@@ -187,7 +188,7 @@ impl Backend for SqlBackend {
         let (next, superseded) = next_version(&proposal)?;
         let (metadata, gzip) = (next.metadata.clone(), next.options().gzips_metadata()?);
         let work_bytes = metadata.snapshots.len() * if gzip { 1024 } else { WORK_BYTES_PER_SNAPSHOT };
-        let bytes = offload(work_bytes, move || metadata.encode(gzip)).await?;
+        let bytes = cpu::run_if_large(work_bytes, move || metadata.encode(gzip)).await?;
         proposal.files.push((next.file.to_string(), bytes.into()));
         let swap = async {
             proposal.write_files().await?;

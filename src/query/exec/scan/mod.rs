@@ -2,6 +2,7 @@
 
 mod deletes;
 mod node;
+mod planned;
 mod predicate;
 mod pruning;
 mod reader;
@@ -22,18 +23,18 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 pub use self::node::{FullWidthScans, Scan};
+use self::planned::PlannedScan;
 use self::predicate::Predicate;
-use self::pruning::SplitPruner;
 pub(super) use self::reader::{Column, Piece, SplitReader};
 pub use self::shares::Share;
 pub(super) use self::statistics::live_row_count;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, fold};
-use boathouse_table::{SplitFilter, TableRef};
+use boathouse_table::{Read, TableRef};
 
-/// The names of the two columns that identify a row: its split's index in `Table::splits`, and its place in the split.
-pub const SPLIT_COLUMN: &str = "$split";
+/// The names of the two columns that identify a row: its file, by `Split::id`, and its position there.
+pub const FILE_COLUMN: &str = "$file";
 pub const POSITION_COLUMN: &str = "$position";
 
 /// The columns that a scan offers after the table's own, in this order.
@@ -41,7 +42,7 @@ pub const POSITION_COLUMN: &str = "$position";
 pub struct SystemColumns {
     /// `_row_id` and `_last_updated_sequence_number`.
     pub row_lineage: bool,
-    /// [`SPLIT_COLUMN`] and [`POSITION_COLUMN`], both BIGINT.
+    /// [`FILE_COLUMN`] and [`POSITION_COLUMN`], both BIGINT.
     pub identity: bool,
 }
 
@@ -52,8 +53,11 @@ pub struct TableSource {
     fields: Arc<[Field]>,
     columns: Vec<Column>,
     schema: SchemaRef,
-    scans: Mutex<Vec<Arc<SplitPruner>>>,
+    scans: Mutex<Vec<(ScanKey, Arc<PlannedScan>)>>,
 }
+
+/// A projection, filters and a limit. A statement may be planned several times, and its scans only once.
+type ScanKey = (Option<Vec<usize>>, Vec<Expr>, Option<usize>);
 
 impl TableSource {
     pub fn new(table: TableRef, system: SystemColumns) -> Result<Arc<Self>> {
@@ -63,7 +67,7 @@ impl TableSource {
             columns.extend([Column::RowId, Column::LastUpdated]);
         }
         if system.identity {
-            columns.extend([Column::Split, Column::Position]);
+            columns.extend([Column::File, Column::Position]);
         }
         let schema = Column::schema(&columns);
         let mut names = HashSet::new();
@@ -81,10 +85,9 @@ impl TableSource {
         self.clone()
     }
 
-    /// True for any split, of this state or a later one, that a scan planned so far could have read.
-    pub fn reads(&self) -> SplitFilter {
-        let scans = self.scans.lock().clone();
-        Arc::new(move |split| scans.iter().any(|scan| scan.may_match(split)))
+    /// The scans planned so far.
+    pub fn reads(&self) -> Vec<Read> {
+        self.scans.lock().iter().map(|(_, scan)| scan.read.clone()).collect()
     }
 }
 
@@ -121,29 +124,26 @@ impl TableProvider for TableSource {
             create_physical_expr(filter, &schema, session.execution_props(), &Default::default()).ok()
         });
         let predicate = Predicate::new(self.fields.clone()).and(planned);
-        let pruner = Arc::new(SplitPruner::new(&self.table, &predicate));
-        self.scans.lock().push(pruner.clone());
-
-        let all = self.table.splits().await?;
-        let mut chosen = pruner.choose(&all);
-        if let Some(limit) = limit.filter(|_| filters.is_empty()) {
-            let mut row_count = 0;
-            chosen.retain(|&index| {
-                let is_needed = row_count < limit as u64;
-                row_count += live_row_count(&all[index]).unwrap_or(0);
-                is_needed
-            });
-        }
-        let columns = match projection {
+        let columns: Vec<_> = match projection {
             Some(indexes) => indexes.iter().map(|&index| self.columns[index].clone()).collect(),
             None => self.columns.clone(),
+        };
+        let key = (projection.cloned(), filters.to_vec(), limit.filter(|_| filters.is_empty()));
+        let known = self.scans.lock().iter().find(|(known, _)| *known == key).map(|(_, scan)| scan.clone());
+        let planned = match known {
+            Some(planned) => planned,
+            None => {
+                let limit = key.2.map(|limit| limit as u64);
+                let planned = Arc::new(PlannedScan::new(&self.table, predicate.scan_filter(), &columns, limit).await?);
+                self.scans.lock().push((key, planned.clone()));
+                planned
+            }
         };
         Ok(DataSourceExec::from_data_source(Scan::new(
             self.table.clone(),
             columns,
             predicate,
-            all,
-            chosen,
+            planned,
             session.config(),
         )))
     }

@@ -4,10 +4,10 @@ use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use boathouse_base::error::{Error, Result};
+use boathouse_base::error::Result;
 use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::arrow_schema;
-use boathouse_table::{DataFile, Split, TableRef};
+use boathouse_table::{PackedSplits, PlanCounts, SplitList, TableRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result as PlanResult, Statistics};
@@ -22,11 +22,12 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use datafusion::prelude::SessionConfig;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
+use super::planned::PlannedScan;
 use super::predicate::Predicate;
 use super::reader::Counters;
-use super::{Column, Piece, Share, SplitReader, folded_fields, shares, statistics};
+use super::{Column, Piece, Share, SplitReader, folded_fields, shares};
 
 /// In a session's configuration, it gives every scan the target number of partitions, however little it reads.
 pub struct FullWidthScans;
@@ -37,10 +38,8 @@ pub struct Scan {
     columns: Vec<Column>,
     schema: SchemaRef,
     predicate: Arc<Predicate>,
-    partitions: Arc<[Vec<Share>]>,
-    /// The table's splits, and the indexes of those that are read. Empty on a worker.
-    all: Arc<[Split]>,
-    chosen: Arc<[usize]>,
+    planned: Arc<PlannedScan>,
+    partitions: Arc<[Share]>,
     /// Of the chosen splits, before the predicate skips any part of them.
     statistics: Arc<Statistics>,
     metrics: ExecutionPlanMetricsSet,
@@ -51,23 +50,20 @@ impl Scan {
         table: TableRef,
         columns: Vec<Column>,
         predicate: Predicate,
-        all: Arc<[Split]>,
-        chosen: Vec<usize>,
+        planned: Arc<PlannedScan>,
         config: &SessionConfig,
     ) -> Self {
-        let splits: Vec<_> = chosen.iter().map(|&index| &all[index]).collect();
         let divide =
             if config.get_extension::<FullWidthScans>().is_some() { shares::divide } else { shares::divide_up_to };
         Self {
             table,
             schema: Column::schema(&columns),
             predicate: Arc::new(predicate),
-            partitions: divide(&all, &chosen, config.target_partitions()).into(),
-            statistics: Arc::new(statistics::estimate(&splits, &columns)),
+            partitions: divide(&planned.sizes, config.target_partitions()).into(),
+            statistics: Arc::new(planned.estimate.statistics()),
             metrics: ExecutionPlanMetricsSet::new(),
-            chosen: chosen.into(),
             columns,
-            all,
+            planned,
         }
     }
 
@@ -75,12 +71,13 @@ impl Scan {
     pub fn rebuild(
         table: &TableRef,
         column_names: &[String],
-        partitions: Vec<Vec<Share>>,
+        splits: SplitList,
+        partitions: Vec<Share>,
         filters: impl FnOnce(&Schema) -> Vec<Arc<dyn PhysicalExpr>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let fields = folded_fields(table);
         let own = fields.iter().cloned().map(Arc::new).map(Column::Field);
-        let known: Vec<_> = own.chain([Column::RowId, Column::LastUpdated, Column::Split, Column::Position]).collect();
+        let known: Vec<_> = own.chain([Column::RowId, Column::LastUpdated, Column::File, Column::Position]).collect();
         let names = Column::schema(&known);
         let columns = column_names.iter().map(|name| Ok(known[names.index_of(name)?].clone()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
@@ -89,8 +86,7 @@ impl Scan {
             table: table.clone(),
             predicate: Arc::new(Predicate::new(fields.clone()).and(filters(&arrow_schema(&fields)))),
             partitions: partitions.into(),
-            all: Arc::default(),
-            chosen: Arc::default(),
+            planned: Arc::new(PlannedScan::imported(splits, &columns)),
             statistics: Arc::new(Statistics::new_unknown(&schema)),
             metrics: ExecutionPlanMetricsSet::new(),
             columns,
@@ -107,7 +103,7 @@ impl Scan {
         let (mut total, mut left) = (None, vec![plan]);
         while let Some(node) = left.pop() {
             if let Some(scan) = Self::of(node) {
-                *total.get_or_insert(0) += scan.chosen_files().map(|file| file.size_bytes).sum::<u64>();
+                *total.get_or_insert(0) += scan.planned.estimate.size_bytes;
             }
             left.extend(node.children());
         }
@@ -117,11 +113,11 @@ impl Scan {
     /// A scan for each task, with as many partitions as this one. Together they read its rows, in its order.
     pub fn divide_among(&self, task_count: usize) -> Vec<Arc<dyn ExecutionPlan>> {
         let width = self.partitions.len();
-        let for_task = |partitions: &[Vec<Share>]| {
+        let for_task = |partitions: &[Share]| {
             let metrics = ExecutionPlanMetricsSet::new();
             DataSourceExec::from_data_source(Self { partitions: partitions.into(), metrics, ..self.clone() }) as _
         };
-        shares::divide(&self.all, &self.chosen, width * task_count).chunks(width).map(for_task).collect()
+        shares::divide(&self.planned.sizes, width * task_count).chunks(width).map(for_task).collect()
     }
 
     pub fn table(&self) -> &TableRef {
@@ -136,27 +132,29 @@ impl Scan {
         self.predicate.filters()
     }
 
-    pub fn partitions(&self) -> &[Vec<Share>] {
+    pub fn partitions(&self) -> &[Share] {
         &self.partitions
+    }
+
+    /// The splits that its partitions read, for a worker. It blocks.
+    pub fn export_splits(&self) -> Result<Vec<PackedSplits>> {
+        let ranges = || self.partitions.iter().map(|share| &share.splits).filter(|splits| !splits.is_empty());
+        let (start, end) = (ranges().map(|splits| splits.start).min(), ranges().map(|splits| splits.end).max());
+        self.planned.read.splits.export(&self.table, start.unwrap_or(0)..end.unwrap_or(0))
     }
 
     /// About how large the widest rows are once read.
     pub async fn row_bytes(&self) -> usize {
-        statistics::row_bytes(&self.table, self.chosen_files().collect(), &self.columns).await
+        self.planned.estimate.row_bytes(&self.table).await
     }
 
-    fn chosen_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
-        self.chosen.iter().flat_map(|&index| self.all[index].files())
+    fn pieces(&self, share: Share) -> impl Stream<Item = Result<Piece>> + use<> {
+        let batches = self.planned.read.splits.read(&self.table, share.splits.clone());
+        let splits = batches.map_ok(|splits| stream::iter(splits).map(Ok)).try_flatten();
+        splits.zip(stream::iter(share.splits.clone())).map(move |(split, index): (Result<_>, _)| {
+            Ok(Piece { positions: share.positions(index), ..Piece::whole(split?) })
+        })
     }
-}
-
-async fn pieces(table: TableRef, shares: Vec<Share>) -> Result<Vec<Piece>> {
-    let all = if shares.is_empty() { Arc::default() } else { table.splits().await? };
-    let piece = |Share { split, positions }| {
-        let whole = all.get(split).ok_or_else(|| Error::internal("a scan names a split that its table lacks"))?;
-        Ok(Piece { positions, ..Piece::whole(split, whole.clone()) })
-    };
-    shares.into_iter().map(piece).collect()
 }
 
 impl fmt::Debug for Scan {
@@ -171,8 +169,7 @@ impl DataSource for Scan {
         let reader = SplitReader::new(self.table.clone(), self.columns.clone(), BatchSize::of(&context))
             .pruning(self.predicate.clone(), counters);
         let output = BaselineMetrics::new(&self.metrics, partition);
-        let pieces = pieces(self.table.clone(), self.partitions.get(partition).cloned().unwrap_or_default());
-        let batches = pieces.map_ok(|pieces| reader.read(pieces)).try_flatten_stream();
+        let batches = reader.read(self.pieces(self.partitions.get(partition).cloned().unwrap_or_default()));
         let batches = batches.map_ok(move |batch| batch.record_output(&output)).err_into().boxed();
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema.clone(), batches))))
     }
@@ -180,9 +177,12 @@ impl DataSource for Scan {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self.column_names().collect();
         let filters: Vec<_> = self.predicate.filters().iter().map(ToString::to_string).collect();
+        let PlanCounts { files, manifests, chosen_manifests } = self.planned.counts;
+        let all_files = files.map(|count| format!(" of {count}")).unwrap_or_default();
         let mut parts = vec![
             format!("table={}", self.table.name()),
-            format!("files={} of {}", self.chosen_files().count(), self.all.iter().flat_map(Split::files).count()),
+            format!("files={}{all_files}", self.planned.read.splits.file_count()),
+            format!("manifests={chosen_manifests} of {manifests}"),
             format!("columns=[{}]", columns.join(", ")),
         ];
         parts.extend((!filters.is_empty()).then(|| format!("prune_by={}", filters.join(" AND "))));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use boathouse_base::schema::{Field, arrow_schema};
+use boathouse_table::ScanFilter;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Operator;
@@ -35,6 +36,8 @@ pub(super) struct Tests {
     pub fields: Arc<[Field]>,
     /// `None` if statistics cannot rule anything out.
     pub whole: Option<PruningPredicate>,
+    /// The fields that `whole` looks at.
+    pub field_ids: Vec<i32>,
     /// For pages, whose edges differ between columns: what is asked of one field alone, by its id.
     pub by_field: Vec<(i32, PruningPredicate)>,
     /// All the values that some fields can have, by id.
@@ -71,6 +74,12 @@ impl Predicate {
         }
     }
 
+    /// What it rules out now, for a table to plan with.
+    pub fn scan_filter(&self) -> ScanFilter {
+        let tests = self.tests();
+        if tests.whole.is_some() { ScanFilter::of_rows(tests) } else { ScanFilter::default() }
+    }
+
     fn compile(&self) -> Tests {
         let simplifier = PhysicalExprSimplifier::new(&self.schema);
         let now = |filter: &Filter| simplifier.simplify(snapshot_physical_expr(filter.clone())?);
@@ -91,9 +100,11 @@ impl Predicate {
             .into_iter()
             .filter_map(|(index, parts)| Some((self.fields.get(index)?.id, test(conjunction(parts))?)));
         let by_field = by_field.collect();
+        let columns = collect_columns(&whole).into_iter();
+        let field_ids = columns.filter_map(|column| Some(self.fields.get(column.index())?.id)).collect();
         let whole = test(whole);
         let points = whole.as_ref().map(|whole| self.points(whole)).unwrap_or_default();
-        Tests { fields: self.fields.clone(), whole, by_field, points }
+        Tests { fields: self.fields.clone(), whole, field_ids, by_field, points }
     }
 
     fn points(&self, test: &PruningPredicate) -> HashMap<i32, Vec<ScalarValue>> {

@@ -1,4 +1,4 @@
-//! Rules out splits, row groups and pages by their statistics.
+//! Rules out manifests, splits, row groups and pages by their statistics.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -12,12 +12,12 @@ use boathouse_base::error::Result;
 use boathouse_base::schema::{Field, Type};
 use boathouse_datafile::ColumnStats;
 use boathouse_datafile::read::{Bounds, ParquetFile};
-use boathouse_table::{DataFile, Split, SplitFilter, TableRef};
+use boathouse_table::{DataFile, RowFilter, Split, StatsOf};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
-use super::predicate::{Predicate, Tests};
+use super::predicate::Tests;
 
 /// DataFusion tests a list of up to this many values against bounds by itself.
 const SHORT_LIST: usize = 20;
@@ -25,27 +25,18 @@ const MAX_BLOOM_LOOKUPS: usize = 1000;
 /// In a smaller row group, reading the page index costs more than it can save.
 const MIN_ROWS_FOR_PAGES: u64 = 2048;
 
-pub(super) struct SplitPruner {
-    tests: Arc<Tests>,
-    by_points: Option<SplitFilter>,
-}
-
-impl SplitPruner {
-    pub fn new(table: &TableRef, predicate: &Predicate) -> Self {
-        let tests = predicate.tests();
-        let by_points = if tests.points.is_empty() { None } else { table.point_filter(&tests.points) };
-        Self { tests, by_points }
+impl RowFilter for Tests {
+    fn field_ids(&self) -> Vec<i32> {
+        self.field_ids.clone()
     }
 
-    /// The indexes of the splits that may hold a match.
-    pub fn choose(&self, splits: &[Split]) -> Vec<usize> {
-        let in_bounds = self.tests.splits(splits).into_iter();
-        let has_point = |index: &usize| self.by_points.as_ref().is_none_or(|test| test(&splits[*index]));
-        in_bounds.enumerate().filter_map(|(index, keep)| keep.then_some(index)).filter(has_point).collect()
+    fn points(&self) -> Option<&HashMap<i32, Vec<ScalarValue>>> {
+        Some(&self.points).filter(|points| !points.is_empty())
     }
 
-    pub fn may_match(&self, split: &Split) -> bool {
-        !self.choose(std::slice::from_ref(split)).is_empty()
+    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>) -> Vec<bool> {
+        let load = |field: &Field| bounds_of((0..row_counts.len()).map(|index| stats(index, field.id)), field);
+        self.run(self.whole.as_ref(), row_counts.iter().collect(), &load)
     }
 }
 
@@ -71,12 +62,8 @@ pub(super) fn is_nan_free(field: &Field, stats: Option<&ColumnStats>) -> bool {
 }
 
 impl Tests {
-    pub fn splits(&self, splits: &[Split]) -> Vec<bool> {
-        let row_counts = splits.iter().map(|split| match split {
-            Split::File(file) => Some(file.row_count),
-            Split::Merged(_) => None,
-        });
-        self.run(self.whole.as_ref(), row_counts.collect(), &|field| split_bounds(splits, field))
+    pub fn may_match_split(&self, split: &Split) -> bool {
+        self.may_match(&[split.row_count()], &|_, id| split.stats().get(&id).cloned()) != [false]
     }
 
     pub fn row_groups(&self, file: Opened<'_>) -> Vec<bool> {
@@ -140,23 +127,23 @@ fn without(whole: Range<u64>, mut holes: Vec<Range<u64>>) -> Vec<Range<u64>> {
     left
 }
 
-fn split_bounds(splits: &[Split], field: &Field) -> Option<Bounds> {
-    let data_type = field.data_type.to_arrow();
-    let unknown = ScalarValue::try_new_null(&data_type).ok()?;
-    let bounds = |pick: fn(&ColumnStats) -> &Option<ScalarValue>| {
-        let each = splits.iter().map(|split| {
-            let stats = split.stats().get(&field.id).filter(|stats| is_nan_free(field, Some(stats)));
-            stats.and_then(|stats| pick(stats).clone()).unwrap_or_else(|| unknown.clone())
-        });
-        ScalarValue::iter_to_array(each).ok()
+fn bounds_of(each: impl ExactSizeIterator<Item = Option<ColumnStats>>, field: &Field) -> Option<Bounds> {
+    let unknown = ScalarValue::try_new_null(&field.data_type.to_arrow()).ok()?;
+    let (mut lower, mut upper) = (Vec::with_capacity(each.len()), Vec::with_capacity(each.len()));
+    let null_count = |stats: Option<ColumnStats>| {
+        let (is_bounded, stats) = (is_nan_free(field, stats.as_ref()), stats.unwrap_or_default());
+        lower.push(stats.lower.filter(|_| is_bounded).unwrap_or_else(|| unknown.clone()));
+        upper.push(stats.upper.filter(|_| is_bounded).unwrap_or_else(|| unknown.clone()));
+        stats.null_count
     };
-    let null_counts = splits.iter().map(|split| split.stats().get(&field.id)?.null_count).collect();
-    Some(Bounds { lower: bounds(|stats| &stats.lower)?, upper: bounds(|stats| &stats.upper)?, null_counts })
+    let null_counts = each.map(null_count).collect();
+    let [lower, upper] = [lower, upper].map(|bounds| ScalarValue::iter_to_array(bounds).ok());
+    Some(Bounds { lower: lower?, upper: upper?, null_counts })
 }
 
 type Load<'a> = dyn Fn(&Field) -> Option<Bounds> + 'a;
 
-/// Splits, row groups or pages, as DataFusion's pruning sees them.
+/// Manifests, splits, row groups or pages, as DataFusion's pruning sees them.
 struct Containers<'a> {
     fields: &'a [Field],
     row_counts: UInt64Array,

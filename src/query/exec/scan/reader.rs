@@ -14,13 +14,13 @@ use boathouse_table::{DataFile, Deletes, MergedSplit, Split, TableRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::deletes::{DeleteFilter, KeySets};
 use super::predicate::{Predicate, Tests};
 use super::pruning::Opened;
-use super::{POSITION_COLUMN, SPLIT_COLUMN};
+use super::{FILE_COLUMN, POSITION_COLUMN};
 
 /// How many splits are opened while an earlier one is read.
 const OPEN_AHEAD: usize = 4;
@@ -32,7 +32,7 @@ pub enum Column {
     Field(Arc<Field>),
     RowId,
     LastUpdated,
-    Split,
+    File,
     Position,
     /// A primary-key row's sequence number. Only merged splits have it.
     Sequence,
@@ -45,7 +45,7 @@ impl Column {
             Self::Field(field) => Field::clone(field),
             Self::RowId => Field::row_id(),
             Self::LastUpdated => Field::last_updated_sequence(),
-            Self::Split => number(SPLIT_COLUMN),
+            Self::File => number(FILE_COLUMN),
             Self::Position => number(POSITION_COLUMN),
             Self::Sequence => number("$sequence"),
         }
@@ -53,6 +53,13 @@ impl Column {
 
     pub fn schema(columns: &[Self]) -> SchemaRef {
         arrow_schema(&columns.iter().map(Self::field).collect::<Vec<_>>())
+    }
+
+    pub(super) fn table_field(&self) -> Option<&Arc<Field>> {
+        match self {
+            Self::Field(field) => Some(field),
+            _ => None,
+        }
     }
 
     fn is_stored(&self) -> bool {
@@ -63,8 +70,6 @@ impl Column {
 /// The rows of a split that one stream reads.
 #[derive(Clone)]
 pub struct Piece {
-    /// The split's index in `Table::splits`.
-    pub index: usize,
     pub split: Split,
     /// A merged split is always read whole.
     pub positions: Range<u64>,
@@ -73,8 +78,8 @@ pub struct Piece {
 }
 
 impl Piece {
-    pub fn whole(index: usize, split: Split) -> Self {
-        Self { index, split, positions: 0..u64::MAX, except: RoaringTreemap::new() }
+    pub fn whole(split: Split) -> Self {
+        Self { split, positions: 0..u64::MAX, except: RoaringTreemap::new() }
     }
 }
 
@@ -127,11 +132,11 @@ impl SplitReader {
     }
 
     /// Reads the pieces in order. Nothing starts before the first poll, by when a join has filled in its filter.
-    pub fn read(self, pieces: Vec<Piece>) -> BatchStream {
+    pub fn read(self, pieces: impl Stream<Item = Result<Piece>> + Send + 'static) -> BatchStream {
         let reader = Arc::new(self);
         // In tasks, so that they go on while the reader is busy with an earlier piece.
-        let opening = stream::iter(pieces).map(move |piece| SpawnedTask::spawn(reader.clone().open(piece)));
-        opening.buffered(OPEN_AHEAD).map(|opened| opened?).try_flatten().boxed()
+        let opening = pieces.map_ok(move |piece| SpawnedTask::spawn(reader.clone().open(piece)).map(|opened| opened?));
+        opening.try_buffered(OPEN_AHEAD).try_flatten().boxed()
     }
 
     fn tests(&self) -> Arc<Tests> {
@@ -143,14 +148,14 @@ impl SplitReader {
     }
 
     async fn open(self: Arc<Self>, piece: Piece) -> Result<BatchStream> {
-        if self.tests().splits(std::slice::from_ref(&piece.split)) == [false] {
+        if !self.tests().may_match_split(&piece.split) {
             self.counters.files_skipped.add(piece.split.files().len());
             return Ok(stream::empty().boxed());
         }
         match piece.split.clone() {
             Split::File(file) => self.open_file(file, piece).await,
             Split::Merged(merged) => {
-                // Opened only when its turn comes, since a merge holds a row group of each file.
+                // Opened only when it is read, since a merge holds a row group of each file.
                 let opening = async move { self.open_merged(&merged, piece).await };
                 Ok(stream::once(opening).try_flatten().boxed())
             }
@@ -162,12 +167,12 @@ impl SplitReader {
         let sequences = self.columns.iter().any(|column| matches!(column, Column::Sequence));
         let deletes = Deletes { positions: piece.except, equalities: Vec::new() };
         let deletes = DeleteFilter::new(deletes, &mut fields, self.key_sets.get_or_init(KeySets::default)).await?;
-        let mut end = 0;
+        let (id, mut end) = (piece.split.id(), 0);
         let batches = self.table.read_merged(merged, &fields, sequences, self.batch_size).await?.map(move |batch| {
             let batch = batch?;
             let positions = end..end + batch.num_rows() as u64;
             end = positions.end;
-            self.complete(Rows { batch, positions: vec![positions] }, piece.index, None, &deletes)
+            self.complete(Rows { batch, positions: vec![positions] }, id, None, &deletes)
         });
         Ok(batches.boxed())
     }
@@ -185,7 +190,7 @@ impl SplitReader {
             return Err(file.blame(Error::corrupt(counts)));
         }
 
-        let (is_small, index) = (described.size_bytes <= SMALL_FILE_BYTES, piece.index);
+        let (is_small, id) = (described.size_bytes <= SMALL_FILE_BYTES, piece.split.id());
         let walk = RowGroups {
             reader: self.clone(),
             described: described.clone(),
@@ -199,7 +204,7 @@ impl SplitReader {
         let rows =
             stream::try_unfold(walk, |mut walk| async { Ok::<_, Error>(walk.next().await?.map(|rows| (rows, walk))) });
         let mut batches =
-            rows.try_flatten().map(move |rows| self.complete(rows?, index, Some(&described), &deletes)).boxed();
+            rows.try_flatten().map(move |rows| self.complete(rows?, id, Some(&described), &deletes)).boxed();
         if !is_small {
             return Ok(batches);
         }
@@ -213,7 +218,7 @@ impl SplitReader {
     fn complete(
         &self,
         rows: Rows,
-        split: usize,
+        split_id: i64,
         file: Option<&DataFile>,
         deletes: &DeleteFilter,
     ) -> Result<RecordBatch> {
@@ -226,7 +231,7 @@ impl SplitReader {
             Ok(match (column, inherited) {
                 (Column::RowId, Some((first, _))) => or_else(next()?, positions().map(|position| first + position)),
                 (Column::LastUpdated, Some((_, sequence))) => or_else(next()?, std::iter::repeat(sequence)),
-                (Column::Split, _) => Arc::new(Int64Array::from_value(split as i64, length)),
+                (Column::File, _) => Arc::new(Int64Array::from_value(split_id, length)),
                 (Column::Position, _) => Arc::new(Int64Array::from(positions().collect::<Vec<_>>())),
                 _ => next()?,
             })

@@ -12,53 +12,106 @@ const ROW_COST: u64 = 4;
 /// Less work than this is not worth a partition, or a cut through a file.
 const MIN_SHARE: u64 = 512 << 10;
 
-/// Rows of one split, which need not be at hand: a worker lists the table's splits itself.
-#[derive(Clone, Debug)]
+/// The rows that one partition reads: consecutive splits, of which the first and the last may be cut.
+#[derive(Clone, Debug, Default)]
 pub struct Share {
-    /// An index into `Table::splits`.
-    pub split: usize,
-    pub positions: Range<u64>,
+    /// Indexes into the scan's list of splits.
+    pub splits: Range<usize>,
+    /// The position in the first split at which reading starts, and that in the last at which it ends.
+    pub start_row: u64,
+    pub end_row: u64,
 }
 
-fn cost(split: &Split) -> u64 {
-    split.files().iter().map(|file| FILE_COST + file.size_bytes + file.row_count * ROW_COST).sum()
+impl Share {
+    pub(super) fn positions(&self, split: usize) -> Range<u64> {
+        let start = if split == self.splits.start { self.start_row } else { 0 };
+        start..if split + 1 == self.splits.end { self.end_row } else { u64::MAX }
+    }
+
+    fn add(&mut self, split: usize, positions: Range<u64>) {
+        if self.splits.is_empty() {
+            (self.splits.start, self.start_row) = (split, positions.start);
+        }
+        (self.splits.end, self.end_row) = (split + 1, positions.end);
+    }
 }
 
-fn total_cost(all: &[Split], chosen: &[usize]) -> u64 {
-    chosen.iter().map(|&index| cost(&all[index])).sum()
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SplitSize {
+    cost: u64,
+    /// 0 if the split cannot be cut.
+    row_count: u64,
+}
+
+impl SplitSize {
+    pub fn of(split: &Split) -> Self {
+        let bytes: u64 = split.files().iter().map(|file| FILE_COST + file.size_bytes).sum();
+        Self { cost: bytes + stored_row_count(split) * ROW_COST, row_count: split.row_count().unwrap_or(0) }
+    }
+}
+
+fn total_cost(sizes: &[SplitSize]) -> u64 {
+    sizes.iter().map(|size| size.cost).sum()
 }
 
 /// Like [`divide`], into as many partitions as are worth their while.
-pub(super) fn divide_up_to(all: &[Split], chosen: &[usize], max_count: usize) -> Vec<Vec<Share>> {
-    let mut partitions = divide(all, chosen, max_count.min((total_cost(all, chosen) / MIN_SHARE) as usize));
-    partitions.retain(|shares| !shares.is_empty());
-    partitions.resize(partitions.len().max(1), Vec::new());
+pub(super) fn divide_up_to(sizes: &[SplitSize], max_count: usize) -> Vec<Share> {
+    let mut partitions = divide(sizes, max_count.min((total_cost(sizes) / MIN_SHARE) as usize));
+    partitions.retain(|share| !share.splits.is_empty());
+    partitions.resize(partitions.len().max(1), Share::default());
     partitions
 }
 
 /// The partitions follow each other in the table's order. Files are cut by row position, so no position shifts.
-pub(super) fn divide(all: &[Split], chosen: &[usize], count: usize) -> Vec<Vec<Share>> {
-    let (total, count) = (total_cost(all, chosen), count.max(1) as u64);
+pub(super) fn divide(sizes: &[SplitSize], count: usize) -> Vec<Share> {
+    let (total, count) = (total_cost(sizes), count.max(1) as u64);
     let share = total.div_ceil(count).max(1);
-    let mut partitions = vec![Vec::new(); count as usize];
+    let mut partitions = vec![Share::default(); count as usize];
     let mut start = 0;
-    for &index in chosen {
-        let split = &all[index];
-        let (cost, row_count) = (cost(split), stored_row_count(split));
-        if matches!(split, Split::Merged(_)) || cost < MIN_SHARE.max(share / 16) || row_count == 0 {
-            partitions[((start + cost / 2) / share).min(count - 1) as usize]
-                .push(Share { split: index, positions: 0..u64::MAX });
+    for (index, &SplitSize { cost, row_count }) in sizes.iter().enumerate() {
+        if cost < MIN_SHARE.max(share / 16) || row_count == 0 {
+            partitions[((start + cost / 2) / share).min(count - 1) as usize].add(index, 0..u64::MAX);
         } else {
             let row_at = |work: u64| {
                 (u128::from(work.clamp(start, start + cost) - start) * u128::from(row_count) / u128::from(cost)) as u64
             };
             for partition in start / share..=(start + cost - 1) / share {
                 let positions = row_at(partition * share)..row_at((partition + 1) * share);
-                partitions[partition as usize]
-                    .extend((!positions.is_empty()).then_some(Share { split: index, positions }));
+                if !positions.is_empty() {
+                    partitions[partition as usize].add(index, positions);
+                }
             }
         }
         start += cost;
     }
     partitions
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_row_is_read_once_and_in_order(
+            splits in vec((prop_oneof![FILE_COST..MIN_SHARE, MIN_SHARE..100 << 20], 0_u64..6), 0..8),
+            count in 1_usize..9,
+        ) {
+            let sizes: Vec<_> = splits.into_iter().map(|(cost, row_count)| SplitSize { cost, row_count }).collect();
+            // A split that cannot be cut stands as one row.
+            let rows = |split: usize, positions: Range<u64>| {
+                (positions.start..positions.end.min(sizes[split].row_count.max(1))).map(move |row| (split, row))
+            };
+            let shares = divide(&sizes, count);
+            let read = shares.iter().flat_map(|share| share.splits.clone().map(|split| (split, share.positions(split))));
+            let read: Vec<_> = read.flat_map(|(split, positions)| rows(split, positions)).collect();
+            prop_assert_eq!(read, Vec::from_iter((0..sizes.len()).flat_map(|split| rows(split, 0..u64::MAX))));
+        }
+    }
 }

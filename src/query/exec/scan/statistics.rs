@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::ColumnStats;
 use boathouse_datafile::read::{FileRef, ParquetFile};
 use boathouse_table::{DataFile, Split, TableRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 
-use super::Column;
 use super::pruning::is_nan_free;
+use super::reader::Column;
 
 /// What a string's view takes, and a guess at its text where the format keeps no column sizes.
 const VIEW_BYTES: u64 = 16;
@@ -31,80 +32,133 @@ pub(super) fn stored_row_count(split: &Split) -> u64 {
     split.files().iter().map(|file| file.row_count).sum()
 }
 
-pub(super) fn estimate(splits: &[&Split], columns: &[Column]) -> Statistics {
-    let row_count: u64 = splits.iter().map(|split| live_row_count(split).unwrap_or(stored_row_count(split))).sum();
-    let is_exact = splits.iter().all(|split| live_row_count(split).is_some());
-    let column_statistics: Vec<_> = (columns.iter())
-        .map(|column| match column {
-            Column::Field(field) => of_field(splits, field, row_count),
-            _ => ColumnStatistics::new_unknown().with_byte_size(Precision::Inexact(row_count as usize * 8)),
-        })
-        .collect();
-    let size_bytes = column_statistics.iter().filter_map(|column| column.byte_size.get_value()).sum();
-    Statistics {
-        num_rows: known(row_count, is_exact),
-        total_byte_size: Precision::Inexact(size_bytes),
-        column_statistics,
+/// Sums up splits as they are planned.
+pub(super) struct Estimate {
+    /// `None` for a system column.
+    columns: Vec<Option<ColumnEstimate>>,
+    row_count: u64,
+    is_count_exact: bool,
+    /// No row is deleted or merged, so the files' counts of NULLs are exact.
+    are_files_whole: bool,
+    /// The file with the most bytes to a row.
+    widest: Option<Arc<DataFile>>,
+    pub size_bytes: u64,
+}
+
+struct ColumnEstimate {
+    field: Arc<Field>,
+    /// For all the splits so far. `None` before the first.
+    stats: Option<ColumnStats>,
+}
+
+impl Estimate {
+    pub fn new(columns: &[Column]) -> Self {
+        let column = |column: &Column| Some(ColumnEstimate { field: column.table_field()?.clone(), stats: None });
+        Self {
+            columns: columns.iter().map(column).collect(),
+            row_count: 0,
+            is_count_exact: true,
+            are_files_whole: true,
+            widest: None,
+            size_bytes: 0,
+        }
+    }
+
+    pub fn unknown(columns: &[Column]) -> Self {
+        Self { is_count_exact: false, are_files_whole: false, ..Self::new(columns) }
+    }
+
+    pub fn add(&mut self, split: &Split) {
+        let live_rows = live_row_count(split);
+        self.row_count += live_rows.unwrap_or_else(|| stored_row_count(split));
+        self.is_count_exact &= live_rows.is_some();
+        self.are_files_whole &= matches!(split, Split::File(file) if file.delete_keys.is_empty());
+        for file in split.files() {
+            self.size_bytes += file.size_bytes;
+            if self.widest.as_ref().is_none_or(|widest| stored_row_bytes(file) >= stored_row_bytes(widest)) {
+                self.widest = Some(file.clone());
+            }
+        }
+        self.columns.iter_mut().flatten().for_each(|column| column.add(split.stats().get(&column.field.id)));
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let column = |column: &Option<ColumnEstimate>| match column {
+            Some(column) => column.statistics(self.row_count, self.are_files_whole),
+            None => ColumnStatistics::new_unknown().with_byte_size(Precision::Inexact(self.row_count as usize * 8)),
+        };
+        let column_statistics: Vec<_> = self.columns.iter().map(column).collect();
+        let size_bytes = column_statistics.iter().filter_map(|column| column.byte_size.get_value()).sum();
+        Statistics {
+            num_rows: known(self.row_count, self.is_count_exact),
+            total_byte_size: Precision::Inexact(size_bytes),
+            column_statistics,
+        }
+    }
+
+    /// From the widest file's footer, since manifests tell only compressed sizes.
+    pub async fn row_bytes(&self, table: &TableRef) -> usize {
+        let fields: Vec<_> = self.columns.iter().flatten().map(|column| Field::clone(&column.field)).collect();
+        let varies =
+            fields.iter().any(|field| !field.data_type.to_arrow().is_primitive() && field.data_type != Type::Boolean);
+        let Some(widest) = self.widest.as_ref().filter(|_| varies) else { return 0 };
+        let footer = async {
+            let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
+            ParquetFile::open(file, &widest.columns, &fields, &widest.constants).await
+        };
+        // It may be in another format. If it is damaged, the scan says so.
+        footer.await.map_or(stored_row_bytes(widest) * GUESSED_COMPRESSION, |file| file.row_bytes()) as usize
     }
 }
 
-/// From the footer of the file with the most bytes to a row, since manifests tell only compressed sizes.
-pub(super) async fn row_bytes(table: &TableRef, files: Vec<&Arc<DataFile>>, columns: &[Column]) -> usize {
-    let fields = columns.iter().filter_map(|column| match column {
-        Column::Field(field) => Some(Field::clone(field)),
-        _ => None,
-    });
-    let fields: Vec<_> = fields.collect();
-    let stored_bytes = |file: &&Arc<DataFile>| file.size_bytes / (file.row_count + FOOTER_ROWS);
-    let varies =
-        fields.iter().any(|field| !field.data_type.to_arrow().is_primitive() && field.data_type != Type::Boolean);
-    let Some(widest) = files.into_iter().max_by_key(stored_bytes).filter(|_| varies) else { return 0 };
-    let footer = async {
-        let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
-        ParquetFile::open(file, &widest.columns, &fields, &widest.constants).await
-    };
-    // It may be in another format. If it is damaged, the scan says so.
-    footer.await.map_or(stored_bytes(&widest) * GUESSED_COMPRESSION, |file| file.row_bytes()) as usize
+fn stored_row_bytes(file: &DataFile) -> u64 {
+    file.size_bytes / (file.row_count + FOOTER_ROWS)
 }
 
 fn known(count: u64, is_exact: bool) -> Precision<usize> {
     if is_exact { Precision::Exact(count as usize) } else { Precision::Inexact(count as usize) }
 }
 
-fn of_field(splits: &[&Split], field: &Field, row_count: u64) -> ColumnStatistics {
-    let each = || splits.iter().map(|split| split.stats().get(&field.id));
-    let is_whole = |split: &&Split| matches!(split, Split::File(file) if file.delete_keys.is_empty());
-    let null_count = each().map(|stats| stats?.null_count).sum::<Option<u64>>();
-    let size_bytes = match field.data_type.to_arrow().primitive_width() {
-        Some(width) => row_count * width as u64,
-        None => {
-            let stored = each().map(|stats| stats?.size_bytes).sum::<Option<u64>>();
-            row_count * VIEW_BYTES + stored.map_or(row_count * GUESSED_VALUE_BYTES, |size| size * GUESSED_COMPRESSION)
+impl ColumnEstimate {
+    fn add(&mut self, split: Option<&ColumnStats>) {
+        let unknown = ColumnStats::default();
+        let (is_bounded, split) = (is_nan_free(&self.field, split), split.unwrap_or(&unknown));
+        let total =
+            self.stats.get_or_insert_with(|| ColumnStats { null_count: Some(0), size_bytes: Some(0), ..split.clone() });
+        total.null_count = total.null_count.zip(split.null_count).map(|(total, more)| total + more);
+        total.size_bytes = total.size_bytes.zip(split.size_bytes).map(|(total, more)| total + more);
+        widen(&mut total.lower, split.lower.as_ref().filter(|_| is_bounded), |new, old| new < old);
+        widen(&mut total.upper, split.upper.as_ref().filter(|_| is_bounded), |new, old| new > old);
+    }
+
+    fn statistics(&self, row_count: u64, is_exact: bool) -> ColumnStatistics {
+        let no_rows = ColumnStats { null_count: Some(0), ..ColumnStats::default() };
+        let ColumnStats { null_count, size_bytes, lower, upper, .. } = self.stats.as_ref().unwrap_or(&no_rows);
+        let size_bytes = match self.field.data_type.to_arrow().primitive_width() {
+            Some(width) => row_count * width as u64,
+            None => {
+                let values = size_bytes.map_or(row_count * GUESSED_VALUE_BYTES, |size| size * GUESSED_COMPRESSION);
+                row_count * VIEW_BYTES + values
+            }
+        };
+        // DataFusion's count of the values between them would overflow.
+        let is_too_wide = lower.as_ref().zip(upper.as_ref()).is_some_and(|(a, b)| b.distance(a) == Some(usize::MAX));
+        // Bounds need not be values that occur, so they are never exact.
+        let bound =
+            |bound: &Option<_>| bound.clone().filter(|_| !is_too_wide).map_or(Precision::Absent, Precision::Inexact);
+        ColumnStatistics {
+            null_count: null_count.map_or(Precision::Absent, |count| known(count.min(row_count), is_exact)),
+            min_value: bound(lower),
+            max_value: bound(upper),
+            byte_size: Precision::Inexact(size_bytes as usize),
+            ..ColumnStatistics::new_unknown()
         }
-    };
-    // Bounds need not be values that occur, so they are never exact.
-    let is_bounded = each().all(|stats| is_nan_free(field, stats));
-    let lower = extreme(each().map(|stats| stats?.lower.as_ref()), |a, b| a < b);
-    let upper = extreme(each().map(|stats| stats?.upper.as_ref()), |a, b| a > b);
-    // DataFusion's count of the values between them would overflow.
-    let is_too_wide = lower.zip(upper).is_some_and(|(lower, upper)| upper.distance(lower) == Some(usize::MAX));
-    let bound = |bound: Option<&ScalarValue>| {
-        bound.filter(|_| is_bounded && !is_too_wide).cloned().map_or(Precision::Absent, Precision::Inexact)
-    };
-    ColumnStatistics {
-        null_count: null_count
-            .map_or(Precision::Absent, |count| known(count.min(row_count), splits.iter().all(is_whole))),
-        min_value: bound(lower),
-        max_value: bound(upper),
-        byte_size: Precision::Inexact(size_bytes as usize),
-        ..ColumnStatistics::new_unknown()
     }
 }
 
-fn extreme<'a>(
-    mut bounds: impl Iterator<Item = Option<&'a ScalarValue>>,
-    beats: impl Fn(&ScalarValue, &ScalarValue) -> bool,
-) -> Option<&'a ScalarValue> {
-    let first = bounds.next()??;
-    bounds.try_fold(first, |best, bound| bound.map(|bound| if beats(bound, best) { bound } else { best }))
+/// A bound that is unknown for one split is unknown for all.
+fn widen(bound: &mut Option<ScalarValue>, new: Option<&ScalarValue>, beats: fn(&ScalarValue, &ScalarValue) -> bool) {
+    if bound.as_ref().is_some_and(|old| new.is_none_or(|new| beats(new, old))) {
+        *bound = new.cloned();
+    }
 }

@@ -29,8 +29,8 @@ pub(super) struct Targets {
     table: TableRef,
     operation: Operation,
     extra: ExtraColumns,
-    /// By the split's index.
-    positions: Mutex<BTreeMap<usize, RoaringTreemap>>,
+    /// By `Split::id`.
+    positions: Mutex<BTreeMap<i64, RoaringTreemap>>,
     row_count: AtomicU64,
 }
 
@@ -43,7 +43,7 @@ impl Targets {
         self.row_count.load(Ordering::Relaxed)
     }
 
-    pub fn take_positions(&self) -> BTreeMap<usize, RoaringTreemap> {
+    pub fn take_positions(&self) -> BTreeMap<i64, RoaringTreemap> {
         std::mem::take(&mut self.positions.lock())
     }
 
@@ -65,7 +65,7 @@ impl Targets {
             if splits.is_null(row) || positions.is_null(row) {
                 return Err(misshapen());
             }
-            if !seen.entry(splits.value(row) as usize).or_default().insert(positions.value(row) as u64) {
+            if !seen.entry(splits.value(row)).or_default().insert(positions.value(row) as u64) {
                 self.repeated_targets(1)?;
             }
         }
@@ -88,7 +88,7 @@ impl Targets {
     }
 
     /// Adds what another sink has seen.
-    pub fn absorb(&self, positions: BTreeMap<usize, RoaringTreemap>, row_count: u64) -> Result<()> {
+    pub fn absorb(&self, positions: BTreeMap<i64, RoaringTreemap>, row_count: u64) -> Result<()> {
         self.row_count.fetch_add(row_count, Ordering::Relaxed);
         let mut seen = self.positions.lock();
         for (split, positions) in positions {

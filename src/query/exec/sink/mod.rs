@@ -7,6 +7,7 @@
 mod budget;
 mod changes;
 mod output;
+mod removal;
 mod rewrite;
 mod router;
 mod tags;
@@ -23,6 +24,7 @@ use roaring::RoaringTreemap;
 pub use self::changes::Action;
 use self::changes::Targets;
 use self::output::{Destination, Sink};
+use self::removal::remove_targets;
 pub use self::rewrite::{Rewrite, live_rows, rewrite};
 use self::router::{Input, Order};
 pub use self::tags::tagged_schema;
@@ -30,9 +32,7 @@ pub use self::tags::tagged_schema;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::find_field;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, DataFile, ExtraColumns, Native, Operation, RowChanges, Split, TableRef, TableWriter};
-
-use super::scan::live_row_count;
+use boathouse_table::{Change, DataFile, ExtraColumns, Native, Operation, Read, RowChanges, TableRef, TableWriter};
 
 /// The columns that a plan feeds the sink, by position. Values have their column's type, and are padded and checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub enum SinkInput {
     /// The table's columns. In a primary-key table the last row of a key wins, in the order of the plan's partitions
     /// and of the rows in each.
     Rows,
-    /// The action, the target row's split and position (NULL for an insert), and then, with `values`, the table's
+    /// The action, the target row's file and position (NULL for an insert), and then, with `values`, the table's
     /// columns followed by the old `_row_id` if the table has row lineage.
     ///
     /// Only a statement that just deletes goes without `values`, and never under `RowChanges::Changelog`, where a delete
@@ -60,8 +60,8 @@ pub struct Written {
 #[derive(Default)]
 pub struct Part {
     pub added: Vec<Arc<DataFile>>,
-    /// The rows that were updated or deleted, by their split's index.
-    pub positions: BTreeMap<usize, RoaringTreemap>,
+    /// The rows that were updated or deleted, by `Split::id`.
+    pub positions: BTreeMap<i64, RoaringTreemap>,
     pub row_count: u64,
     pub native: Option<Native>,
 }
@@ -90,8 +90,7 @@ impl Writing {
         self.table.writer(self.extra_columns()).await
     }
 
-    /// Runs `input` into the table, tracking every new file in `files`. Nothing is committed, and the caller sets
-    /// `Change::reads`.
+    /// Runs `input`, which reads nothing of the table, into it. Every new file is tracked in `files`, and none committed.
     pub async fn run(
         &self,
         input: Arc<dyn ExecutionPlan>,
@@ -99,7 +98,7 @@ impl Writing {
         files: &Arc<Uncommitted>,
     ) -> Result<Written> {
         let part = self.write_part(input, context.clone(), files).await?;
-        self.complete(vec![part], context, files).await
+        self.complete(vec![part], &[], context, files).await
     }
 
     pub async fn write_part(
@@ -133,9 +132,12 @@ impl Writing {
     }
 
     /// Makes one change of the parts. Copy-on-write is done here, and a file that loses all its rows is removed whole.
+    ///
+    /// `reads` are the statement's scans of the table, in which the changed rows lie.
     pub async fn complete(
         &self,
         parts: Vec<Part>,
+        reads: &[Read],
         context: Arc<TaskContext>,
         files: &Arc<Uncommitted>,
     ) -> Result<Written> {
@@ -147,7 +149,7 @@ impl Writing {
             change.native = change.native.or(part.native);
         }
         if self.extra_columns() != ExtraColumns::Tombstones {
-            remove_targets(&self.table, &targets, &mut change, context, files).await?;
+            remove_targets(&self.table, targets.take_positions(), reads, &mut change, context, files).await?;
         }
         Ok(Written { change, row_count: targets.row_count() })
     }
@@ -170,39 +172,4 @@ fn key_order(table: &TableRef) -> Result<Order> {
         index.map(|index| (index, Default::default())).ok_or_else(|| Error::corrupt(format!("no key column '{name}'")))
     });
     Ok(Order { columns: columns.collect::<Result<_>>()?, is_key: !definition.primary_key.is_empty() })
-}
-
-/// Takes the old versions of updated and deleted rows out of their files.
-async fn remove_targets(
-    table: &TableRef,
-    targets: &Targets,
-    change: &mut Change,
-    context: Arc<TaskContext>,
-    files: &Arc<Uncommitted>,
-) -> Result<()> {
-    let positions = targets.take_positions();
-    if positions.is_empty() {
-        return Ok(());
-    }
-    let splits = table.splits().await?;
-    let mut to_rewrite = Vec::new();
-    for (index, positions) in positions {
-        let split = splits.get(index).ok_or_else(|| Error::internal("a changed row lies in no split"))?;
-        match (split, table.row_changes(change.operation)) {
-            (Split::File(file), _) if live_row_count(split) == Some(positions.len()) => {
-                change.removed.push(file.clone())
-            }
-            (Split::File(file), RowChanges::Positions) => change.deleted.push((file.clone(), positions)),
-            _ => to_rewrite.push((split.clone(), positions)),
-        }
-    }
-    if !to_rewrite.is_empty() {
-        let target_file_size_bytes = table.target_file_size_bytes();
-        let job =
-            Rewrite { operation: change.operation, splits: to_rewrite, order_by: Vec::new(), target_file_size_bytes };
-        let rewritten = rewrite(table, job, context, files).await?.change;
-        change.added.splice(0..0, rewritten.added);
-        change.removed.extend(rewritten.removed);
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, ExtraColumns, FileGroup, MergedSplit, Operation, Split, TableRef};
+use boathouse_table::{Change, ExtraColumns, FileGroup, MergedSplit, Operation, ScanRequest, Split, TableRef};
 use datafusion::execution::TaskContext;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
@@ -57,39 +57,39 @@ pub async fn rewrite(
     let destination =
         Destination::new(table, table.writer(extra).await?, extra, files).with_target_size(job.target_file_size_bytes);
     let mut change = Change::new(job.operation);
-    change.removed = job.splits.iter().flat_map(|(split, _)| split.files()).cloned().collect();
+    change.removed.extend(table, job.splits.iter().map(|(split, _)| split.clone()).collect()).await?;
+    let inputs = || job.splits.iter().flat_map(|(split, _)| split.files());
 
-    let has_old_spec = match change.removed.first() {
+    let has_old_spec = match inputs().next() {
         Some(file) if file.group.bucket.is_none() => {
             let spec_id = destination.writer.route(&RecordBatch::new_empty(destination.schema.clone())).await?.spec_id;
-            change.removed.iter().any(|file| file.group.spec_id != spec_id)
+            inputs().any(|file| file.group.spec_id != spec_id)
         }
         _ => false,
     };
-    let mut lots = into_lots(job.splits, has_old_spec, order.is_key);
     // Compaction comes with its own runs.
-    let keeps_place =
-        job.operation != Operation::Compact && change.removed.iter().any(|file| file.group.bucket.is_some());
+    let keeps_place = job.operation != Operation::Compact && inputs().any(|file| file.group.bucket.is_some());
+    let mut tasks = into_tasks(job.splits, has_old_spec, order.is_key);
     if keeps_place {
-        lots = into_adjacent_runs(lots, &table.splits().await?);
+        tasks = into_adjacent_runs(table, tasks).await?;
     }
-    let sink_count = lots.len().clamp(1, cpu::cores().clamp(2, MAX_PARALLEL_GROUPS));
+    let sink_count = tasks.len().clamp(1, cpu::cores().clamp(2, MAX_PARALLEL_GROUPS));
     let rows_read = Arc::new(AtomicU64::new(0));
     let has_failed = AtomicBool::new(false);
-    let run = async |(group, pieces): Lot| {
-        // After a failure no lot starts, but those under way end, so that no upload outlives the clean-up.
+    let run = async |(group, pieces): RewriteTask| {
+        // After a failure no task starts, but those under way end, so that no upload outlives the clean-up.
         if has_failed.load(Ordering::Relaxed) {
             return Ok(Output::default());
         }
         let first = pieces.first().and_then(|piece| piece.split.files().first());
         let place = first.filter(|_| keeps_place).map(|file| file.sequence_number);
         let rows_read = rows_read.clone();
-        let input = SplitReader::new(table.clone(), columns.clone(), BatchSize::of(&context)).read(pieces).map_ok(
-            move |batch| {
+        let input = SplitReader::new(table.clone(), columns.clone(), BatchSize::of(&context))
+            .read(stream::iter(pieces).map(Ok))
+            .map_ok(move |batch| {
                 rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
                 Input::new(batch)
-            },
-        );
+            });
         let sink = Sink::new(&destination, order.clone(), group, &context, sink_count);
         let mut output =
             sink.run(vec![input.boxed()]).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
@@ -98,10 +98,10 @@ pub async fn rewrite(
         }
         Ok::<_, Error>(output)
     };
-    let running: Vec<_> = lots.into_iter().map(|lot| run(lot).boxed()).collect();
+    let running: Vec<_> = tasks.into_iter().map(|task| run(task).boxed()).collect();
     let mut output = Output::default();
-    for lot in stream::iter(running).buffer_unordered(sink_count).collect::<Vec<_>>().await {
-        output.append(lot?);
+    for task in stream::iter(running).buffer_unordered(sink_count).collect::<Vec<_>>().await {
+        output.append(task?);
     }
 
     let rows_read = rows_read.load(Ordering::Relaxed);
@@ -118,7 +118,8 @@ pub async fn rewrite(
 
 /// The live rows of a split of an append table, in file order: the table's columns, and then its row lineage if it has any.
 pub async fn live_rows(table: &TableRef, split: &Split, batch_size: BatchSize) -> Result<BatchStream> {
-    Ok(SplitReader::new(table.clone(), carried_columns(table).0, batch_size).read(vec![Piece::whole(0, split.clone())]))
+    Ok(SplitReader::new(table.clone(), carried_columns(table).0, batch_size)
+        .read(stream::iter([Ok(Piece::whole(split.clone()))])))
 }
 
 /// All that a row must keep when it moves to another file.
@@ -134,11 +135,11 @@ fn carried_columns(table: &TableRef) -> (Vec<Column>, ExtraColumns) {
 }
 
 /// What one sink reads, and the group that all of it stays in, if it does.
-type Lot = (Option<FileGroup>, Vec<Piece>);
+type RewriteTask = (Option<FileGroup>, Vec<Piece>);
 
 /// Rows of an older partition spec may belong in any group, so then one sink routes them all anew.
-fn into_lots(splits: Vec<(Split, RoaringTreemap)>, has_old_spec: bool, needs_sequences: bool) -> Vec<Lot> {
-    let mut lots: Vec<Lot> = Vec::new();
+fn into_tasks(splits: Vec<(Split, RoaringTreemap)>, has_old_spec: bool, needs_sequences: bool) -> Vec<RewriteTask> {
+    let mut tasks: Vec<RewriteTask> = Vec::new();
     let mut indexes = HashMap::new();
     for (split, except) in splits {
         let group = split.files().first().map(|file| file.group.clone()).filter(|_| !has_old_spec);
@@ -148,25 +149,35 @@ fn into_lots(splits: Vec<(Split, RoaringTreemap)>, has_old_spec: bool, needs_seq
             }
             other => other,
         };
-        let index = *indexes.entry(group.clone()).or_insert(lots.len());
-        if index == lots.len() {
-            lots.push((group, Vec::new()));
+        let index = *indexes.entry(group.clone()).or_insert(tasks.len());
+        if index == tasks.len() {
+            tasks.push((group, Vec::new()));
         }
-        lots[index].1.push(Piece { except, ..Piece::whole(0, split) });
+        tasks[index].1.push(Piece { except, ..Piece::whole(split) });
     }
-    lots
+    tasks
 }
 
 /// A bucket's files are read in the order of their sequence numbers. An output takes its first input's, so it may
 /// replace only files with no other between them.
-fn into_adjacent_runs(lots: Vec<Lot>, all: &[Split]) -> Vec<Lot> {
-    let mut latest = HashMap::new();
-    let files = all.iter().flat_map(Split::files);
-    let previous: HashMap<_, _> =
-        files.map(|file| (&file.location, latest.insert(&file.group, &file.location))).collect();
+async fn into_adjacent_runs(table: &TableRef, tasks: Vec<RewriteTask>) -> Result<Vec<RewriteTask>> {
+    let inputs = || tasks.iter().flat_map(|(_, pieces)| pieces).flat_map(|piece| piece.split.files());
+    let mut previous: HashMap<&str, Option<String>> = inputs().map(|file| (file.location.as_str(), None)).collect();
+    let request = ScanRequest::of_partitions(inputs().map(|file| &file.group).collect());
+    let (mut batches, mut latest) = (table.plan(&request).await?.splits, HashMap::new());
+    while let Some(splits) = batches.try_next().await? {
+        for file in splits.iter().flat_map(Split::files) {
+            let before = latest.insert(file.group.clone(), file.location.clone());
+            if let Some(slot) = previous.get_mut(file.location.as_str()) {
+                *slot = before;
+            }
+        }
+    }
     let follows = |earlier: &Piece, later: &Piece| {
-        let before = later.split.files().first().and_then(|file| *previous.get(&file.location)?);
+        let before = later.split.files().first().and_then(|file| previous.get(file.location.as_str())?.as_ref());
         before == earlier.split.files().last().map(|file| &file.location)
     };
-    lots.iter().flat_map(|(group, pieces)| pieces.chunk_by(follows).map(|run| (group.clone(), run.to_vec()))).collect()
+    let runs =
+        tasks.iter().flat_map(|(group, pieces)| pieces.chunk_by(follows).map(|run| (group.clone(), run.to_vec())));
+    Ok(runs.collect())
 }

@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::router::{Cursor, group_keys};
 use super::{SinkInput, Writing};
 
-/// The action, the split and the position.
+/// The action, the file and the position.
 const COLUMNS_BEFORE_CHANGED_VALUES: usize = 3;
 
 pub fn tagged_schema(input: &Schema) -> SchemaRef {
