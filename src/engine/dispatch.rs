@@ -9,11 +9,15 @@ use boathouse_sql::Statement;
 use boathouse_variant as variant;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::dml::Write;
-use crate::planning::Context;
-use crate::query::{conform, result_schema};
-use crate::system::{explain, show};
-use crate::{Description, Engine, Outcome, Prepared, Session, StatementKind, procedures};
+use crate::ddl::create::create_table;
+use crate::ddl::{run_ddl, use_name};
+use crate::dml::{Write, write_table};
+use crate::planning::Planner;
+use crate::procedures::{self, run_call};
+use crate::query::{conform, result_schema, run_query};
+use crate::system::explain::{self, explain, plan_only};
+use crate::system::show::{self, show};
+use crate::{Description, Engine, Outcome, Prepared, Session, StatementKind};
 
 pub(super) async fn execute(
     engine: &Arc<Engine>,
@@ -22,14 +26,14 @@ pub(super) async fn execute(
     parameters: Option<RecordBatch>,
 ) -> Result<Outcome> {
     let parameters = bound(statement, parameters)?;
-    let run = {
+    let run_once = {
         let (engine, session, statement) = (engine.clone(), session.clone(), statement.clone());
         move |parameters: Option<RecordBatch>| {
-            let (context, statement) = (Context::for_statement(&engine, &session, &statement), statement.clone());
+            let (planner, statement) = (Planner::for_statement(&engine, &session, &statement), statement.clone());
             Box::pin(async move {
-                let mut context = context?;
-                context.parameters = parameters;
-                context.run(statement).await
+                let mut planner = planner?;
+                planner.parameters = parameters;
+                run(planner, statement).await
             })
         }
     };
@@ -42,11 +46,11 @@ pub(super) async fn execute(
             });
         }
         Some(batch) if batch.num_rows() > 1 && !is_insert => batch,
-        parameters => return run(parameters).await,
+        parameters => return run_once(parameters).await,
     };
 
     let row_count = batch.num_rows();
-    let mut runs = (0..row_count).map(move |row| run(Some(batch.slice(row, 1))));
+    let mut runs = (0..row_count).map(move |row| run_once(Some(batch.slice(row, 1))));
     match statement.kind() {
         StatementKind::Query => {
             let Some(Outcome::Rows(schema, first)) =
@@ -102,69 +106,66 @@ fn bound(statement: &Prepared, parameters: Option<RecordBatch>) -> Result<Option
     Ok(Some(RecordBatch::try_from_iter_with_nullable(columns)?))
 }
 
-impl Context {
-    async fn run(mut self, prepared: Arc<Prepared>) -> Result<Outcome> {
-        let (catalogs, session) = (&self.engine.catalogs, &self.session);
-        match &*prepared.statement {
-            Statement::Query(query) => return self.query(query).await,
-            Statement::Explain { analyze, statement } => {
-                return self.explain(statement, *analyze).await.map(Into::into);
-            }
-            Statement::Show { what, like } => return self.show(what, like.as_deref()).await.map(Into::into),
-            Statement::Call(call) => return self.call(call).await.map(Into::into),
-            statement @ (Statement::Insert(_) | Statement::ChangeRows(_) | Statement::CreateTable(_)) => {
-                return self.run_write(statement).await.map(Outcome::Count);
-            }
-            Statement::Truncate(table) => {
-                let table = self.open(table).await?;
-                self.write(table, &Write::Truncate).await?;
-            }
-            Statement::RefreshTable(table) => drop(self.open(table).await?),
-            Statement::Switch(catalog) => session.switch(catalogs, catalog).await?,
-            Statement::Use(name) => self.use_name(name).await?,
-            Statement::Set { name, value } => {
-                let set = session.set_option(catalogs, name, value.as_deref()).await;
-                set.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
-            }
-            _ => {
-                let engine = self.engine.clone();
-                engine.to_the_end(async move { self.run_ddl(&prepared.statement).await }).await?;
-            }
+async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result<Outcome> {
+    let (catalogs, session) = (&planner.engine.catalogs, &planner.session);
+    match &*prepared.statement {
+        Statement::Query(query) => return run_query(planner, query).await,
+        Statement::Explain { analyze, statement } => {
+            return explain(&mut planner, statement, *analyze).await.map(Into::into);
         }
-        Ok(Outcome::Count(0))
+        Statement::Show { what, like } => return show(&mut planner, what, like.as_deref()).await.map(Into::into),
+        Statement::Call(call) => return run_call(&mut planner, call).await.map(Into::into),
+        statement @ (Statement::Insert(_) | Statement::ChangeRows(_) | Statement::CreateTable(_)) => {
+            return run_write(&mut planner, statement).await.map(Outcome::Count);
+        }
+        Statement::Truncate(table) => {
+            let table = planner.open(table).await?;
+            write_table(&mut planner, table, &Write::Truncate).await?;
+        }
+        Statement::RefreshTable(table) => drop(planner.open(table).await?),
+        Statement::Switch(catalog) => session.switch(catalogs, catalog).await?,
+        Statement::Use(name) => use_name(&planner.engine, &planner.session, name).await?,
+        Statement::Set { name, value } => {
+            let set = session.set_option(catalogs, name, value.as_deref()).await;
+            set.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
+        }
+        _ => {
+            let engine = planner.engine.clone();
+            engine.to_the_end(async move { run_ddl(&mut planner, &prepared.statement).await }).await?;
+        }
     }
+    Ok(Outcome::Count(0))
+}
 
-    /// Runs INSERT, UPDATE, DELETE, MERGE or CREATE TABLE.
-    pub async fn run_write(&mut self, statement: &Statement) -> Result<u64> {
-        let (table, write) = match statement {
-            Statement::Insert(insert) => (&insert.table, Write::Insert(insert)),
-            Statement::ChangeRows(change) => (&change.table, Write::ChangeRows(change)),
-            Statement::CreateTable(create) => return self.create_table(create).await,
-            _ => return Err(Error::internal("not a write")),
-        };
-        let table = self.open(table).await?;
-        self.write(table, &write).await
-    }
+/// Runs INSERT, UPDATE, DELETE, MERGE or CREATE TABLE.
+pub(crate) async fn run_write(planner: &mut Planner, statement: &Statement) -> Result<u64> {
+    let (table, write) = match statement {
+        Statement::Insert(insert) => (&insert.table, Write::Insert(insert)),
+        Statement::ChangeRows(change) => (&change.table, Write::ChangeRows(change)),
+        Statement::CreateTable(create) => return create_table(planner, create).await,
+        _ => return Err(Error::internal("not a write")),
+    };
+    let table = planner.open(table).await?;
+    write_table(planner, table, &write).await
+}
 
-    pub async fn describe(mut self, prepared: &Prepared) -> Result<Description> {
-        let statement = match &*prepared.statement {
-            Statement::Explain { statement, .. } => statement,
-            other => other,
-        };
-        let needs_plan = prepared.parameter_count > 0 || matches!(*prepared.statement, Statement::Query(_));
-        let planned = if needs_plan { self.plan_only(statement).await? } else { None };
-        let result = match &*prepared.statement {
-            Statement::Query(_) => planned.as_ref().map(|planned| result_schema(&planned.schema)),
-            Statement::Explain { .. } => Some(explain::schema()),
-            Statement::Show { what, .. } => Some(show::schema(what)),
-            Statement::Call(call) => Some(procedures::schema(call)?),
-            _ => None,
-        };
-        let types = planned.map(|planned| planned.parameter_types).unwrap_or_default();
-        let field = |index: usize| {
-            Field::new(format!("${}", index + 1), types.get(index).cloned().unwrap_or(DataType::Null), true)
-        };
-        let parameters = Arc::new(Schema::new((0..prepared.parameter_count).map(field).collect::<Fields>()));
-        Ok(Description { result, parameters })
-    }
+pub(crate) async fn describe(mut planner: Planner, prepared: &Prepared) -> Result<Description> {
+    let statement = match &*prepared.statement {
+        Statement::Explain { statement, .. } => statement,
+        other => other,
+    };
+    let needs_plan = prepared.parameter_count > 0 || matches!(*prepared.statement, Statement::Query(_));
+    let planned = if needs_plan { plan_only(&mut planner, statement).await? } else { None };
+    let result = match &*prepared.statement {
+        Statement::Query(_) => planned.as_ref().map(|planned| result_schema(&planned.schema)),
+        Statement::Explain { .. } => Some(explain::schema()),
+        Statement::Show { what, .. } => Some(show::schema(what)),
+        Statement::Call(call) => Some(procedures::schema(call)?),
+        _ => None,
+    };
+    let types = planned.map(|planned| planned.parameter_types).unwrap_or_default();
+    let field =
+        |index: usize| Field::new(format!("${}", index + 1), types.get(index).cloned().unwrap_or(DataType::Null), true);
+    let parameters = Arc::new(Schema::new((0..prepared.parameter_count).map(field).collect::<Fields>()));
+    Ok(Description { result, parameters })
 }

@@ -36,7 +36,7 @@ use tokio_util::task::TaskTracker;
 use self::cluster::Cluster;
 pub use self::cluster::{ClusterConfig, Secret, Trust, WorkerService};
 pub use self::dml::ingest::{IfExists, IngestRequest};
-use self::planning::Context;
+use self::planning::Planner;
 pub use self::prepared::{Prepared, StatementKind};
 pub use self::resources::THREAD_STACK_BYTES;
 pub use self::session::{Role, Session};
@@ -134,7 +134,7 @@ impl Engine {
         session: &'a Arc<Session>,
         statement: &'a Prepared,
     ) -> Pending<'a, Description> {
-        Box::pin(async move { Context::for_statement(self, session, statement)?.describe(statement).await })
+        Box::pin(async move { dispatch::describe(Planner::for_statement(self, session, statement)?, statement).await })
     }
 
     /// Runs a statement once for each row of `parameters`, which bind by position; an INSERT makes one commit of them
@@ -158,7 +158,7 @@ impl Engine {
     ) -> Pending<'a, u64> {
         Box::pin(async move {
             session.require(Role::Writer, "ingest")?;
-            Context::new(self, session)?.ingest(request, schema, rows).await
+            dml::ingest::ingest(&mut Planner::new(self, session)?, request, schema, rows).await
         })
     }
 

@@ -7,108 +7,104 @@ use boathouse_table::{Attempt, TableDefinition, TableRef, update};
 use datafusion::common::ScalarValue;
 
 use super::create::check_names;
-use crate::planning::Context;
+use crate::ddl::create::{check_may_set, default_of, new_field};
+use crate::planning::Planner;
 
-impl Context {
-    pub async fn alter_table(&mut self, name: &Name, changes: &[Alteration]) -> Result<()> {
-        let table = self.open(name).await?;
-        let _lock = table.address.locks.write_lock().await?;
-        let table = table.refreshed().await?;
-        let attempt = |current: TableRef| {
-            let mut context = self.fresh();
-            async move {
-                let mut definition = current.definition().clone();
-                for change in changes {
-                    context.alter(&mut definition, change).await?;
-                }
-                if definition == *current.definition() {
-                    return Ok(Attempt::Committed);
-                }
-                if definition.fields != current.definition().fields {
-                    check_names(&definition.fields)?;
-                }
-                current.try_alter(&definition).await
+pub(crate) async fn alter_table(planner: &mut Planner, name: &Name, changes: &[Alteration]) -> Result<()> {
+    let table = planner.open(name).await?;
+    let _lock = table.address.locks.write_lock().await?;
+    let table = table.refreshed().await?;
+    let attempt = |current: TableRef| {
+        let mut planner = planner.fresh();
+        async move {
+            let mut definition = current.definition().clone();
+            for change in changes {
+                alter(&mut planner, &mut definition, change).await?;
             }
-        };
-        update(&table.table, attempt).await
-    }
+            if definition == *current.definition() {
+                return Ok(Attempt::Committed);
+            }
+            if definition.fields != current.definition().fields {
+                check_names(&definition.fields)?;
+            }
+            current.try_alter(&definition).await
+        }
+    };
+    update(&table.table, attempt).await
+}
 
-    async fn alter(&mut self, definition: &mut TableDefinition, change: &Alteration) -> Result<()> {
-        match change {
-            Alteration::AddColumn { column, if_not_exists } => {
-                let mut field = self.new_field(column).await?;
-                let fields = siblings(&mut definition.fields, &column.name)?;
-                if find_field(fields, &field.name).is_some() {
-                    let exists = Error::already_exists(format!("column '{}' already exists", column.name));
-                    return if *if_not_exists { Ok(()) } else { Err(exists) };
-                }
-                if !field.nullable && field.write_default.is_none() {
-                    return Err(Error::invalid(format!("new column '{}' needs a DEFAULT to be NOT NULL", column.name)));
-                }
-                field.initial_default.clone_from(&field.write_default);
-                let last = fields.len();
-                place(fields, field, column.place.as_ref(), last)
+async fn alter(planner: &mut Planner, definition: &mut TableDefinition, change: &Alteration) -> Result<()> {
+    match change {
+        Alteration::AddColumn { column, if_not_exists } => {
+            let mut field = new_field(planner, column).await?;
+            let fields = siblings(&mut definition.fields, &column.name)?;
+            if find_field(fields, &field.name).is_some() {
+                let exists = Error::already_exists(format!("column '{}' already exists", column.name));
+                return if *if_not_exists { Ok(()) } else { Err(exists) };
             }
-            Alteration::DropColumn { name, if_exists } => {
-                let is_used = key_columns(definition).any(|path| is_within(path, name));
-                let fields = siblings(&mut definition.fields, name)?;
-                match find_field(fields, name.last()) {
-                    None if *if_exists => Ok(()),
-                    None => Err(no_column(name)),
-                    Some(_) if is_used => Err(Error::invalid(format!(
-                        "cannot drop '{name}': it is in the primary key or the partitioning"
-                    ))),
-                    Some(_) if fields.len() == 1 => {
-                        Err(Error::invalid(format!("cannot drop '{name}', the only column")))
-                    }
-                    Some(index) => {
-                        fields.remove(index);
-                        Ok(())
-                    }
+            if !field.nullable && field.write_default.is_none() {
+                return Err(Error::invalid(format!("new column '{}' needs a DEFAULT to be NOT NULL", column.name)));
+            }
+            field.initial_default.clone_from(&field.write_default);
+            let last = fields.len();
+            place(fields, field, column.place.as_ref(), last)
+        }
+        Alteration::DropColumn { name, if_exists } => {
+            let is_used = key_columns(definition).any(|path| is_within(path, name));
+            let fields = siblings(&mut definition.fields, name)?;
+            match find_field(fields, name.last()) {
+                None if *if_exists => Ok(()),
+                None => Err(no_column(name)),
+                Some(_) if is_used => {
+                    Err(Error::invalid(format!("cannot drop '{name}': it is in the primary key or the partitioning")))
+                }
+                Some(_) if fields.len() == 1 => Err(Error::invalid(format!("cannot drop '{name}', the only column"))),
+                Some(index) => {
+                    fields.remove(index);
+                    Ok(())
                 }
             }
-            Alteration::RenameColumn { from, to } => rename(definition, from, to),
-            Alteration::ModifyColumn(column) => {
-                let fields = siblings(&mut definition.fields, &column.name)?;
-                let index = find_field(fields, column.name.last()).ok_or_else(|| no_column(&column.name))?;
-                let field = self.modified(fields.remove(index), column).await?;
-                place(fields, field, column.place.as_ref(), index)
-            }
-            Alteration::SetProperties(properties) => {
-                self.check_may_set(properties)?;
-                definition.properties.extend(properties.clone());
-                Ok(())
-            }
-            Alteration::UnsetProperties(keys) => {
-                definition.properties.retain(|key, _| !keys.contains(key));
-                Ok(())
-            }
+        }
+        Alteration::RenameColumn { from, to } => rename(definition, from, to),
+        Alteration::ModifyColumn(column) => {
+            let fields = siblings(&mut definition.fields, &column.name)?;
+            let index = find_field(fields, column.name.last()).ok_or_else(|| no_column(&column.name))?;
+            let field = modified(planner, fields.remove(index), column).await?;
+            place(fields, field, column.place.as_ref(), index)
+        }
+        Alteration::SetProperties(properties) => {
+            check_may_set(&planner.session, properties)?;
+            definition.properties.extend(properties.clone());
+            Ok(())
+        }
+        Alteration::UnsetProperties(keys) => {
+            definition.properties.retain(|key, _| !keys.contains(key));
+            Ok(())
         }
     }
+}
 
-    async fn modified(&mut self, mut field: Field, column: &Column) -> Result<Field> {
-        if let Some(wanted) = &column.data_type {
-            let widened = widened(&field.data_type, wanted).ok_or_else(|| {
-                let has_variant = field.data_type == Type::Variant || *wanted == Type::Variant;
-                let rule =
-                    if has_variant { "no type changes to or from VARIANT" } else { "a type can only be widened" };
-                Error::invalid(format!("cannot change '{}' from {} to {wanted}: {rule}", column.name, field.data_type))
-            })?;
-            let cast = |value: ScalarValue| value.cast_to(&widened.to_arrow());
-            field.initial_default = field.initial_default.map(cast).transpose()?;
-            field.write_default = field.write_default.map(cast).transpose()?;
-            field.data_type = widened;
-        }
-        if field.nullable && column.nullable == Some(false) {
-            return Err(Error::invalid(format!("cannot make '{}' NOT NULL: its rows may hold NULL", column.name)));
-        }
-        field.nullable = column.nullable.unwrap_or(field.nullable);
-        field.comment = column.comment.clone().or(field.comment);
-        if let Some(expr) = &column.default {
-            field.write_default = self.default_of(&field, expr).await?;
-        }
-        Ok(field)
+async fn modified(planner: &mut Planner, mut field: Field, column: &Column) -> Result<Field> {
+    if let Some(wanted) = &column.data_type {
+        let widened = widened(&field.data_type, wanted).ok_or_else(|| {
+            let has_variant = field.data_type == Type::Variant || *wanted == Type::Variant;
+            let rule = if has_variant { "no type changes to or from VARIANT" } else { "a type can only be widened" };
+            Error::invalid(format!("cannot change '{}' from {} to {wanted}: {rule}", column.name, field.data_type))
+        })?;
+        let cast = |value: ScalarValue| value.cast_to(&widened.to_arrow());
+        field.initial_default = field.initial_default.map(cast).transpose()?;
+        field.write_default = field.write_default.map(cast).transpose()?;
+        field.data_type = widened;
     }
+    if field.nullable && column.nullable == Some(false) {
+        return Err(Error::invalid(format!("cannot make '{}' NOT NULL: its rows may hold NULL", column.name)));
+    }
+    field.nullable = column.nullable.unwrap_or(field.nullable);
+    field.comment = column.comment.clone().or(field.comment);
+    if let Some(expr) = &column.default {
+        field.write_default = default_of(planner, &field, expr).await?;
+    }
+    Ok(field)
 }
 
 /// `to` with the field ids of `from`, if it holds every value of `from` unchanged.

@@ -18,12 +18,12 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast;
 
-use crate::Role;
 use crate::catalogs::sets_location;
-use crate::dml::discard_on_error;
-use crate::dml::ingest::ClientRows;
+use crate::dml::ingest::{ClientRows, write_client_rows};
+use crate::dml::{commit_locked, discard_on_error, write_query};
 use crate::names::{self, Address, OpenTable};
-use crate::planning::Context;
+use crate::planning::Planner;
+use crate::{Role, Session};
 
 /// A new table's first rows.
 pub(crate) enum Filling<'a> {
@@ -33,156 +33,157 @@ pub(crate) enum Filling<'a> {
     Client(&'a ClientRows),
 }
 
-impl Context {
-    pub async fn create_table(&mut self, create: &CreateTable) -> Result<u64> {
-        let address = if create.temporary {
-            names::temporary_address(&self.engine, &self.session, &create.name).await?
-        } else {
-            names::lasting_address(&self.engine, &self.session, &create.name).await?
-        };
-        let format = address.catalog.tables.format();
-        if let Some(asked) =
-            create.format.as_ref().filter(|asked| !create.temporary && !asked.eq_ignore_ascii_case(format))
-        {
-            return Err(Error::invalid(format!(
-                "catalog {} holds {format} tables, not {asked} tables. Name another catalog, or SWITCH to it.",
-                address.catalog.name
-            )));
-        }
-        if create.location.is_some() {
-            self.session.require(Role::Admin, "setting a table's location")?;
-        }
-        self.check_may_set(&create.properties)?;
-
-        let (address, exists) = address.respelled().await??;
-        if exists && !create.or_replace {
-            return if create.if_not_exists { Ok(0) } else { Err(address.taken()) };
-        }
-        let (definition, query) = self.plan_new_table(create).await?;
-        let filling = query.map_or(Filling::Empty, |query| Filling::Query(Box::new(query.plan)));
-        match self.create(address, definition, create.or_replace, filling).await {
-            Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => Ok(0),
-            outcome => outcome,
-        }
+pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) -> Result<u64> {
+    let address = if create.temporary {
+        names::temporary_address(&planner.engine, &planner.session, &create.name).await?
+    } else {
+        names::lasting_address(&planner.engine, &planner.session, &create.name).await?
+    };
+    let format = address.catalog.tables.format();
+    if let Some(asked) = create.format.as_ref().filter(|asked| !create.temporary && !asked.eq_ignore_ascii_case(format))
+    {
+        return Err(Error::invalid(format!(
+            "catalog {} holds {format} tables, not {asked} tables. Name another catalog, or SWITCH to it.",
+            address.catalog.name
+        )));
     }
-
-    pub fn check_may_set(&self, properties: &Properties) -> Result<()> {
-        match properties.keys().find(|key| sets_location(key)) {
-            Some(key) => self.session.require(Role::Admin, &format!("setting '{key}'")),
-            None => Ok(()),
-        }
+    if create.location.is_some() {
+        planner.session.require(Role::Admin, "setting a table's location")?;
     }
+    check_may_set(&planner.session, &create.properties)?;
 
-    /// The table's definition, and the query that fills it.
-    pub async fn plan_new_table(&mut self, create: &CreateTable) -> Result<(TableDefinition, Option<PlannedQuery>)> {
-        let mut definition = TableDefinition {
-            properties: create.properties.clone(),
-            comment: create.comment.clone(),
-            location: create.location.clone(),
-            ..Default::default()
-        };
-        for column in &create.columns {
-            definition.fields.push(self.new_field(column).await?);
+    let (address, exists) = address.respelled().await??;
+    if exists && !create.or_replace {
+        return if create.if_not_exists { Ok(0) } else { Err(address.taken()) };
+    }
+    let (definition, query) = plan_new_table(planner, create).await?;
+    let filling = query.map_or(Filling::Empty, |query| Filling::Query(Box::new(query.plan)));
+    match create_and_fill(planner, address, definition, create.or_replace, filling).await {
+        Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => Ok(0),
+        outcome => outcome,
+    }
+}
+
+pub(crate) fn check_may_set(session: &Session, properties: &Properties) -> Result<()> {
+    match properties.keys().find(|key| sets_location(key)) {
+        Some(key) => session.require(Role::Admin, &format!("setting '{key}'")),
+        None => Ok(()),
+    }
+}
+
+/// The table's definition, and the query that fills it.
+pub(crate) async fn plan_new_table(
+    planner: &mut Planner,
+    create: &CreateTable,
+) -> Result<(TableDefinition, Option<PlannedQuery>)> {
+    let mut definition = TableDefinition {
+        properties: create.properties.clone(),
+        comment: create.comment.clone(),
+        location: create.location.clone(),
+        ..Default::default()
+    };
+    for column in &create.columns {
+        definition.fields.push(new_field(planner, column).await?);
+    }
+    let planned = match &create.query {
+        None => None,
+        Some(query) if definition.fields.is_empty() => {
+            let planned = planner.plan(Lowered::plain(query.clone(), Purpose::CreateTable)).await?;
+            definition.fields = fields_of(query, &planned, &|provider| planner.fields_of(provider))?;
+            Some(planned)
         }
-        let planned = match &create.query {
-            None => None,
-            Some(query) if definition.fields.is_empty() => {
-                let planned = self.plan(Lowered::plain(query.clone(), Purpose::CreateTable)).await?;
-                definition.fields = fields_of(query, &planned, &|provider| self.fields_of(provider))?;
-                Some(planned)
+        Some(query) => {
+            let lowered = InsertPlanner::new(Target::new(&definition, &planner.settings), &[], &[])?.lower(query)?;
+            Some(planner.plan(lowered).await?)
+        }
+    };
+    let fields = &definition.fields;
+    let key = Target::new(&definition, &planner.settings).positions(create.primary_key.iter().map(String::as_str))?;
+    let partition_field =
+        |field: &PartitionField| Ok(PartitionField { column: spelled_path(fields, &field.column)?, ..*field });
+    definition.partitioning = create.partitioning.iter().map(partition_field).collect::<Result<_>>()?;
+    definition.primary_key = key.into_iter().map(|column| fields[column].name.clone()).collect();
+    Ok((definition, planned))
+}
+
+pub(crate) async fn create_and_fill(
+    planner: &mut Planner,
+    address: Address,
+    mut definition: TableDefinition,
+    replace: bool,
+    filling: Filling<'_>,
+) -> Result<u64> {
+    address.check_new_name()?;
+    check_names(&definition.fields)?;
+    definition.properties = address.catalog.new_table_properties(&definition.properties);
+    let staged = address.catalog.tables.stage(&address.name, definition, replace).await?;
+    planner.target = Some(OpenTable::staged(address.clone(), staged.clone()));
+    let (files, Written { change, row_count }) = loop {
+        let files = Arc::new(Uncommitted::new(staged.storage().clone()));
+        match discard_on_error(fill(planner, &staged, &filling, &files).await, &files).await {
+            Err(error) if planner.retries_in_low_memory(&error) => {}
+            written => break (files, written?),
+        }
+    };
+    let lock = address.locks.write_lock().await?;
+    // A catalog would take the same name in another case for a different one.
+    if !replace && address.respelled().await??.1 {
+        files.discard().await;
+        return Err(address.taken());
+    }
+    commit_locked(&planner.engine, &OpenTable::staged(address, staged), Start::Base, change, files, lock).await?;
+    Ok(row_count)
+}
+
+async fn fill(
+    planner: &mut Planner,
+    table: &TableRef,
+    filling: &Filling<'_>,
+    files: &Arc<Uncommitted>,
+) -> Result<Written> {
+    match filling {
+        Filling::Empty => Ok(Written { change: Change::new(Operation::Append), row_count: 0 }),
+        Filling::Client(rows) => write_client_rows(planner, table, rows, files).await,
+        Filling::Query(plan) => {
+            if table.writers() != Writers::Any {
+                planner.keep_row_order();
             }
-            Some(query) => {
-                let lowered = InsertPlanner::new(Target::new(&definition, &self.settings), &[], &[])?.lower(query)?;
-                Some(self.plan(lowered).await?)
-            }
-        };
-        let fields = &definition.fields;
-        let key = Target::new(&definition, &self.settings).positions(create.primary_key.iter().map(String::as_str))?;
-        let partition_field =
-            |field: &PartitionField| Ok(PartitionField { column: spelled_path(fields, &field.column)?, ..*field });
-        definition.partitioning = create.partitioning.iter().map(partition_field).collect::<Result<_>>()?;
-        definition.primary_key = key.into_iter().map(|column| fields[column].name.clone()).collect();
-        Ok((definition, planned))
+            let plan = assign_all(plan.as_ref().clone(), Target::new(table.definition(), &planner.settings))?;
+            write_query(planner, &Writing::new(table, Operation::Append, SinkInput::Rows), plan, files).await
+        }
     }
+}
 
-    pub async fn create(
-        &mut self,
-        address: Address,
-        mut definition: TableDefinition,
-        replace: bool,
-        filling: Filling<'_>,
-    ) -> Result<u64> {
-        address.check_new_name()?;
-        check_names(&definition.fields)?;
-        definition.properties = address.catalog.new_table_properties(&definition.properties);
-        let staged = address.catalog.tables.stage(&address.name, definition, replace).await?;
-        self.target = Some(OpenTable::staged(address.clone(), staged.clone()));
-        let (files, Written { change, row_count }) = loop {
-            let files = Arc::new(Uncommitted::new(staged.storage().clone()));
-            match discard_on_error(self.fill(&staged, &filling, &files).await, &files).await {
-                Err(error) if self.retries_in_low_memory(&error) => {}
-                written => break (files, written?),
-            }
-        };
-        let lock = address.locks.write_lock().await?;
-        // A catalog would take the same name in another case for a different one.
-        if !replace && address.respelled().await??.1 {
-            files.discard().await;
-            return Err(address.taken());
+pub(crate) async fn new_field(planner: &mut Planner, column: &Column) -> Result<Field> {
+    let data_type = column.data_type.clone().ok_or_else(|| Error::invalid(format!("{} needs a type", column.name)))?;
+    let mut field = Field::new(column.name.last(), data_type).with_nullable(column.nullable != Some(false));
+    field.comment.clone_from(&column.comment);
+    if let Some(expr) = &column.default {
+        field.write_default = default_of(planner, &field, expr).await?;
+        if field.write_default.is_none() && !field.nullable {
+            return Err(Error::invalid(format!("column '{}' is NOT NULL, so its default cannot be NULL", field.name)));
         }
-        self.commit_locked(&OpenTable::staged(address, staged), Start::Base, change, files, lock).await?;
-        Ok(row_count)
     }
+    Ok(field)
+}
 
-    async fn fill(&mut self, table: &TableRef, filling: &Filling<'_>, files: &Arc<Uncommitted>) -> Result<Written> {
-        match filling {
-            Filling::Empty => Ok(Written { change: Change::new(Operation::Append), row_count: 0 }),
-            Filling::Client(rows) => self.write_client_rows(table, rows, files).await,
-            Filling::Query(plan) => {
-                if table.writers() != Writers::Any {
-                    self.keep_row_order();
-                }
-                let plan = assign_all(plan.as_ref().clone(), Target::new(table.definition(), &self.settings))?;
-                self.write_query(&Writing::new(table, Operation::Append, SinkInput::Rows), plan, files).await
-            }
-        }
+/// `None` for NULL.
+pub(crate) async fn default_of(planner: &mut Planner, field: &Field, expr: &ast::Expr) -> Result<Option<ScalarValue>> {
+    let refused = |cause: &str| Err(Error::invalid(format!("column '{}': {cause}", field.name)));
+    let is_null = matches!(expr, ast::Expr::Value(literal) if literal.value == ast::Value::Null);
+    if field.data_type.contains_variant() && !is_null {
+        return refused("the default of a VARIANT must be NULL");
     }
-
-    pub async fn new_field(&mut self, column: &Column) -> Result<Field> {
-        let data_type =
-            column.data_type.clone().ok_or_else(|| Error::invalid(format!("{} needs a type", column.name)))?;
-        let mut field = Field::new(column.name.last(), data_type).with_nullable(column.nullable != Some(false));
-        field.comment.clone_from(&column.comment);
-        if let Some(expr) = &column.default {
-            field.write_default = self.default_of(&field, expr).await?;
-            if field.write_default.is_none() && !field.nullable {
-                return Err(Error::invalid(format!(
-                    "column '{}' is NOT NULL, so its default cannot be NULL",
-                    field.name
-                )));
-            }
-        }
-        Ok(field)
+    // Both formats store a value, so now() would freeze at this moment.
+    let is_call = |expr: &ast::Expr| match expr {
+        ast::Expr::Function(_) | ast::Expr::Subquery(_) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    if ast::visit_expressions(expr, is_call).is_break() {
+        return refused("a default must be a literal");
     }
-
-    /// `None` for NULL.
-    pub async fn default_of(&mut self, field: &Field, expr: &ast::Expr) -> Result<Option<ScalarValue>> {
-        let refused = |cause: &str| Err(Error::invalid(format!("column '{}': {cause}", field.name)));
-        let is_null = matches!(expr, ast::Expr::Value(literal) if literal.value == ast::Value::Null);
-        if field.data_type.contains_variant() && !is_null {
-            return refused("the default of a VARIANT must be NULL");
-        }
-        // Both formats store a value, so now() would freeze at this moment.
-        let is_call = |expr: &ast::Expr| match expr {
-            ast::Expr::Function(_) | ast::Expr::Subquery(_) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        };
-        if ast::visit_expressions(expr, is_call).is_break() {
-            return refused("a default must be a literal");
-        }
-        let value = self.constant(expr).await?;
-        if value.is_null() { Ok(None) } else { AssignmentCast::updated(field, &self.settings).scalar(&value).map(Some) }
-    }
+    let value = planner.constant(expr).await?;
+    if value.is_null() { Ok(None) } else { AssignmentCast::updated(field, &planner.settings).scalar(&value).map(Some) }
 }
 
 /// Names match in any case, so two that differ only in case are one.

@@ -6,90 +6,87 @@ pub mod create;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_sql::{Name, Statement};
 
+use crate::ddl::alter::alter_table;
 use crate::names::{self, Address, database_address, spelled};
-use crate::planning::Context;
+use crate::planning::Planner;
+use crate::{Engine, Session};
 
-impl Context {
-    pub async fn run_ddl(&mut self, statement: &Statement) -> Result<()> {
-        let catalogs = &self.engine.catalogs;
-        let (outcome, is_excused, excuse) = match statement {
-            Statement::AlterTable { table, changes } => return self.alter_table(table, changes).await,
-            Statement::RenameTable { from, to } => return self.rename_table(from, to).await,
-            Statement::DropTable { table, if_exists, purge } => {
-                let address = names::address(&self.engine, &self.session, table).await?;
-                (drop_table(&address, *purge).await, if_exists, ErrorKind::NotFound)
-            }
-            Statement::CreateDatabase { name, if_not_exists } => {
-                (self.create_database(name).await, if_not_exists, ErrorKind::AlreadyExists)
-            }
-            Statement::DropDatabase { name, if_exists, cascade } => {
-                (self.drop_database(name, *cascade).await, if_exists, ErrorKind::NotFound)
-            }
-            Statement::CreateCatalog { name, if_not_exists, keys } => {
-                (catalogs.create(name, keys.clone()).await, if_not_exists, ErrorKind::AlreadyExists)
-            }
-            Statement::DropCatalog { name, if_exists } => (catalogs.remove(name).await, if_exists, ErrorKind::NotFound),
-            _ => return Err(Error::internal("not a change to a catalog")),
-        };
-        outcome.or_else(|error| if *is_excused && error.kind() == excuse { Ok(()) } else { Err(error) })
-    }
+pub(crate) async fn run_ddl(planner: &mut Planner, statement: &Statement) -> Result<()> {
+    let catalogs = &planner.engine.catalogs;
+    let (outcome, is_excused, excuse) = match statement {
+        Statement::AlterTable { table, changes } => return alter_table(planner, table, changes).await,
+        Statement::RenameTable { from, to } => return rename_table(&planner.engine, &planner.session, from, to).await,
+        Statement::DropTable { table, if_exists, purge } => {
+            let address = names::address(&planner.engine, &planner.session, table).await?;
+            (drop_table(&address, *purge).await, if_exists, ErrorKind::NotFound)
+        }
+        Statement::CreateDatabase { name, if_not_exists } => {
+            (create_database(&planner.engine, &planner.session, name).await, if_not_exists, ErrorKind::AlreadyExists)
+        }
+        Statement::DropDatabase { name, if_exists, cascade } => {
+            (drop_database(&planner.engine, &planner.session, name, *cascade).await, if_exists, ErrorKind::NotFound)
+        }
+        Statement::CreateCatalog { name, if_not_exists, keys } => {
+            (catalogs.create(name, keys.clone()).await, if_not_exists, ErrorKind::AlreadyExists)
+        }
+        Statement::DropCatalog { name, if_exists } => (catalogs.remove(name).await, if_exists, ErrorKind::NotFound),
+        _ => return Err(Error::internal("not a change to a catalog")),
+    };
+    outcome.or_else(|error| if *is_excused && error.kind() == excuse { Ok(()) } else { Err(error) })
+}
 
-    /// `USE name` takes a database of the current catalog, or else a catalog.
-    pub async fn use_name(&self, name: &Name) -> Result<()> {
-        let catalogs = &self.engine.catalogs;
-        let chosen = match name.0.as_slice() {
-            [database] => self.session.use_database(catalogs, &self.session.catalog(), database).await,
-            [catalog, database] => return self.session.use_database(catalogs, catalog, database).await,
-            _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database"))),
-        };
-        if chosen.is_err() && spelled(catalogs.names().await?, name.last()).is_some() {
-            return self.session.switch(catalogs, name.last()).await;
-        }
-        chosen
+/// `USE name` takes a database of the current catalog, or else a catalog.
+pub(crate) async fn use_name(engine: &Engine, session: &Session, name: &Name) -> Result<()> {
+    let catalogs = &engine.catalogs;
+    let chosen = match name.0.as_slice() {
+        [database] => session.use_database(catalogs, &session.catalog(), database).await,
+        [catalog, database] => return session.use_database(catalogs, catalog, database).await,
+        _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database"))),
+    };
+    if chosen.is_err() && spelled(catalogs.names().await?, name.last()).is_some() {
+        return session.switch(catalogs, name.last()).await;
     }
+    chosen
+}
 
-    async fn create_database(&self, name: &Name) -> Result<()> {
-        let (catalog, database) = database_address(&self.engine, &self.session, name).await?;
-        match spelled(catalog.tables.databases().await?, &database) {
-            Some(found) => Err(Error::already_exists(format!("database {}.{found} already exists", catalog.name))),
-            None => catalog.tables.create_database(&database).await,
-        }
+async fn create_database(engine: &Engine, session: &Session, name: &Name) -> Result<()> {
+    let (catalog, database) = database_address(engine, session, name).await?;
+    match spelled(catalog.tables.databases().await?, &database) {
+        Some(found) => Err(Error::already_exists(format!("database {}.{found} already exists", catalog.name))),
+        None => catalog.tables.create_database(&database).await,
     }
+}
 
-    async fn drop_database(&self, name: &Name, cascade: bool) -> Result<()> {
-        let (catalog, database) = database_address(&self.engine, &self.session, name).await?;
-        let database = names::database_in(&catalog, &database).await?;
-        let tables = catalog.tables.tables(&database).await?;
-        if !cascade && !tables.is_empty() {
-            return Err(Error::invalid(format!(
-                "database {database} is not empty. Add CASCADE to drop its tables too."
-            )));
-        }
-        for table in tables {
-            drop_table(&Address::new(&self.engine, catalog.clone(), &database, &table), false).await?;
-        }
-        catalog.tables.drop_database(&database).await
+async fn drop_database(engine: &Engine, session: &Session, name: &Name, cascade: bool) -> Result<()> {
+    let (catalog, database) = database_address(engine, session, name).await?;
+    let database = names::database_in(&catalog, &database).await?;
+    let tables = catalog.tables.tables(&database).await?;
+    if !cascade && !tables.is_empty() {
+        return Err(Error::invalid(format!("database {database} is not empty. Add CASCADE to drop its tables too.")));
     }
+    for table in tables {
+        drop_table(&Address::new(engine, catalog.clone(), &database, &table), false).await?;
+    }
+    catalog.tables.drop_database(&database).await
+}
 
-    async fn rename_table(&self, from: &Name, to: &Name) -> Result<()> {
-        let from = existing(&names::address(&self.engine, &self.session, from).await?).await?;
-        let database = match to.0.as_slice() {
-            [_] => &from.name.database,
-            [database, _] if !from.catalog.is_temporary => database,
-            [catalog, database, _] if catalog.eq_ignore_ascii_case(&from.catalog.name) => database,
-            _ => return Err(Error::invalid(format!("cannot rename {from} to {to}: a table stays in its catalog"))),
-        };
-        let _lock = from.locks.write_lock().await?;
-        let (mut new, is_taken) =
-            Address::new(&self.engine, from.catalog.clone(), database, to.last()).respelled().await??;
-        // Only the table itself may have the name already, in another case.
-        if is_taken && (new.name != from.name || to.last() == from.name.table) {
-            return Err(new.taken());
-        }
-        new.name.table = to.last().into();
-        new.check_new_name()?;
-        from.catalog.tables.rename_table(&from.name, &new.name).await
+async fn rename_table(engine: &Engine, session: &Session, from: &Name, to: &Name) -> Result<()> {
+    let from = existing(&names::address(engine, session, from).await?).await?;
+    let database = match to.0.as_slice() {
+        [_] => &from.name.database,
+        [database, _] if !from.catalog.is_temporary => database,
+        [catalog, database, _] if catalog.eq_ignore_ascii_case(&from.catalog.name) => database,
+        _ => return Err(Error::invalid(format!("cannot rename {from} to {to}: a table stays in its catalog"))),
+    };
+    let _lock = from.locks.write_lock().await?;
+    let (mut new, is_taken) = Address::new(engine, from.catalog.clone(), database, to.last()).respelled().await??;
+    // Only the table itself may have the name already, in another case.
+    if is_taken && (new.name != from.name || to.last() == from.name.table) {
+        return Err(new.taken());
     }
+    new.name.table = to.last().into();
+    new.check_new_name()?;
+    from.catalog.tables.rename_table(&from.name, &new.name).await
 }
 
 async fn existing(address: &Address) -> Result<Address> {

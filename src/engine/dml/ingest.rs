@@ -21,9 +21,11 @@ use parking_lot::Mutex;
 
 use super::Write;
 use super::spool::{Spool, Spooled, plan_of};
-use crate::ddl::create::Filling;
+use crate::Engine;
+use crate::ddl::create::{Filling, create_and_fill};
+use crate::dml::write_table;
 use crate::names::{self, Address, Lookup};
-use crate::planning::Context;
+use crate::planning::Planner;
 
 /// A larger batch is converted in pieces, so that all cores share it.
 const PIECE_BYTES: usize = 8 << 20;
@@ -68,98 +70,101 @@ impl ClientRows {
     }
 }
 
-impl Context {
-    pub async fn ingest(&mut self, request: IngestRequest, schema: SchemaRef, rows: BatchStream) -> Result<u64> {
-        if schema.fields().is_empty() {
-            return Err(Error::invalid("the ingest has no columns"));
-        }
-        let rows = ClientRows { schema, source: Source::Live(Mutex::new(Some(rows))) };
-        self.ingest_rows(request, rows).await.map_err(|error| match error.kind() {
-            ErrorKind::Invalid => {
-                Error::invalid(format!("{}. Nothing was written.", error.to_string().trim_end_matches('.')))
-            }
-            _ => error,
-        })
+pub(crate) async fn ingest(
+    planner: &mut Planner,
+    request: IngestRequest,
+    schema: SchemaRef,
+    rows: BatchStream,
+) -> Result<u64> {
+    if schema.fields().is_empty() {
+        return Err(Error::invalid("the ingest has no columns"));
     }
+    let rows = ClientRows { schema, source: Source::Live(Mutex::new(Some(rows))) };
+    ingest_rows(planner, request, rows).await.map_err(|error| match error.kind() {
+        ErrorKind::Invalid => {
+            Error::invalid(format!("{}. Nothing was written.", error.to_string().trim_end_matches('.')))
+        }
+        _ => error,
+    })
+}
 
-    async fn ingest_rows(&mut self, request: IngestRequest, mut rows: ClientRows) -> Result<u64> {
-        let (engine, session) = (&self.engine, &self.session);
-        let name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
-        let address = if request.temporary {
-            names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
-        } else {
-            names::lasting_address(engine, session, &name).await?
-        };
-        let table = match (address.look_up().await?, request.if_exists) {
-            (Lookup::Found(table), IfExists::Append) => table,
-            (Lookup::Found(table), IfExists::Fail) => return Err(table.address.taken()),
-            (Lookup::Found(table), IfExists::Replace) => return self.ingest_new(table.address, true, &rows).await,
-            (Lookup::NoTable(address), IfExists::Append) if request.create_if_missing => {
-                // Another client may create the table first, and then these rows are appended to it.
-                rows = self.spooled(rows).await?;
-                match self.ingest_new(address.clone(), false, &rows).await {
-                    Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Conflict) => {
-                        address.look_up().await?.existing()?
-                    }
-                    outcome => return outcome,
+async fn ingest_rows(planner: &mut Planner, request: IngestRequest, mut rows: ClientRows) -> Result<u64> {
+    let (engine, session) = (&planner.engine, &planner.session);
+    let name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
+    let address = if request.temporary {
+        names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
+    } else {
+        names::lasting_address(engine, session, &name).await?
+    };
+    let table = match (address.look_up().await?, request.if_exists) {
+        (Lookup::Found(table), IfExists::Append) => table,
+        (Lookup::Found(table), IfExists::Fail) => return Err(table.address.taken()),
+        (Lookup::Found(table), IfExists::Replace) => return ingest_new(planner, table.address, true, &rows).await,
+        (Lookup::NoTable(address), IfExists::Append) if request.create_if_missing => {
+            // Another client may create the table first, and then these rows are appended to it.
+            rows = spooled(&planner.engine, rows).await?;
+            match ingest_new(planner, address.clone(), false, &rows).await {
+                Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Conflict) => {
+                    address.look_up().await?.existing()?
                 }
+                outcome => return outcome,
             }
-            (Lookup::NoTable(address), if_exists) if request.create_if_missing => {
-                return self.ingest_new(address, if_exists == IfExists::Replace, &rows).await;
-            }
-            (missing, _) => missing.existing()?,
-        };
-        // Such a write holds the table's write lock, which must not wait for a client.
-        if !table.table.definition().primary_key.is_empty() {
-            table.table.check_writable()?;
-            Conversion::new(Target::new(table.table.definition(), &self.settings), &rows.schema)?;
-            rows = self.spooled(rows).await?;
         }
-        self.write(table, &Write::Ingest(&rows)).await
-    }
-
-    async fn ingest_new(&mut self, address: Address, replace: bool, rows: &ClientRows) -> Result<u64> {
-        let field = |field: &Arc<arrow::datatypes::Field>| {
-            let data_type =
-                Type::from_arrow(field).map_err(|error| error.context(format!("column '{}'", field.name())))?;
-            Ok(Field::new(field.name(), data_type))
-        };
-        let fields = rows.schema.fields().iter().map(field).collect::<Result<_>>()?;
-        self.create(address, TableDefinition { fields, ..Default::default() }, replace, Filling::Client(rows)).await
-    }
-
-    async fn spooled(&self, rows: ClientRows) -> Result<ClientRows> {
-        if rows.is_spooled() {
-            return Ok(rows);
+        (Lookup::NoTable(address), if_exists) if request.create_if_missing => {
+            return ingest_new(planner, address, if_exists == IfExists::Replace, &rows).await;
         }
-        let (mut spool, mut batches) = (Spool::new(&self.engine, rows.schema.clone()), rows.stream()?);
-        while let Some(batch) = batches.try_next().await? {
-            spool.push(batch).await?;
-        }
-        Ok(ClientRows { schema: rows.schema, source: Source::Spooled(spool.finish().await?) })
+        (missing, _) => missing.existing()?,
+    };
+    // Such a write holds the table's write lock, which must not wait for a client.
+    if !table.table.definition().primary_key.is_empty() {
+        table.table.check_writable()?;
+        Conversion::new(Target::new(table.table.definition(), &planner.settings), &rows.schema)?;
+        rows = spooled(&planner.engine, rows).await?;
     }
+    write_table(planner, table, &Write::Ingest(&rows)).await
+}
 
-    pub async fn write_client_rows(
-        &self,
-        table: &TableRef,
-        rows: &ClientRows,
-        files: &Arc<Uncommitted>,
-    ) -> Result<Written> {
-        let conversion = Arc::new(Conversion::new(Target::new(table.definition(), &self.settings), &rows.schema)?);
-        let (schema, context) = (conversion.schema.clone(), self.state.task_ctx());
-        let mut rows_before = 0;
-        let convert = move |piece: RecordBatch| {
-            let (conversion, first_row_number) = (conversion.clone(), rows_before + 1);
-            rows_before += piece.num_rows() as u64;
-            let task = SpawnedTask::spawn(cpu::run(move || conversion.apply(&piece, first_row_number)));
-            async { task.await? }
-        };
-        let piece_bytes = BatchSize::of(&context).batch_bytes.min(PIECE_BYTES);
-        let cut = move |batch: RecordBatch| stream::iter(split_keeping_metadata(batch, piece_bytes)).map(Ok);
-        let pieces = rows.stream()?.try_filter(|batch| future::ready(batch.num_rows() > 0)).map_ok(cut).try_flatten();
-        let converted = pieces.map_ok(convert).try_buffered(cpu::cores() + 1).boxed();
-        Writing::new(table, Operation::Append, SinkInput::Rows).run(plan_of(schema, converted)?, context, files).await
+async fn ingest_new(planner: &mut Planner, address: Address, replace: bool, rows: &ClientRows) -> Result<u64> {
+    let field = |field: &Arc<arrow::datatypes::Field>| {
+        let data_type = Type::from_arrow(field).map_err(|error| error.context(format!("column '{}'", field.name())))?;
+        Ok(Field::new(field.name(), data_type))
+    };
+    let fields = rows.schema.fields().iter().map(field).collect::<Result<_>>()?;
+    create_and_fill(planner, address, TableDefinition { fields, ..Default::default() }, replace, Filling::Client(rows))
+        .await
+}
+
+async fn spooled(engine: &Engine, rows: ClientRows) -> Result<ClientRows> {
+    if rows.is_spooled() {
+        return Ok(rows);
     }
+    let (mut spool, mut batches) = (Spool::new(engine, rows.schema.clone()), rows.stream()?);
+    while let Some(batch) = batches.try_next().await? {
+        spool.push(batch).await?;
+    }
+    Ok(ClientRows { schema: rows.schema, source: Source::Spooled(spool.finish().await?) })
+}
+
+pub(crate) async fn write_client_rows(
+    planner: &Planner,
+    table: &TableRef,
+    rows: &ClientRows,
+    files: &Arc<Uncommitted>,
+) -> Result<Written> {
+    let conversion = Arc::new(Conversion::new(Target::new(table.definition(), &planner.settings), &rows.schema)?);
+    let (schema, context) = (conversion.schema.clone(), planner.state.task_ctx());
+    let mut rows_before = 0;
+    let convert = move |piece: RecordBatch| {
+        let (conversion, first_row_number) = (conversion.clone(), rows_before + 1);
+        rows_before += piece.num_rows() as u64;
+        let task = SpawnedTask::spawn(cpu::run(move || conversion.apply(&piece, first_row_number)));
+        async { task.await? }
+    };
+    let piece_bytes = BatchSize::of(&context).batch_bytes.min(PIECE_BYTES);
+    let cut = move |batch: RecordBatch| stream::iter(split_keeping_metadata(batch, piece_bytes)).map(Ok);
+    let pieces = rows.stream()?.try_filter(|batch| future::ready(batch.num_rows() > 0)).map_ok(cut).try_flatten();
+    let converted = pieces.map_ok(convert).try_buffered(cpu::cores() + 1).boxed();
+    Writing::new(table, Operation::Append, SinkInput::Rows).run(plan_of(schema, converted)?, context, files).await
 }
 
 /// Turns a client's batches into the table's columns.

@@ -17,9 +17,12 @@ use datafusion::logical_expr::LogicalPlan;
 
 use self::ingest::ClientRows;
 use self::partitions::Overwritten;
+use crate::Engine;
+use crate::dml::ingest::write_client_rows;
+use crate::dml::insert::write_inserted;
 use crate::locks::LockGuard;
 use crate::names::OpenTable;
-use crate::planning::Context;
+use crate::planning::Planner;
 
 /// A slow statement gets this many attempts, however long they take.
 const MIN_ATTEMPTS: u32 = 5;
@@ -61,111 +64,109 @@ impl Attempts {
     }
 }
 
-impl Context {
-    /// Returns the number of rows inserted, updated or deleted.
-    pub async fn write(&mut self, mut table: OpenTable, write: &Write<'_>) -> Result<u64> {
-        table.table.check_writable()?;
-        let mut lock = None;
-        if !write.is_append(&table.table) {
-            lock = Some(table.address.locks.write_lock().await?);
-            table = table.refreshed().await?;
-        }
-        let mut attempts = Attempts::new();
-        loop {
-            let error = match self.attempt(&table, write, lock.clone()).await {
-                Ok(row_count) => return Ok(row_count),
-                Err(error) => error,
-            };
-            if !write.can_run_again() || !(self.retries_in_low_memory(&error) || attempts.retries(&error).await) {
-                return Err(error);
-            }
-            table = table.refreshed().await?;
-        }
+/// Returns the number of rows inserted, updated or deleted.
+pub(crate) async fn write_table(planner: &mut Planner, mut table: OpenTable, write: &Write<'_>) -> Result<u64> {
+    table.table.check_writable()?;
+    let mut lock = None;
+    if !write.is_append(&table.table) {
+        lock = Some(table.address.locks.write_lock().await?);
+        table = table.refreshed().await?;
     }
-
-    async fn attempt(&mut self, table: &OpenTable, write: &Write<'_>, lock: Option<LockGuard>) -> Result<u64> {
-        self.begin_attempt(table);
-        let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
-        let written = match write {
-            Write::Insert(insert) => self.insert(&table.table, insert, &files).await,
-            Write::ChangeRows(change) => self.change_rows(&table.table, change, &files).await,
-            Write::Truncate => truncate(&table.table).await,
-            Write::Ingest(rows) => self.write_client_rows(&table.table, rows, &files).await,
+    let mut attempts = Attempts::new();
+    loop {
+        let error = match attempt(planner, &table, write, lock.clone()).await {
+            Ok(row_count) => return Ok(row_count),
+            Err(error) => error,
         };
-        let Written { change, row_count } = discard_on_error(written, &files).await?;
-        self.commit(table, change, files, lock).await?;
-        Ok(row_count)
-    }
-
-    async fn change_rows(
-        &mut self,
-        table: &TableRef,
-        change: &ChangeRows,
-        files: &Arc<Uncommitted>,
-    ) -> Result<Written> {
-        let (lowered, shape) = row_changes::lower(change, table, Target::new(table.definition(), &self.settings))?;
-        let planned = self.plan(lowered).await?;
-        let writing = Writing::new(table, row_changes::operation(change), shape);
-        let mut written = self.write_query(&writing, planned.plan, files).await?;
-        written.change.reads = self.reads_of(table);
-        Ok(written)
-    }
-
-    pub async fn write_query(
-        &mut self,
-        writing: &Writing,
-        query: LogicalPlan,
-        files: &Arc<Uncommitted>,
-    ) -> Result<Written> {
-        if ends_in_sort(&query) {
-            self.keep_row_order();
+        if !write.can_run_again() || !(planner.retries_in_low_memory(&error) || attempts.retries(&error).await) {
+            return Err(error);
         }
-        let runnable = self.runnable(query, Some(writing)).await?;
-        let parts = match &runnable.job {
-            Some(job) => job.write(files).await?,
-            None => vec![writing.write_part(runnable.physical.clone(), runnable.context.clone(), files).await?],
-        };
-        writing.complete(parts, &self.reads_of(&writing.table), runnable.context.clone(), files).await
+        table = table.refreshed().await?;
     }
+}
 
-    /// Commits a change, if it is one. A caller without the table's `lock` waits for it here.
-    pub async fn commit(
-        &self,
-        table: &OpenTable,
-        change: Change,
-        files: Arc<Uncommitted>,
-        lock: Option<LockGuard>,
-    ) -> Result<()> {
-        if change.is_empty() {
-            files.discard().await;
-            return Ok(());
-        }
-        match lock {
-            Some(lock) => self.commit_locked(table, Start::Base, change, files, lock).await,
-            None => {
-                self.commit_locked(table, Start::Latest, change, files, table.address.locks.write_lock().await?).await
-            }
-        }
-    }
+async fn attempt(planner: &mut Planner, table: &OpenTable, write: &Write<'_>, lock: Option<LockGuard>) -> Result<u64> {
+    planner.begin_attempt(table);
+    let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
+    let written = match write {
+        Write::Insert(insert) => write_inserted(planner, &table.table, insert, &files).await,
+        Write::ChangeRows(change) => change_rows(planner, &table.table, change, &files).await,
+        Write::Truncate => truncate(&table.table).await,
+        Write::Ingest(rows) => write_client_rows(planner, &table.table, rows, &files).await,
+    };
+    let Written { change, row_count } = discard_on_error(written, &files).await?;
+    commit(&planner.engine, table, change, files, lock).await?;
+    Ok(row_count)
+}
 
-    pub async fn commit_locked(
-        &self,
-        table: &OpenTable,
-        start: Start,
-        change: Change,
-        files: Arc<Uncommitted>,
-        lock: LockGuard,
-    ) -> Result<()> {
-        if let Some(written) = &self.engine.written {
-            written.add(&table.address);
-        }
-        let table = table.clone();
-        let commit = async move {
-            let (_lock, table) = (lock, table);
-            table::commit(&table.table, start, &change, &files).await
-        };
-        self.engine.to_the_end(commit).await
+async fn change_rows(
+    planner: &mut Planner,
+    table: &TableRef,
+    change: &ChangeRows,
+    files: &Arc<Uncommitted>,
+) -> Result<Written> {
+    let (lowered, shape) = row_changes::lower(change, table, Target::new(table.definition(), &planner.settings))?;
+    let planned = planner.plan(lowered).await?;
+    let writing = Writing::new(table, row_changes::operation(change), shape);
+    let mut written = write_query(planner, &writing, planned.plan, files).await?;
+    written.change.reads = planner.reads_of(table);
+    Ok(written)
+}
+
+pub(crate) async fn write_query(
+    planner: &mut Planner,
+    writing: &Writing,
+    query: LogicalPlan,
+    files: &Arc<Uncommitted>,
+) -> Result<Written> {
+    if ends_in_sort(&query) {
+        planner.keep_row_order();
     }
+    let runnable = planner.runnable(query, Some(writing)).await?;
+    let parts = match &runnable.job {
+        Some(job) => job.write(files).await?,
+        None => vec![writing.write_part(runnable.physical.clone(), runnable.context.clone(), files).await?],
+    };
+    writing.complete(parts, &planner.reads_of(&writing.table), runnable.context.clone(), files).await
+}
+
+/// Commits a change, if it is one. A caller without the table's `lock` waits for it here.
+pub(crate) async fn commit(
+    engine: &Engine,
+    table: &OpenTable,
+    change: Change,
+    files: Arc<Uncommitted>,
+    lock: Option<LockGuard>,
+) -> Result<()> {
+    if change.is_empty() {
+        files.discard().await;
+        return Ok(());
+    }
+    match lock {
+        Some(lock) => commit_locked(engine, table, Start::Base, change, files, lock).await,
+        None => {
+            commit_locked(engine, table, Start::Latest, change, files, table.address.locks.write_lock().await?).await
+        }
+    }
+}
+
+pub(crate) async fn commit_locked(
+    engine: &Engine,
+    table: &OpenTable,
+    start: Start,
+    change: Change,
+    files: Arc<Uncommitted>,
+    lock: LockGuard,
+) -> Result<()> {
+    if let Some(written) = &engine.written {
+        written.add(&table.address);
+    }
+    let table = table.clone();
+    let commit = async move {
+        let (_lock, table) = (lock, table);
+        table::commit(&table.table, start, &change, &files).await
+    };
+    engine.to_the_end(commit).await
 }
 
 /// Rows that a user has sorted are stored so, which is what makes the files' statistics prune well.

@@ -17,7 +17,7 @@ use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
 use sqlparser::ast;
 
-use crate::planning::Context;
+use crate::planning::Planner;
 
 /// The column that is a partition by its own value.
 fn partition_column(definition: &TableDefinition, name: &str) -> Option<usize> {
@@ -26,27 +26,25 @@ fn partition_column(definition: &TableDefinition, name: &str) -> Option<usize> {
     find_field(&definition.fields, &field.column)
 }
 
-impl Context {
-    /// The columns that `PARTITION (…)` gives a value, with that value as it is stored.
-    pub async fn static_partition(
-        &mut self,
-        definition: &TableDefinition,
-        clause: &[(String, Option<ast::Expr>)],
-    ) -> Result<Vec<(usize, ScalarValue)>> {
-        Target::new(definition, &self.settings).positions(clause.iter().map(|(name, _)| name.as_str()))?;
-        let mut values = Vec::new();
-        for (name, expr) in clause {
-            let column = partition_column(definition, name).ok_or_else(|| {
-                Error::invalid(format!(
-                    "PARTITION takes columns that are partitions by their own value, and '{name}' is not"
-                ))
-            })?;
-            let Some(expr) = expr else { continue };
-            let value = self.constant(expr).await?;
-            values.push((column, AssignmentCast::inserted(&definition.fields[column], &self.settings).scalar(&value)?));
-        }
-        Ok(values)
+/// The columns that `PARTITION (…)` gives a value, with that value as it is stored.
+pub(crate) async fn static_partition(
+    planner: &mut Planner,
+    definition: &TableDefinition,
+    clause: &[(String, Option<ast::Expr>)],
+) -> Result<Vec<(usize, ScalarValue)>> {
+    Target::new(definition, &planner.settings).positions(clause.iter().map(|(name, _)| name.as_str()))?;
+    let mut values = Vec::new();
+    for (name, expr) in clause {
+        let column = partition_column(definition, name).ok_or_else(|| {
+            Error::invalid(format!(
+                "PARTITION takes columns that are partitions by their own value, and '{name}' is not"
+            ))
+        })?;
+        let Some(expr) = expr else { continue };
+        let value = planner.constant(expr).await?;
+        values.push((column, AssignmentCast::inserted(&definition.fields[column], &planner.settings).scalar(&value)?));
     }
+    Ok(values)
 }
 
 /// The part of a table that an overwrite replaces.

@@ -1,14 +1,41 @@
-//! Reads a constant that a statement was given as a time, or as text.
+//! Evaluates a constant that a statement was given, and reads it as a time or as text.
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 use boathouse_base::settings::Settings;
+use boathouse_query::binder::Purpose;
+use boathouse_query::plan::Lowered;
 use boathouse_query::plan::assignment_cast::AssignmentCast;
+use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
+use futures::TryStreamExt;
+use futures::future::BoxFuture;
+use sqlparser::ast;
+
+use super::Planner;
 
 /// A count of milliseconds reaches 14 digits in the year 2286. A number that long is in some other unit.
 const MAX_EPOCH_MS: u64 = 9_999_999_999_999;
+
+impl Planner {
+    /// The value of an expression that reads no row.
+    pub fn constant<'a>(&'a mut self, expr: &'a ast::Expr) -> BoxFuture<'a, Result<ScalarValue>> {
+        // Boxed, since planning a query with time travel comes back here.
+        Box::pin(async move {
+            if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) = expr {
+                return Ok(text.as_str().into());
+            }
+            let query = synthesize::query(synthesize::select(synthesize::numbered([expr.clone()]), Vec::new(), None));
+            let planned = self.plan(Lowered::plain(query, Purpose::Read)).await?;
+            let batches: Vec<_> = self.runnable(planned.plan, None).await?.stream()?.try_collect().await?;
+            match batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>().as_slice() {
+                [batch] if batch.num_rows() == 1 => Ok(ScalarValue::try_from_array(batch.column(0), 0)?),
+                _ => Err(Error::invalid(format!("{expr} is not one value"))),
+            }
+        })
+    }
+}
 
 /// The value as a user would type it. `None` for a time or a duration, which DataFusion prints as a bare count of its
 /// unit, so that it would pass for an id or a number.

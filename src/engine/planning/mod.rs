@@ -1,4 +1,4 @@
-//! One execution of one statement: the tables that it has opened, and its way to the planner.
+//! Plans the queries of one execution of one statement, and holds the tables that they have opened.
 
 pub mod constants;
 pub mod opaque;
@@ -31,7 +31,7 @@ use crate::resources::with_deep_stack;
 use crate::system::metadata_tables;
 use crate::{Engine, Prepared, Session};
 
-pub(super) struct Context {
+pub(super) struct Planner {
     pub engine: Arc<Engine>,
     pub session: Arc<Session>,
     pub settings: Settings,
@@ -54,7 +54,7 @@ struct Scan {
     provider: Arc<dyn TableProvider>,
 }
 
-impl Context {
+impl Planner {
     pub fn new(engine: &Arc<Engine>, session: &Arc<Session>) -> Result<Self> {
         let settings = session.settings();
         Ok(Self {

@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
-use super::Context;
+use super::Planner;
 use super::opaque::Opaque;
 use crate::cluster::{self, Job};
 
@@ -63,7 +63,7 @@ impl Runnable {
     }
 }
 
-impl Context {
+impl Planner {
     /// `writing` is the write that the plan feeds, which workers then do too.
     pub fn runnable<'a>(
         &'a mut self,

@@ -9,7 +9,7 @@ use boathouse_table::Properties;
 use datafusion::common::ScalarValue;
 use sqlparser::ast;
 
-use crate::planning::Context;
+use crate::planning::Planner;
 use crate::planning::constants::{as_text, epoch_ms};
 
 /// An argument that is NULL counts as left out.
@@ -19,32 +19,33 @@ pub(crate) struct Arguments<'a> {
     values: HashMap<&'static str, ScalarValue>,
 }
 
-impl Context {
-    /// `parameters` are the procedure's names in order. `a|b` is one with two spellings, known here by the first.
-    pub async fn arguments<'a>(&mut self, call: &'a Call, parameters: &[&'static str]) -> Result<Arguments<'a>> {
-        let first_spelling = |parameter: &'static str| parameter.split('|').next().unwrap_or(parameter);
-        let mut arguments = Arguments { call, given: HashMap::new(), values: HashMap::new() };
-        for (position, (name, argument)) in call.arguments.iter().enumerate() {
-            let parameter = match name {
-                Some(name) => parameters.iter().find(|parameter| parameter.split('|').any(|known| known == name)),
-                None => parameters.get(position),
-            };
-            let parameter = parameter.copied().map(first_spelling).ok_or_else(|| {
-                let known: Vec<_> = parameters.iter().copied().map(first_spelling).collect();
-                let name = name.clone().unwrap_or_else(|| format!("number {}", position + 1));
-                Error::invalid(format!("{} has no argument {name}. It takes {}.", call.procedure, known.join(", ")))
-            })?;
-            if arguments.given.insert(parameter, argument).is_some() {
-                return Err(Error::invalid(format!("the argument {parameter} is given twice")));
-            }
-            if let Argument::Value(expr) = argument {
-                let value =
-                    self.constant(expr).await.map_err(|error| error.context(format!("argument {parameter}")))?;
-                arguments.values.insert(parameter, value);
-            }
+/// `parameters` are the procedure's names in order. `a|b` is one with two spellings, known here by the first.
+pub(crate) async fn arguments<'a>(
+    planner: &mut Planner,
+    call: &'a Call,
+    parameters: &[&'static str],
+) -> Result<Arguments<'a>> {
+    let first_spelling = |parameter: &'static str| parameter.split('|').next().unwrap_or(parameter);
+    let mut arguments = Arguments { call, given: HashMap::new(), values: HashMap::new() };
+    for (position, (name, argument)) in call.arguments.iter().enumerate() {
+        let parameter = match name {
+            Some(name) => parameters.iter().find(|parameter| parameter.split('|').any(|known| known == name)),
+            None => parameters.get(position),
+        };
+        let parameter = parameter.copied().map(first_spelling).ok_or_else(|| {
+            let known: Vec<_> = parameters.iter().copied().map(first_spelling).collect();
+            let name = name.clone().unwrap_or_else(|| format!("number {}", position + 1));
+            Error::invalid(format!("{} has no argument {name}. It takes {}.", call.procedure, known.join(", ")))
+        })?;
+        if arguments.given.insert(parameter, argument).is_some() {
+            return Err(Error::invalid(format!("the argument {parameter} is given twice")));
         }
-        Ok(arguments)
+        if let Argument::Value(expr) = argument {
+            let value = planner.constant(expr).await.map_err(|error| error.context(format!("argument {parameter}")))?;
+            arguments.values.insert(parameter, value);
+        }
     }
+    Ok(arguments)
 }
 
 impl Arguments<'_> {

@@ -9,10 +9,11 @@ use boathouse_table::TableName;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::compact::Compact;
+use super::compact::{Compact, run_compaction};
+use super::expire;
 use crate::maintenance::ExpireRequest;
 use crate::names::Address;
-use crate::planning::Context;
+use crate::planning::Planner;
 use crate::{Engine, Role, Session};
 
 const MAX_SNAPSHOTS: usize = 1000;
@@ -60,15 +61,17 @@ async fn round(engine: Arc<Engine>) {
 
 async fn maintain_table(engine: &Arc<Engine>, catalog: &str, name: &TableName) -> Result<()> {
     let address = Address::new(engine, engine.catalogs.get(catalog).await?, &name.database, &name.table);
-    let context = || Context::new(engine, &Session::new(Role::Writer));
+    let mut planner = Planner::new(engine, &Session::new(Role::Writer))?;
     // A table that cannot be compacted still has its snapshots expired.
-    let compacted = context()?.compact(address.look_up().await?.existing()?, &Compact::default()).await;
+    let compacted = run_compaction(&mut planner, address.look_up().await?.existing()?, &Compact::default()).await;
 
+    // It pins the snapshot that it read.
+    drop(planner);
     let table = address.look_up().await?.existing()?;
     let retention = table.table.retention()?;
     let retain_max = retention.max_count.map_or(MAX_SNAPSHOTS, |count| count.min(MAX_SNAPSHOTS));
     let retain_min = retention.min_count.clamp(1, retain_max.max(1));
     let request = ExpireRequest { retain_min: Some(retain_min), retain_max: Some(retain_max), ..Default::default() };
-    context()?.expire(&table, request).await?;
+    expire(engine, &table, request).await?;
     compacted.map(drop)
 }

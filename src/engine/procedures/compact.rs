@@ -15,11 +15,11 @@ use sqlparser::ast;
 
 use super::arguments::Arguments;
 use crate::dml::partitions::ListedPartitions;
-use crate::dml::{Attempts, discard_on_error};
+use crate::dml::{Attempts, commit, discard_on_error};
 use crate::locks::LockGuard;
 use crate::maintenance::{self, CompactRequest, Compaction};
 use crate::names::OpenTable;
-use crate::planning::Context;
+use crate::planning::Planner;
 
 /// A compaction as the user asked for it. It is bound to the table's columns at each attempt.
 #[derive(Default)]
@@ -30,71 +30,77 @@ pub(crate) struct Compact {
     options: Properties,
 }
 
-impl Context {
-    pub async fn compact_by_arguments(&mut self, table: OpenTable, arguments: &Arguments<'_>) -> Result<RecordBatch> {
-        let compact = Compact {
-            partitions: arguments.text("partitions")?,
-            condition: arguments.condition("where")?,
-            order_by: arguments.text("order_by")?.unwrap_or_default(),
-            options: arguments.options("options")?,
-        };
-        self.compact(table, &compact).await
-    }
+pub(crate) async fn compact_by_arguments(
+    planner: &mut Planner,
+    table: OpenTable,
+    arguments: &Arguments<'_>,
+) -> Result<RecordBatch> {
+    let compact = Compact {
+        partitions: arguments.text("partitions")?,
+        condition: arguments.condition("where")?,
+        order_by: arguments.text("order_by")?.unwrap_or_default(),
+        options: arguments.options("options")?,
+    };
+    run_compaction(planner, table, &compact).await
+}
 
-    pub async fn compact(&mut self, mut table: OpenTable, compact: &Compact) -> Result<RecordBatch> {
-        table.table.check_writable()?;
-        let (mut attempts, mut lock) = (Attempts::new(), None);
-        loop {
-            match self.try_compact(&table, compact, lock.clone()).await {
-                Err(error) if attempts.retries(&error).await => {}
-                outcome => return outcome,
-            }
-            // The first attempt lets writers pass. If one of them undid it, they wait for the next.
-            if lock.is_none() {
-                lock = Some(table.address.locks.write_lock().await?);
-            }
-            table = table.refreshed().await?;
+pub(crate) async fn run_compaction(
+    planner: &mut Planner,
+    mut table: OpenTable,
+    compact: &Compact,
+) -> Result<RecordBatch> {
+    table.table.check_writable()?;
+    let (mut attempts, mut lock) = (Attempts::new(), None);
+    loop {
+        match try_compact(planner, &table, compact, lock.clone()).await {
+            Err(error) if attempts.retries(&error).await => {}
+            outcome => return outcome,
         }
+        // The first attempt lets writers pass. If one of them undid it, they wait for the next.
+        if lock.is_none() {
+            lock = Some(table.address.locks.write_lock().await?);
+        }
+        table = table.refreshed().await?;
     }
+}
 
-    async fn try_compact(
-        &mut self,
-        table: &OpenTable,
-        compact: &Compact,
-        lock: Option<LockGuard>,
-    ) -> Result<RecordBatch> {
-        self.begin_attempt(table);
-        let partitions = match &compact.partitions {
-            Some(list) => ListedPartitions::parse(&table.table, list, &self.settings).await?,
-            None => ListedPartitions::default(),
-        };
-        let mut filters = match &compact.condition {
-            Some(condition) => self.filters_where(table, condition).await?,
-            None => vec![ScanFilter::default()],
-        };
-        filters.iter_mut().for_each(|filter| filter.rows.extend(partitions.row_filter()));
-        let request = CompactRequest {
-            filters,
-            is_wanted: Arc::new(move |file| partitions.contains(file)),
-            options: compact.options.clone(),
-            order_by: sort_order(&Target::new(table.table.definition(), &self.settings), &compact.order_by)?,
-        };
-        let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
-        let compacted = maintenance::compact(&table.table, &request, self.state.task_ctx(), &files).await;
-        let Compaction { change, report } = discard_on_error(compacted, &files).await?;
-        self.commit(table, change, files, lock).await?;
-        Ok(report)
-    }
+async fn try_compact(
+    planner: &mut Planner,
+    table: &OpenTable,
+    compact: &Compact,
+    lock: Option<LockGuard>,
+) -> Result<RecordBatch> {
+    planner.begin_attempt(table);
+    let partitions = match &compact.partitions {
+        Some(list) => ListedPartitions::parse(&table.table, list, &planner.settings).await?,
+        None => ListedPartitions::default(),
+    };
+    let mut filters = match &compact.condition {
+        Some(condition) => filters_where(planner, table, condition).await?,
+        None => vec![ScanFilter::default()],
+    };
+    filters.iter_mut().for_each(|filter| filter.rows.extend(partitions.row_filter()));
+    let request = CompactRequest {
+        filters,
+        is_wanted: Arc::new(move |file| partitions.contains(file)),
+        options: compact.options.clone(),
+        order_by: sort_order(&Target::new(table.table.definition(), &planner.settings), &compact.order_by)?,
+    };
+    let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
+    let compacted = maintenance::compact(&table.table, &request, planner.state.task_ctx(), &files).await;
+    let Compaction { change, report } = discard_on_error(compacted, &files).await?;
+    commit(&planner.engine, table, change, files, lock).await?;
+    Ok(report)
+}
 
-    /// Those by which a query with this condition would choose its files.
-    async fn filters_where(&mut self, table: &OpenTable, condition: &ast::Expr) -> Result<Vec<ScanFilter>> {
-        let from = vec![synthesize::unjoined(synthesize::table(TARGET_TABLE, &table.address.name.table))];
-        let select =
-            synthesize::select(vec![ast::SelectItem::Wildcard(Default::default())], from, Some(condition.clone()));
-        let planned = self.plan(Lowered::plain(synthesize::query(select), Purpose::Read)).await?;
-        self.runnable(planned.plan, None).await?;
-        Ok(self.reads_of(&table.table).into_iter().map(|read| read.filter).collect())
-    }
+/// Those by which a query with this condition would choose its files.
+async fn filters_where(planner: &mut Planner, table: &OpenTable, condition: &ast::Expr) -> Result<Vec<ScanFilter>> {
+    let from = vec![synthesize::unjoined(synthesize::table(TARGET_TABLE, &table.address.name.table))];
+    let constant = synthesize::numbered([ast::Expr::value(ast::Value::Boolean(true))]);
+    let select = synthesize::select(constant, from, Some(condition.clone()));
+    let planned = planner.plan(Lowered::plain(synthesize::query(select), Purpose::Read)).await?;
+    planner.runnable(planned.plan, None).await?;
+    Ok(planner.reads_of(&table.table).into_iter().map(|read| read.filter).collect())
 }
 
 /// Reads `a, b DESC NULLS FIRST`. NULL sorts as the smallest value, as in Spark.

@@ -13,11 +13,13 @@ use boathouse_sql::Call;
 use boathouse_table::{self as table, Attempt, TableRef};
 
 use self::arguments::Arguments;
-use crate::Role;
 use crate::maintenance::{self, ExpireRequest, Expired, OrphanRequest};
 use crate::names::{self, OpenTable};
-use crate::planning::Context;
+use crate::planning::Planner;
+use crate::procedures::arguments::arguments;
+use crate::procedures::compact::compact_by_arguments;
 use crate::system::show::{text_rows, text_schema};
+use crate::{Engine, Role, Session};
 
 #[derive(Clone, Copy)]
 enum Procedure {
@@ -63,103 +65,104 @@ pub(super) fn schema(call: &Call) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(names.iter().map(|name| Field::new(*name, DataType::Int64, true)).collect::<Fields>())))
 }
 
-impl Context {
-    pub async fn call(&mut self, call: &Call) -> Result<RecordBatch> {
-        let (procedure, parameters) = find(call)?;
-        let arguments = self.arguments(call, parameters).await?;
-        let name = arguments.table(&self.session)?;
-        if let Procedure::RegisterTable = procedure {
-            self.register_table(&name, &arguments).await?;
+pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<RecordBatch> {
+    let (procedure, parameters) = find(call)?;
+    let arguments = arguments(planner, call, parameters).await?;
+    let name = arguments.table(&planner.session)?;
+    if let Procedure::RegisterTable = procedure {
+        register_table(&planner.engine, &planner.session, &name, &arguments).await?;
+    }
+    let table = planner.open(&name).await?;
+    let older_than_ms = arguments.time_ms("older_than", &planner.settings)?;
+    let current_id = table.table.snapshot_id();
+    let numbers = match procedure {
+        Procedure::Compact => return compact_by_arguments(planner, table, &arguments).await,
+        Procedure::RemoveOrphanFiles => {
+            let request =
+                OrphanRequest { older_than_ms, dry_run: arguments.flag("dry_run")?, force: arguments.flag("force")? };
+            let _lock = table.address.locks.history_lock().await?;
+            let removed = maintenance::remove_orphan_files(&table.refreshed().await?.table, &request).await?;
+            return text_rows(schema(call)?, removed.into_iter().map(|location| vec![Some(location)]));
         }
-        let table = self.open(&name).await?;
-        let older_than_ms = arguments.time_ms("older_than", &self.settings)?;
-        let current_id = table.table.snapshot_id();
-        let numbers = match procedure {
-            Procedure::Compact => return self.compact_by_arguments(table, &arguments).await,
-            Procedure::RemoveOrphanFiles => {
-                let request = OrphanRequest {
-                    older_than_ms,
-                    dry_run: arguments.flag("dry_run")?,
-                    force: arguments.flag("force")?,
-                };
-                let _lock = table.address.locks.history_lock().await?;
-                let removed = maintenance::remove_orphan_files(&table.refreshed().await?.table, &request).await?;
-                return text_rows(schema(call)?, removed.into_iter().map(|location| vec![Some(location)]));
-            }
-            Procedure::ExpireSnapshots => {
-                let (retain_min, retain_max) = (arguments.count("retain_last")?, arguments.count("retain_max")?);
-                let request = ExpireRequest { older_than_ms, retain_min, retain_max, ..Default::default() };
-                let expired = self.expire(&table, request).await?;
-                [expired.snapshot_count, expired.file_count].map(|count| count.try_into().ok()).into()
-            }
-            Procedure::Rollback => {
-                let id = arguments.required("snapshot_id", Arguments::id)?;
-                let rolled_back = self.change_history(&table, move |table| async move { table.try_rollback(id).await });
-                vec![current_id, rolled_back.await?.snapshot_id()]
-            }
-            Procedure::CreateTag => {
-                let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
-                if tag.parse::<i64>().is_ok() {
-                    return Err(Error::invalid(format!("the tag '{tag}' would be taken for a snapshot id")));
-                }
-                let id = arguments.id("snapshot")?.or(current_id);
-                let id = id.ok_or_else(|| Error::invalid(format!("{} has no snapshot to tag", table.address)))?;
-                let create = move |table: TableRef| {
-                    let tag = tag.clone();
-                    async move { table.try_create_tag(&tag, id).await }
-                };
-                self.change_history(&table, create).await?;
-                vec![Some(id)]
-            }
-            Procedure::DeleteTag => {
-                let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
-                let delete = move |table: TableRef| {
-                    let tag = tag.clone();
-                    async move { table.try_delete_tag(&tag).await }
-                };
-                vec![self.change_history(&table, delete).await?.snapshot_id()]
-            }
-            Procedure::RegisterTable => vec![current_id],
-        };
-        let columns = numbers.into_iter().map(|number| Arc::new(Int64Array::from(vec![number])) as ArrayRef);
-        Ok(RecordBatch::try_new(schema(call)?, columns.collect())?)
-    }
-
-    pub async fn expire(&self, table: &OpenTable, mut request: ExpireRequest) -> Result<Expired> {
-        let lock = table.address.locks.history_lock().await?;
-        let latest = table::refresh(&table.table).await?;
-        request.in_use = table.address.locks.snapshots_in_use().await;
-        let expire = async move {
-            let _lock = lock;
-            maintenance::expire_snapshots(&latest, &request).await
-        };
-        self.engine.to_the_end(expire).await
-    }
-
-    /// Returns the table's state afterwards.
-    async fn change_history<F, Fut>(&self, table: &OpenTable, attempt: F) -> Result<TableRef>
-    where
-        F: FnMut(TableRef) -> Fut + Send + 'static,
-        Fut: Future<Output = Result<Attempt>> + Send,
-    {
-        let locks = (table.address.locks.history_lock().await?, table.address.locks.write_lock().await?);
-        let latest = table::refresh(&table.table).await?;
-        let change = async move {
-            let _locks = locks;
-            table::update(&latest, attempt).await?;
-            latest.reload().await
-        };
-        self.engine.to_the_end(change).await
-    }
-
-    async fn register_table(&self, name: &boathouse_sql::Name, arguments: &Arguments<'_>) -> Result<()> {
-        self.session.require(Role::Admin, "register_table")?;
-        let (address, exists) = names::lasting_address(&self.engine, &self.session, name).await?.respelled().await??;
-        if exists {
-            return Err(address.taken());
+        Procedure::ExpireSnapshots => {
+            let (retain_min, retain_max) = (arguments.count("retain_last")?, arguments.count("retain_max")?);
+            let request = ExpireRequest { older_than_ms, retain_min, retain_max, ..Default::default() };
+            let expired = expire(&planner.engine, &table, request).await?;
+            [expired.snapshot_count, expired.file_count].map(|count| count.try_into().ok()).into()
         }
-        address.check_new_name()?;
-        let metadata_file = arguments.required("metadata_file", Arguments::text)?;
-        address.catalog.tables.register_table(&address.name, &metadata_file, arguments.flag("moved")?).await
+        Procedure::Rollback => {
+            let id = arguments.required("snapshot_id", Arguments::id)?;
+            let rolled_back =
+                change_history(&planner.engine, &table, move |table| async move { table.try_rollback(id).await });
+            vec![current_id, rolled_back.await?.snapshot_id()]
+        }
+        Procedure::CreateTag => {
+            let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
+            if tag.parse::<i64>().is_ok() {
+                return Err(Error::invalid(format!("the tag '{tag}' would be taken for a snapshot id")));
+            }
+            let id = arguments.id("snapshot")?.or(current_id);
+            let id = id.ok_or_else(|| Error::invalid(format!("{} has no snapshot to tag", table.address)))?;
+            let create = move |table: TableRef| {
+                let tag = tag.clone();
+                async move { table.try_create_tag(&tag, id).await }
+            };
+            change_history(&planner.engine, &table, create).await?;
+            vec![Some(id)]
+        }
+        Procedure::DeleteTag => {
+            let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
+            let delete = move |table: TableRef| {
+                let tag = tag.clone();
+                async move { table.try_delete_tag(&tag).await }
+            };
+            vec![change_history(&planner.engine, &table, delete).await?.snapshot_id()]
+        }
+        Procedure::RegisterTable => vec![current_id],
+    };
+    let columns = numbers.into_iter().map(|number| Arc::new(Int64Array::from(vec![number])) as ArrayRef);
+    Ok(RecordBatch::try_new(schema(call)?, columns.collect())?)
+}
+
+pub(crate) async fn expire(engine: &Engine, table: &OpenTable, mut request: ExpireRequest) -> Result<Expired> {
+    let lock = table.address.locks.history_lock().await?;
+    let latest = table::refresh(&table.table).await?;
+    request.in_use = table.address.locks.snapshots_in_use().await;
+    let expire = async move {
+        let _lock = lock;
+        maintenance::expire_snapshots(&latest, &request).await
+    };
+    engine.to_the_end(expire).await
+}
+
+/// Returns the table's state afterwards.
+async fn change_history<F, Fut>(engine: &Engine, table: &OpenTable, attempt: F) -> Result<TableRef>
+where
+    F: FnMut(TableRef) -> Fut + Send + 'static,
+    Fut: Future<Output = Result<Attempt>> + Send,
+{
+    let locks = (table.address.locks.history_lock().await?, table.address.locks.write_lock().await?);
+    let latest = table::refresh(&table.table).await?;
+    let change = async move {
+        let _locks = locks;
+        table::update(&latest, attempt).await?;
+        latest.reload().await
+    };
+    engine.to_the_end(change).await
+}
+
+async fn register_table(
+    engine: &Engine,
+    session: &Session,
+    name: &boathouse_sql::Name,
+    arguments: &Arguments<'_>,
+) -> Result<()> {
+    session.require(Role::Admin, "register_table")?;
+    let (address, exists) = names::lasting_address(engine, session, name).await?.respelled().await??;
+    if exists {
+        return Err(address.taken());
     }
+    address.check_new_name()?;
+    let metadata_file = arguments.required("metadata_file", Arguments::text)?;
+    address.catalog.tables.register_table(&address.name, &metadata_file, arguments.flag("moved")?).await
 }

@@ -11,7 +11,10 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
 
 use super::show::{text_rows, text_schema};
-use crate::planning::Context;
+use crate::ddl::create::plan_new_table;
+use crate::dispatch::run_write;
+use crate::dml::partitions::static_partition;
+use crate::planning::Planner;
 use crate::planning::runnable::Runnable;
 
 const WITH_METRICS: &str = "Plan with Metrics";
@@ -20,53 +23,51 @@ pub(crate) fn schema() -> SchemaRef {
     text_schema(&["plan_type", "plan"])
 }
 
-impl Context {
-    /// The query of a statement, or the one that feeds its sink.
-    pub async fn plan_only(&mut self, statement: &Statement) -> Result<Option<PlannedQuery>> {
-        let lowered = match statement {
-            Statement::Query(query) => Lowered::plain(query.as_ref().clone(), Purpose::Read),
-            Statement::Insert(insert) => {
-                let table = self.open(&insert.table).await?;
-                self.begin_attempt(&table);
-                let definition = table.table.definition();
-                let partition = self.static_partition(definition, &insert.partition).await?;
-                let target = Target::new(definition, &self.settings);
-                InsertPlanner::new(target, &insert.columns, &partition)?.lower(&insert.source)?
-            }
-            Statement::ChangeRows(change) => {
-                let table = self.open(&change.table).await?;
-                self.begin_attempt(&table);
-                row_changes::lower(change, &table.table, Target::new(table.table.definition(), &self.settings))?.0
-            }
-            Statement::CreateTable(create) => return self.plan_new_table(create).await.map(|(_, query)| query),
-            _ => return Ok(None),
-        };
-        self.plan(lowered).await.map(Some)
-    }
+/// The query of a statement, or the one that feeds its sink.
+pub(crate) async fn plan_only(planner: &mut Planner, statement: &Statement) -> Result<Option<PlannedQuery>> {
+    let lowered = match statement {
+        Statement::Query(query) => Lowered::plain(query.as_ref().clone(), Purpose::Read),
+        Statement::Insert(insert) => {
+            let table = planner.open(&insert.table).await?;
+            planner.begin_attempt(&table);
+            let definition = table.table.definition();
+            let partition = static_partition(planner, definition, &insert.partition).await?;
+            let target = Target::new(definition, &planner.settings);
+            InsertPlanner::new(target, &insert.columns, &partition)?.lower(&insert.source)?
+        }
+        Statement::ChangeRows(change) => {
+            let table = planner.open(&change.table).await?;
+            planner.begin_attempt(&table);
+            row_changes::lower(change, &table.table, Target::new(table.table.definition(), &planner.settings))?.0
+        }
+        Statement::CreateTable(create) => return plan_new_table(planner, create).await.map(|(_, query)| query),
+        _ => return Ok(None),
+    };
+    planner.plan(lowered).await.map(Some)
+}
 
-    /// With `analyze` the statement runs, also if it is a write.
-    pub async fn explain(&mut self, statement: &Statement, analyze: bool) -> Result<RecordBatch> {
-        let mut rows = Vec::new();
-        let is_query = matches!(statement, Statement::Query(_));
-        if analyze && !is_query {
-            rows.push(["rows_written".into(), self.run_write(statement).await?.to_string()]);
-        } else if let Some(planned) = self.plan_only(statement).await? {
-            let runnable = self.runnable(planned.plan, None).await?;
-            if analyze {
-                runnable.stream()?.try_for_each(|_| async { Ok(()) }).await?;
-            }
+/// With `analyze` the statement runs, also if it is a write.
+pub(crate) async fn explain(planner: &mut Planner, statement: &Statement, analyze: bool) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    let is_query = matches!(statement, Statement::Query(_));
+    if analyze && !is_query {
+        rows.push(["rows_written".into(), run_write(planner, statement).await?.to_string()]);
+    } else if let Some(planned) = plan_only(planner, statement).await? {
+        let runnable = planner.runnable(planned.plan, None).await?;
+        if analyze {
+            runnable.stream()?.try_for_each(|_| async { Ok(()) }).await?;
         }
-        if let Some(runnable) = self.last_plan.take() {
-            match runnable.job.as_ref().filter(|_| analyze) {
-                Some(job) => {
-                    let [stages, workers] = job.report().await?;
-                    rows.extend([[WITH_METRICS.into(), stages], ["workers".into(), workers]]);
-                }
-                None => rows.extend(self.off_runtime(move || Ok(describe(&runnable, analyze))).await?),
-            }
-        }
-        text_rows(schema(), rows.into_iter().map(|row| row.map(|text| Some(text.trim_end().to_owned())).into()))
     }
+    if let Some(runnable) = planner.last_plan.take() {
+        match runnable.job.as_ref().filter(|_| analyze) {
+            Some(job) => {
+                let [stages, workers] = job.report().await?;
+                rows.extend([[WITH_METRICS.into(), stages], ["workers".into(), workers]]);
+            }
+            None => rows.extend(planner.off_runtime(move || Ok(describe(&runnable, analyze))).await?),
+        }
+    }
+    text_rows(schema(), rows.into_iter().map(|row| row.map(|text| Some(text.trim_end().to_owned())).into()))
 }
 
 fn describe(runnable: &Runnable, has_run: bool) -> Vec<[String; 2]> {

@@ -15,7 +15,7 @@ use datafusion::common::ScalarValue;
 
 use crate::catalogs::DEFAULT_DATABASE;
 use crate::names::{OpenTable, database_address};
-use crate::planning::Context;
+use crate::planning::Planner;
 
 type Row = Vec<Option<String>>;
 
@@ -42,58 +42,53 @@ pub(crate) fn text_rows(schema: SchemaRef, rows: impl IntoIterator<Item = Row>) 
     Ok(RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(column).collect())?)
 }
 
-impl Context {
-    pub async fn show(&mut self, what: &Show, like: Option<&str>) -> Result<RecordBatch> {
-        let rows = text_rows(schema(what), self.rows_to_show(what).await?)?;
-        let Some(pattern) = like else { return Ok(rows) };
-        // Spark's wildcard is `*`.
-        let matches = ilike(rows.column(0), &StringArray::new_scalar(pattern.replace('*', "%")))?;
-        Ok(filter_record_batch(&rows, &matches)?)
-    }
+pub(crate) async fn show(planner: &mut Planner, what: &Show, like: Option<&str>) -> Result<RecordBatch> {
+    let rows = text_rows(schema(what), rows_to_show(planner, what).await?)?;
+    let Some(pattern) = like else { return Ok(rows) };
+    // Spark's wildcard is `*`.
+    let matches = ilike(rows.column(0), &StringArray::new_scalar(pattern.replace('*', "%")))?;
+    Ok(filter_record_batch(&rows, &matches)?)
+}
 
-    async fn rows_to_show(&mut self, what: &Show) -> Result<Vec<Row>> {
-        let one_column = |names: Vec<String>| names.into_iter().map(|name| vec![Some(name)]).collect();
-        let (engine, session) = (self.engine.clone(), self.session.clone());
-        Ok(match what {
-            Show::Catalogs => {
-                let mut rows = Vec::new();
-                for name in engine.catalog_names().await? {
-                    rows.push(vec![Some(name.clone()), engine.catalogs.format_of(&name).await]);
-                }
-                rows
+async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<Vec<Row>> {
+    let one_column = |names: Vec<String>| names.into_iter().map(|name| vec![Some(name)]).collect();
+    let (engine, session) = (planner.engine.clone(), planner.session.clone());
+    Ok(match what {
+        Show::Catalogs => {
+            let mut rows = Vec::new();
+            for name in engine.catalog_names().await? {
+                rows.push(vec![Some(name.clone()), engine.catalogs.format_of(&name).await]);
             }
-            Show::Databases(catalog) => {
-                one_column(engine.database_names(&catalog.clone().unwrap_or_else(|| session.catalog())).await?)
+            rows
+        }
+        Show::Databases(catalog) => {
+            one_column(engine.database_names(&catalog.clone().unwrap_or_else(|| session.catalog())).await?)
+        }
+        Show::Tables(Some(name)) => {
+            let (catalog, database) = database_address(&engine, &session, name).await?;
+            one_column(engine.table_names(&catalog.name, &database).await?)
+        }
+        Show::Tables(None) => {
+            let mut names = engine.table_names(&session.catalog(), &session.database_in(&session.catalog())).await?;
+            if let Some(temporary) = session.temporary_catalog() {
+                names.extend(temporary.tables.tables(DEFAULT_DATABASE).await?);
             }
-            Show::Tables(Some(name)) => {
-                let (catalog, database) = database_address(&engine, &session, name).await?;
-                one_column(engine.table_names(&catalog.name, &database).await?)
-            }
-            Show::Tables(None) => {
-                let mut names =
-                    engine.table_names(&session.catalog(), &session.database_in(&session.catalog())).await?;
-                if let Some(temporary) = session.temporary_catalog() {
-                    names.extend(temporary.tables.tables(DEFAULT_DATABASE).await?);
-                }
-                one_column(crate::sorted(names))
-            }
-            Show::Columns(name) => {
-                let table = self.open(name).await?;
-                let definition = table.table.definition();
-                definition.fields.iter().map(|field| describe(field, definition)).collect()
-            }
-            Show::CreateTable(name) => one_column(vec![create_statement(&self.open(name).await?)]),
-            Show::Properties(name) => {
-                let table = self.open(name).await?;
-                shown_properties(table.table.definition())
-                    .map(|pair| pair.map(|text| Some(text.into())).into())
-                    .collect()
-            }
-            Show::Variables => {
-                session.options().into_iter().map(|(name, value)| vec![Some(name.into()), Some(value)]).collect()
-            }
-        })
-    }
+            one_column(crate::sorted(names))
+        }
+        Show::Columns(name) => {
+            let table = planner.open(name).await?;
+            let definition = table.table.definition();
+            definition.fields.iter().map(|field| describe(field, definition)).collect()
+        }
+        Show::CreateTable(name) => one_column(vec![create_statement(&planner.open(name).await?)]),
+        Show::Properties(name) => {
+            let table = planner.open(name).await?;
+            shown_properties(table.table.definition()).map(|pair| pair.map(|text| Some(text.into())).into()).collect()
+        }
+        Show::Variables => {
+            session.options().into_iter().map(|(name, value)| vec![Some(name.into()), Some(value)]).collect()
+        }
+    })
 }
 
 fn describe(field: &Field, definition: &TableDefinition) -> Row {
