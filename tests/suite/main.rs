@@ -8,5 +8,6 @@ mod harness;
 mod hooks;
 mod limits;
 mod long_sql;
+mod planning;
 mod slt;
 mod variant;

@@ -81,3 +81,50 @@ impl Groups {
         stream::iter(self.shards).then(decode).boxed()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use boathouse_storage::Storage;
+    use futures::TryStreamExt;
+
+    use super::*;
+    use crate::catalog::caches::Caches;
+    use crate::catalog::folder::Folder;
+    use crate::catalog::latest::TableState;
+    use crate::spec::manifest::FileMeta;
+    use crate::spec::schema::Schema;
+
+    #[tokio::test]
+    async fn a_bucket_comes_whole_and_in_order_with_the_statistics_that_were_kept() {
+        let file = r#"{"id": 0, "highestFieldId": 1, "partitionKeys": [], "primaryKeys": [], "options": {},
+            "fields": [{"id": 0, "name": "a", "type": "INT"}, {"id": 1, "name": "b", "type": "INT"}]}"#;
+        let schema = Schema::new(serde_json::from_str(file).unwrap()).unwrap();
+        let storage = Storage::new(Default::default(), None);
+        let folder = Folder { location: "/t".into(), storage, caches: Arc::new(Caches::new()) };
+        let mut describer = Describer::new(&folder, &TableState::new("t".into(), schema.clone(), None));
+
+        let stats_of = |number: i32| [0, 1].map(|id| (id, stats::of_partition_value(&(number + id).into(), 1)));
+        let entry = |number: i32| {
+            let value_stats = stats::encode(schema.fields(), &stats_of(number).into()).unwrap();
+            let file = FileMeta { row_count: 1, min_sequence: number.into(), value_stats, ..FileMeta::default() };
+            Arc::new(Entry { bucket: number % 7, file, ..Entry::default() })
+        };
+        let entries: Vec<_> = (0..2000).map(entry).collect();
+        describer.load_schemas(&entries).await.unwrap();
+        let groups = Groups::new(3 * ENTRIES_PER_SHARD, Some(StatsRequest::Only([1].into())));
+        let shards: Vec<_> = groups.with(entries, &describer).await.unwrap().finish().try_collect().await.unwrap();
+
+        assert!(shards.iter().all(|shard| shard.len() < 2000));
+        let mut buckets: HashMap<_, Vec<_>> = HashMap::new();
+        for (index, entry) in shards.iter().enumerate().flat_map(|(index, all)| all.iter().map(move |it| (index, it))) {
+            let number = entry.file.min_sequence as i32;
+            let kept = stats::decode(&entry.file, &schema, &schema, &[], &StatsRequest::All);
+            assert_eq!(Vec::from_iter(kept), stats_of(number)[1..]);
+            buckets.entry((index, entry.bucket)).or_default().push(number);
+        }
+        assert_eq!(buckets.len(), 7);
+        assert!(buckets.into_iter().all(|((_, bucket), numbers)| numbers.into_iter().eq((bucket..2000).step_by(7))));
+    }
+}

@@ -7,7 +7,7 @@
 //! - A query that starts with the line `-- names` gives its column names, and with `-- types` a name and type a row.
 
 mod scripts;
-mod workers;
+pub mod workers;
 
 use std::path::{Path, PathBuf};
 
