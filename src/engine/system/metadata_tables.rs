@@ -107,7 +107,7 @@ fn counts(values: impl Iterator<Item = u64>) -> ArrayRef {
 }
 
 fn texts<'a>(values: impl Iterator<Item = &'a str>) -> ArrayRef {
-    Arc::new(StringArray::from_iter_values(values))
+    Arc::new(values.map(Some).collect::<StringArray>())
 }
 
 async fn snapshots(table: &TableRef) -> Result<Columns> {
