@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion_common::ScalarValue;
+use datafusion_execution::memory_pool::MemoryPool;
 
 pub use self::catalog::*;
 pub use self::change::*;
@@ -75,7 +76,8 @@ pub trait Table: History + std::fmt::Debug + Send + Sync {
         _split: &MergedSplit,
         _fields: &[Field],
         _sequences: bool,
-        _pace: BatchSize,
+        _batch_size: BatchSize,
+        _pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
         Err(Error::internal("this format has no merged splits"))
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::arrow_schema;
 use boathouse_table::{DataFile, Split, TableRef};
 use datafusion::common::config::ConfigOptions;
@@ -168,7 +167,7 @@ impl fmt::Debug for Scan {
 impl DataSource for Scan {
     fn open(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
         let counters = Counters::new(&self.metrics, partition);
-        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), BatchSize::of(&context))
+        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), &context)
             .pruning(self.predicate.clone(), counters);
         let output = BaselineMetrics::new(&self.metrics, partition);
         let pieces = pieces(self.table.clone(), self.partitions.get(partition).cloned().unwrap_or_default());

@@ -8,7 +8,6 @@ use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::BatchSize;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Uncommitted;
 use boathouse_table::{Change, ExtraColumns, FileGroup, MergedSplit, Operation, Split, TableRef};
@@ -84,12 +83,10 @@ pub async fn rewrite(
         let first = pieces.first().and_then(|piece| piece.split.files().first());
         let place = first.filter(|_| keeps_place).map(|file| file.sequence_number);
         let rows_read = rows_read.clone();
-        let input = SplitReader::new(table.clone(), columns.clone(), BatchSize::of(&context)).read(pieces).map_ok(
-            move |batch| {
-                rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-                Input::new(batch)
-            },
-        );
+        let input = SplitReader::new(table.clone(), columns.clone(), &context).read(pieces).map_ok(move |batch| {
+            rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+            Input::new(batch)
+        });
         let sink = Sink::new(&destination, order.clone(), group, &context, sink_count);
         let mut output =
             sink.run(vec![input.boxed()]).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
@@ -117,8 +114,8 @@ pub async fn rewrite(
 }
 
 /// The live rows of a split of an append table, in file order: the table's columns, and then its row lineage if it has any.
-pub async fn live_rows(table: &TableRef, split: &Split, batch_size: BatchSize) -> Result<BatchStream> {
-    Ok(SplitReader::new(table.clone(), carried_columns(table).0, batch_size).read(vec![Piece::whole(0, split.clone())]))
+pub async fn live_rows(table: &TableRef, split: &Split, context: &TaskContext) -> Result<BatchStream> {
+    Ok(SplitReader::new(table.clone(), carried_columns(table).0, context).read(vec![Piece::whole(0, split.clone())]))
 }
 
 /// All that a row must keep when it moves to another file.
