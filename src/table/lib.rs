@@ -21,6 +21,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion_execution::memory_pool::MemoryPool;
 
 pub use self::catalog::*;
 pub use self::change::*;
@@ -89,7 +90,8 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
         _split: &MergedSplit,
         _fields: &[Field],
         _sequences: bool,
-        _pace: BatchSize,
+        _batch_size: BatchSize,
+        _pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
         Err(Error::internal("this format has no merged splits"))
     }
