@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::normalize;
-use boathouse_table::{self as table, AsOf, Attempt, History, Retention, TableRef};
+use boathouse_table::{self as table, AsOf, Attempt, FileVisitor, History, Retention, TableRef};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::{is_metadata_file, is_other_tables_metadata};
@@ -99,10 +99,9 @@ impl History for IcebergTable {
         self.try_update(update.into_iter().collect()).await
     }
 
-    async fn reachable_files(&self) -> Result<HashSet<String>> {
+    async fn visit_files(&self, visit: &mut FileVisitor<'_>) -> Result<()> {
         let (version, metadata) = (&self.state.version, self.state.metadata());
-        let mut files = HashSet::new();
-        let mut add = |location: &str| version.storage.actual_location(location).map(|found| files.extend([found]));
+        let mut add = |location: &str| version.storage.actual_location(location).map(&mut *visit);
         add(&version.file)?;
         add(&version.hint_file())?;
         metadata.metadata_log.iter().try_for_each(|entry| add(&entry.metadata_file))?;
@@ -122,7 +121,7 @@ impl History for IcebergTable {
         while let Some((_, manifest)) = contents.try_next().await? {
             manifest.entries.iter().try_for_each(|entry| add(&entry.file.path))?;
         }
-        Ok(files)
+        Ok(())
     }
 
     async fn is_foreign_metadata(&self, location: &str) -> Result<bool> {

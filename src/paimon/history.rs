@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{self as table, AsOf, Attempt, History, Retention, Table, TableRef};
+use boathouse_table::{self as table, AsOf, Attempt, FileVisitor, History, Retention, Table, TableRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
@@ -131,8 +131,8 @@ impl History for PaimonTable {
         Ok(Attempt::Committed)
     }
 
-    async fn reachable_files(&self) -> Result<HashSet<String>> {
-        reachable::files(&self.folder).await
+    async fn visit_files(&self, visit: &mut FileVisitor<'_>) -> Result<()> {
+        reachable::visit_files(&self.folder, visit).await
     }
 
     async fn is_foreign_metadata(&self, location: &str) -> Result<bool> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::normalize;
+use boathouse_table::FileVisitor;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT, READ_CONCURRENCY, number_of};
@@ -15,23 +16,23 @@ use crate::spec::snapshot::Snapshot;
 /// Other engines keep state in these, which no snapshot names.
 const KEPT_FOLDERS: [&str; 5] = ["tag", "consumer", "changelog", "service", "branch"];
 
-pub async fn files(table: &Folder) -> Result<HashSet<String>> {
-    let mut walk = Walk { table, found: HashSet::new(), schemas: HashMap::new() };
-    walk.found.extend([EARLIEST_HINT, LATEST_HINT].map(|hint| table.path(hint)));
+pub async fn visit_files(table: &Folder, visit: &mut FileVisitor<'_>) -> Result<()> {
+    let mut walk = Walk { table, visit, index_manifests: HashSet::new(), schemas: HashMap::new() };
+    walk.found([EARLIEST_HINT, LATEST_HINT].map(|hint| table.path(hint)))?;
     // Tags come second: one that is made during the walk is of a snapshot that the walk has seen.
     walk.snapshots(table).await?;
-    walk.found.extend(table.list_ids("schema").await?.into_iter().map(|id| table.schema_path(id)));
+    walk.found(table.list_ids("schema").await?.into_iter().map(|id| table.schema_path(id)))?;
     for name in KEPT_FOLDERS {
         let files = table.storage.list(&table.path(name)).await?;
         for location in files.into_iter().map(|file| file.location) {
             walk.copied_snapshot(&location).await?;
-            walk.found.insert(location);
+            walk.found([location])?;
         }
     }
     for name in table.storage.list_folders(&table.path("branch")).await? {
         walk.snapshots(&Folder { location: table.path(&format!("branch/{name}")), ..table.clone() }).await?;
     }
-    walk.found.iter().map(|location| normalize(location)).collect()
+    Ok(())
 }
 
 pub fn is_foreign_metadata(table: &Folder, location: &str) -> bool {
@@ -41,14 +42,20 @@ pub fn is_foreign_metadata(table: &Folder, location: &str) -> bool {
     (!is_in_branch && (is_numbered("schema") || is_numbered("snapshot"))) || location.ends_with(".metadata.json")
 }
 
-struct Walk<'a> {
+struct Walk<'a, 'v> {
     table: &'a Folder,
-    found: HashSet<String>,
+    visit: &'a mut FileVisitor<'v>,
+    /// Those that have been read. Many snapshots share one.
+    index_manifests: HashSet<String>,
     /// By location.
     schemas: HashMap<String, Arc<Schema>>,
 }
 
-impl Walk<'_> {
+impl Walk<'_, '_> {
+    fn found(&mut self, locations: impl IntoIterator<Item = String>) -> Result<()> {
+        locations.into_iter().try_for_each(|location| normalize(&location).map(&mut *self.visit))
+    }
+
     /// A branch has its own snapshots and schemas, and shares the table's other files.
     async fn snapshots(&mut self, branch: &Folder) -> Result<()> {
         let ids = branch.list_ids("snapshot").await?;
@@ -57,7 +64,7 @@ impl Walk<'_> {
         let mut previous_id = None;
         while let Some(found) = snapshots.try_next().await? {
             let Some(snapshot) = found else { continue };
-            self.found.insert(branch.snapshot_path(snapshot.id));
+            self.found([branch.snapshot_path(snapshot.id)])?;
             // The latest is read whole, so that its files are kept even if an earlier list has lost some.
             let follows = previous_id == Some(snapshot.id - 1) && Some(&snapshot.id) != ids.last();
             self.snapshot(branch, &snapshot, follows).await?;
@@ -94,17 +101,20 @@ impl Walk<'_> {
     /// A snapshot that `follows` one already walked has no files but that one's and those that it adds.
     async fn snapshot(&mut self, branch: &Folder, snapshot: &Snapshot, follows: bool) -> Result<()> {
         let table = self.table;
-        self.found.insert(table.manifest_path(&snapshot.base_manifest_list));
-        self.manifests(&table.base_manifests(snapshot).await?);
+        self.found([table.manifest_path(&snapshot.base_manifest_list)])?;
+        self.manifests(&table.base_manifests(snapshot).await?)?;
         self.additions(branch, &snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await?;
         if !follows {
             self.entries(branch, &table.manifests(Some(snapshot)).await?).await?;
         }
-        self.found.extend(snapshot.statistics.iter().map(|name| table.path(&format!("statistics/{name}"))));
-        if snapshot.index_manifest.as_ref().is_some_and(|name| self.found.insert(table.manifest_path(name))) {
+        self.found(snapshot.statistics.iter().map(|name| table.path(&format!("statistics/{name}"))))?;
+        if let Some(name) = &snapshot.index_manifest
+            && self.index_manifests.insert(name.clone())
+        {
+            self.found([table.manifest_path(name)])?;
             let schema = self.schema(branch, snapshot.schema_id).await?;
             for entry in table.index_entries(Some(snapshot)).await? {
-                self.found.extend([table.index_path(&schema, &entry)?, table.path(&format!("index/{}", entry.name))]);
+                self.found([table.index_path(&schema, &entry)?, table.path(&format!("index/{}", entry.name))])?;
             }
         }
         self.changelog(branch, snapshot).await
@@ -119,15 +129,16 @@ impl Walk<'_> {
 
     /// A manifest list, its manifests, and the files that they add.
     async fn additions(&mut self, branch: &Folder, list: &str, size_bytes: Option<i64>) -> Result<()> {
-        self.found.insert(self.table.manifest_path(list));
+        self.found([self.table.manifest_path(list)])?;
         let manifests = self.table.records(list, size_bytes).await?;
-        self.manifests(&manifests);
+        self.manifests(&manifests)?;
         self.entries(branch, &manifests).await
     }
 
-    fn manifests(&mut self, manifests: &[Arc<ManifestMeta>]) {
+    fn manifests(&mut self, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
         let names = manifests.iter().flat_map(|manifest| manifest.extra_files.iter().flatten().chain([&manifest.name]));
-        self.found.extend(names.map(|name| self.table.manifest_path(name)));
+        let table = self.table;
+        self.found(names.map(|name| table.manifest_path(name)))
     }
 
     /// The files that `manifests` leave live.
@@ -138,8 +149,8 @@ impl Walk<'_> {
             let written = self.schema(branch, entry.file.schema_id).await?;
             let location = self.table.data_path(&written, &entry)?;
             let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
-            self.found.extend(entry.file.extra_files.iter().map(|name| format!("{folder}/{name}")));
-            self.found.insert(location);
+            self.found(entry.file.extra_files.iter().map(|name| format!("{folder}/{name}")))?;
+            self.found([location])?;
         }
         Ok(())
     }

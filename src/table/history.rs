@@ -33,6 +33,8 @@ pub struct Retention {
     pub max_count: Option<usize>,
 }
 
+pub type FileVisitor<'a> = dyn FnMut(String) + Send + 'a;
+
 #[async_trait]
 pub trait History {
     /// Oldest first.
@@ -50,9 +52,9 @@ pub trait History {
     /// a tag, a branch or a consumer depends on. It deletes no data file or manifest.
     async fn try_expire(&self, ids: &HashSet<i64>) -> Result<Attempt>;
 
-    /// The normalized location of every file that belongs to the table: data, deletes, indexes, statistics, hints and
-    /// all metadata, through every snapshot, tag and branch. Unreadable metadata is an error.
-    async fn reachable_files(&self) -> Result<HashSet<String>>;
+    /// Gives `visit` the normalized location of every file that belongs to the table, once or more: data, deletes, indexes,
+    /// statistics, hints and all metadata, through every snapshot, tag and branch. Unreadable metadata is an error.
+    async fn visit_files(&self, visit: &mut FileVisitor<'_>) -> Result<()>;
 
     /// Whether `location`, under the table's folder and not reachable, shows that another table lies there.
     async fn is_foreign_metadata(&self, location: &str) -> Result<bool>;

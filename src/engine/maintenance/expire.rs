@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use boathouse_base::error::{Error, Result};
 use boathouse_table::{Retention, Snapshot, TableRef, update};
 
-use super::{check_may_delete, delete_all, reachable_now};
+use super::{check_may_delete, delete_all, visit_files};
 
 /// What is `None` comes from the table's retention.
 #[derive(Clone, Debug, Default)]
@@ -34,14 +34,15 @@ pub async fn expire_snapshots(table: &TableRef, request: &ExpireRequest) -> Resu
         return Ok(Expired::default());
     }
 
-    let before = reachable_now(table).await?;
+    let mut files = HashSet::<Box<str>>::new();
+    visit_files(table, &mut |location| _ = files.insert(location.into())).await?;
     let ids = &ids;
     update(table, |current| async move { current.try_expire(ids).await }).await?;
     let kept: HashSet<i64> = table.reload().await?.snapshots().await?.iter().map(|snapshot| snapshot.id).collect();
 
     let unfinished = |error: Error| error.context("snapshots were expired, but files are left for remove_orphan_files");
-    let after = reachable_now(table).await.map_err(unfinished)?;
-    let unreachable: Vec<String> = before.into_iter().filter(|location| !after.contains(location)).collect();
+    visit_files(table, &mut |location| _ = files.remove(location.as_str())).await.map_err(unfinished)?;
+    let unreachable: Vec<String> = files.into_iter().map(Into::into).collect();
     delete_all(table, &unreachable).await.map_err(unfinished)?;
     Ok(Expired { snapshot_count: ids.difference(&kept).count() as u64, file_count: unreachable.len() as u64 })
 }

@@ -4,8 +4,6 @@ mod compact;
 mod expire;
 mod orphans;
 
-use std::collections::HashSet;
-
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::compact::{CompactRequest, Compaction, compact, compaction_schema};
@@ -13,7 +11,7 @@ pub use self::expire::{ExpireRequest, Expired, expire_snapshots};
 pub use self::orphans::{OrphanRequest, remove_orphan_files};
 
 use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_table::TableRef;
+use boathouse_table::{FileVisitor, TableRef};
 
 const CONCURRENT_DELETES: usize = 16;
 
@@ -32,15 +30,15 @@ fn check_may_delete(table: &TableRef) -> Result<()> {
     }
 }
 
-/// The files that the latest state of `table` reaches.
-async fn reachable_now(table: &TableRef) -> Result<HashSet<String>> {
+/// Visits the files that the latest state of `table` reaches, and perhaps some that it reached a moment ago.
+async fn visit_files(table: &TableRef, visit: &mut FileVisitor<'_>) -> Result<()> {
     let mut attempts = 1;
     loop {
         let latest = table.reload().await?;
         if latest.identity() != table.identity() {
             return Err(Error::conflict(format!("table {} was replaced meanwhile", table.name())));
         }
-        match latest.reachable_files().await {
+        match latest.visit_files(visit).await {
             Err(error) if error.kind() == ErrorKind::Corrupt && attempts < WALK_ATTEMPTS => attempts += 1,
             outcome => return outcome,
         }
@@ -48,6 +46,6 @@ async fn reachable_now(table: &TableRef) -> Result<HashSet<String>> {
 }
 
 async fn delete_all(table: &TableRef, locations: &[String]) -> Result<()> {
-    let deletes: Vec<_> = locations.iter().map(|location| table.storage().delete(location)).collect();
-    futures::stream::iter(deletes).buffer_unordered(CONCURRENT_DELETES).try_collect().await
+    let delete = |index: usize| table.storage().delete(&locations[index]);
+    futures::stream::iter(0..locations.len()).map(delete).buffer_unordered(CONCURRENT_DELETES).try_collect().await
 }

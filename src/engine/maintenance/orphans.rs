@@ -6,7 +6,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_table::TableRef;
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::{check_may_delete, delete_all, reachable_now};
+use super::{check_may_delete, delete_all, visit_files};
 
 const DEFAULT_AGE: TimeDelta = TimeDelta::days(3);
 
@@ -33,15 +33,21 @@ pub async fn remove_orphan_files(table: &TableRef, request: &OrphanRequest) -> R
     }
 
     // The folder is listed first, so that a file which is committed meanwhile is found reachable.
-    let listed = table.storage().list(table.location()).await?;
-    let reachable = reachable_now(table).await.map_err(|error| error.context("no file was removed"))?;
-    let listed_locations: HashSet<&str> = listed.iter().map(|entry| entry.location.as_str()).collect();
-    let elsewhere = reachable.iter().filter(|location| !listed_locations.contains(location.as_str()));
+    let mut listed = table.storage().list(table.location()).await?;
+    listed.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+    let index_of = |location: &str| listed.binary_search_by(|entry| entry.location.as_str().cmp(location)).ok();
+    let (mut is_reached, mut elsewhere) = (vec![false; listed.len()], HashSet::new());
+    let mut mark = |location: String| match index_of(&location) {
+        Some(index) => is_reached[index] = true,
+        None => _ = elsewhere.insert(location),
+    };
+    visit_files(table, &mut mark).await.map_err(|error| error.context("no file was removed"))?;
+    let is_reachable = |location: &str| index_of(location).map_or(elsewhere.contains(location), |at| is_reached[at]);
     // A file that metadata knows by another path, through a link or a mount, still has its name.
-    let names_elsewhere: HashSet<&str> = elsewhere.map(|location| split_name(location).1).collect();
+    let names_elsewhere: HashSet<&str> = elsewhere.iter().map(|location| split_name(location).1).collect();
 
     let mut orphans = Vec::new();
-    for entry in listed.iter().filter(|entry| !reachable.contains(&entry.location)) {
+    for (entry, _) in listed.iter().zip(&is_reached).filter(|(_, is_reached)| !**is_reached) {
         if table.is_foreign_metadata(&entry.location).await? {
             return Err(Error::invalid(format!(
                 "another table lies in the folder of {}: {} belongs to it. No file was removed.",
@@ -50,12 +56,11 @@ pub async fn remove_orphan_files(table: &TableRef, request: &OrphanRequest) -> R
             )));
         }
         let is_needed = names_elsewhere.contains(split_name(&entry.location).1)
-            || checksummed_file(&entry.location).is_some_and(|location| reachable.contains(&location));
+            || checksummed_file(&entry.location).is_some_and(|location| is_reachable(&location));
         if !is_needed && DateTime::<Utc>::from(entry.modified).timestamp_millis() < older_than_ms {
             orphans.push(entry.location.clone());
         }
     }
-    orphans.sort();
     if !request.dry_run {
         delete_all(table, &orphans).await?;
     }

@@ -145,9 +145,15 @@ impl Shared {
         let listed = self.storage.list(folder).await?;
         let takes_folder = in_warehouse && neighbours.is_empty() && !holds_other_table(version, &listed).await?;
         if purge || !takes_folder {
-            let mut files =
-                table.reachable_files().await.or_else(|error| takes_folder.then(HashSet::new).ok_or(error))?;
-            files.retain(|file| if is_within(file, folder) { !takes_folder } else { purge });
+            let mut files = HashSet::new();
+            let mut choose = |file: String| {
+                let is_deleted = if is_within(&file, folder) { !takes_folder } else { purge };
+                files.extend(is_deleted.then_some(file));
+            };
+            match table.visit_files(&mut choose).await {
+                Err(_) if takes_folder => files.clear(),
+                outcome => outcome?,
+            }
             let deletions: Vec<_> = files.iter().map(|file| self.storage.delete(file)).collect();
             stream::iter(deletions).buffer_unordered(IO_CONCURRENCY).try_collect::<()>().await?;
         }

@@ -24,7 +24,7 @@ pub fn decode<'a>(metrics: &Metrics, type_of: impl Fn(i32) -> Option<&'a Type>) 
     add_counts(&metrics.nans, |column| &mut column.nan_count);
     add_counts(&metrics.sizes, |column| &mut column.size_bytes);
 
-    let mut bounds: foldhash::HashMap<i32, (&Type, [Option<&[u8]>; 2])> = Default::default();
+    let mut bounds = foldhash::HashMap::default();
     for (side, map) in [&metrics.lower, &metrics.upper].into_iter().enumerate() {
         map.for_each(|id, bytes| {
             if let Some(data_type) = type_of(id) {

@@ -16,6 +16,8 @@ use super::vectors::Vector;
 use crate::spec::avro::Record;
 use crate::spec::manifest::{Entry, VectorRange};
 
+type PackedFile = (Arc<Entry>, Option<Vector>);
+
 pub fn encode_splits(splits: &[Split]) -> Result<Vec<u8>> {
     let mut out = Writer::default();
     for split in splits {
@@ -49,7 +51,7 @@ pub async fn decode_splits(mut describer: Describer, encoded: Vec<u8>) -> Result
     let entries: Vec<_> = splits.iter().flat_map(|(_, files)| files).map(|(entry, _)| entry.clone()).collect();
     describer.load_schemas(&entries).await?;
 
-    let split = move |(is_merged, files): (bool, Vec<(Arc<Entry>, Option<Vector>)>)| {
+    let split = move |(is_merged, files): (bool, Vec<PackedFile>)| {
         let describe = |(entry, vector): (_, Option<_>)| {
             with_vector(describer.describe(&entry, &StatsRequest::default())?, vector.as_ref()).map(Arc::new)
         };
@@ -62,7 +64,7 @@ pub async fn decode_splits(mut describer: Describer, encoded: Vec<u8>) -> Result
     cpu::run_if_large(size_bytes, move || splits.into_iter().map(split).collect()).await
 }
 
-fn decode_file(reader: &mut Reader<'_>, shape: &Shape) -> Result<(Arc<Entry>, Option<Vector>)> {
+fn decode_file(reader: &mut Reader<'_>, shape: &Shape) -> Result<PackedFile> {
     let entry = Entry::decode(reader, shape)?;
     // Fields are read in the order in which they stand here.
     let vector = |reader: &mut Reader<'_>| {
