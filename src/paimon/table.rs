@@ -14,6 +14,7 @@ use boathouse_table::{
     Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, MergedSplit, Operation, RowChanges, ScanFilter,
     ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef, TableWriter, Writers,
 };
+use datafusion_execution::memory_pool::MemoryPool;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use uuid::Uuid;
@@ -26,9 +27,9 @@ use crate::commit::survey::NextSequences;
 use crate::define::alter;
 use crate::scan::describe::Describer;
 use crate::scan::files::Stored;
-use crate::scan::{diff, merge, packed, plan, splits};
+use crate::scan::{diff, merge, packed, plan};
 use crate::spec::features;
-use crate::spec::schema::{Bucketing, Schema, SchemaFile};
+use crate::spec::schema::{Bucketing, Schema, SchemaFile, sequence_field};
 use crate::spec::snapshot::{OVERWRITE, to_json};
 use crate::writer::Writer;
 
@@ -190,20 +191,11 @@ impl Table for PaimonTable {
         fields: &[Field],
         sequences: bool,
         batch_size: BatchSize,
+        pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
-        let schema = &self.state.schema;
-        let is_ours = schema.has_key()
-            && schema.options.merge_engine() == "deduplicate"
-            && schema.options.names("sequence.field").is_empty()
-            && features::map_layout(schema).is_none()
-            && splits::members(&split.files)?.iter().all(|(_, file)| file.is_parquet());
-        match (is_ours, sequences) {
-            (true, _) => merge::deduplicate(self.storage(), schema, &split.files, fields, sequences, batch_size),
-            (false, false) => Err(self.in_table(Error::unsupported("its merge engine or file format cannot be read"))),
-            (false, true) => {
-                Err(self.in_table(Error::unsupported("only Parquet files of a primary key can be compacted")))
-            }
-        }
+        let fields: Vec<_> = fields.iter().cloned().chain(sequences.then(sequence_field)).collect();
+        let rows = merge::read(self.storage(), &self.state.schema, &split.files, &fields, batch_size, pool);
+        rows.map_err(|error| self.in_table(error))
     }
 
     fn has_row_lineage(&self) -> bool {

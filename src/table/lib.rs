@@ -40,6 +40,7 @@ use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::Field;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Storage;
+use datafusion_execution::memory_pool::MemoryPool;
 
 pub type TableRef = Arc<dyn Table>;
 
@@ -89,7 +90,8 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
         _split: &MergedSplit,
         _fields: &[Field],
         _sequences: bool,
-        _pace: BatchSize,
+        _batch_size: BatchSize,
+        _pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
         Err(Error::internal("this format has no merged splits"))
     }

@@ -13,6 +13,11 @@ import org.apache.paimon.options.ExpireConfig;
 import org.apache.paimon.predicate.PredicateBuilder;
 import org.apache.paimon.schema.*;
 import org.apache.paimon.shade.jackson2.com.fasterxml.jackson.databind.*;
+import org.apache.paimon.shade.org.apache.datasketches.hll.HllSketch;
+import org.apache.paimon.shade.org.apache.datasketches.memory.Memory;
+import org.apache.paimon.shade.org.apache.datasketches.theta.Sketches;
+import org.apache.paimon.shade.org.roaringbitmap.RoaringBitmap;
+import org.apache.paimon.shade.org.roaringbitmap.longlong.Roaring64Bitmap;
 import org.apache.paimon.table.*;
 import org.apache.paimon.table.sink.*;
 import org.apache.paimon.table.source.*;
@@ -62,14 +67,26 @@ public class PaimonPeer {
       request.get("columns").fields().forEachRemaining(column -> schema.column(column.getKey(), type(column.getValue())));
       return schemas.createTable(schema.build()).id();
     }
+    if (command.equals("sketch")) return HexFormat.of().formatHex(sketch(request.get("function").asText(), request.get("numbers")));
+    if (command.equals("describe")) return describe(request.get("function").asText(), HexFormat.of().parseHex(request.get("sketch").asText()));
     var table = FileStoreTableFactory.create(new Disk(), path);
     switch (command) {
       case "read" -> {
         return read(table, request.get("where"));
       }
-      case "write" -> write(table, request.get("rows"), request.has("delete") ? RowKind.DELETE : RowKind.INSERT);
+      case "write" -> {
+        TimeZone.setDefault(TimeZone.getTimeZone(request.path("zone").asText("UTC")));
+        try {
+          write(table, request.get("rows"), request.has("delete") ? "-D" : "+I", request.path("kinds"));
+        } finally {
+          TimeZone.setDefault(TimeZone.getTimeZone("UTC"));
+        }
+      }
       case "compact" -> compact(table);
       case "retype" -> schemas.commitChanges(SchemaChange.updateColumnType(request.get("column").asText(), type(request.get("to"))));
+      case "add" -> schemas.commitChanges(SchemaChange.addColumn(request.get("column").asText(), type(request.get("type"))));
+      case "rename" -> schemas.commitChanges(SchemaChange.renameColumn(request.get("column").asText(), request.get("to").asText()));
+      case "drop" -> schemas.commitChanges(SchemaChange.dropColumn(request.get("column").asText()));
       case "rollback" -> table.rollbackTo(request.get("to").asLong());
       case "branch" -> table.createBranch(request.get("name").asText(), request.get("tag").asText());
       case "expire" -> table.newExpireSnapshots()
@@ -84,8 +101,48 @@ public class PaimonPeer {
     return DataTypeJsonParser.parseDataType(json);
   }
 
+  /** The bytes that an aggregate function of bitmaps or sketches takes. */
+  static byte[] sketch(String function, JsonNode numbers) throws Exception {
+    long[] longs = JSON.convertValue(numbers, long[].class);
+    int[] ints = Arrays.stream(longs).mapToInt(number -> (int) number).toArray();
+    return switch (function) {
+      case "rbm32" -> RoaringBitmap32.bitmapOf(ints).serialize();
+      case "rbm64" -> RoaringBitmap64.bitmapOf(longs).serialize();
+      case "hll_sketch" -> HllSketchUtil.sketchOf(ints);
+      default -> ThetaSketch.sketchOf(ints);
+    };
+  }
+
+  /** A bitmap's numbers, or a sketch's estimate. */
+  static Object describe(String function, byte[] bytes) throws Exception {
+    if (function.equals("hll_sketch")) return HllSketch.heapify(bytes).getCompositeEstimate();
+    if (function.equals("theta_sketch")) return Sketches.wrapSketch(Memory.wrap(bytes)).getEstimate();
+    var in = new DataInputStream(new ByteArrayInputStream(bytes));
+    if (function.equals("rbm32")) {
+      var bitmap = new RoaringBitmap();
+      bitmap.deserialize(in);
+      return bitmap.toArray();
+    }
+    var bitmap = new Roaring64Bitmap();
+    bitmap.deserialize(in);
+    // Looking a number up walks the tree in another way than listing them does.
+    return Arrays.stream(bitmap.toArray()).filter(bitmap::contains).toArray();
+  }
+
+  /** Takes values in the form that `show` gives. */
   static Object parse(JsonNode text, DataType type) {
     if (text.isNull()) return null;
+    if (type instanceof MapType map) {
+      var entries = new LinkedHashMap<Object, Object>();
+      for (JsonNode entry : text) entries.put(parse(entry.get(0), map.getKeyType()), parse(entry.get(1), map.getValueType()));
+      return new GenericMap(entries);
+    }
+    if (text.isArray()) {
+      var items = new Object[text.size()];
+      Arrays.setAll(items, i -> parse(text.get(i), type instanceof RowType row ? row.getTypeAt(i) : ((ArrayType) type).getElementType()));
+      return type instanceof RowType ? GenericRow.of(items) : new GenericArray(items);
+    }
+    if (type instanceof LocalZonedTimestampType zoned) return parse(text, new TimestampType(zoned.getPrecision()));
     if (type.is(DataTypeFamily.BINARY_STRING)) return HexFormat.of().parseHex(text.asText());
     if (type.is(DataTypeFamily.CHARACTER_STRING)) return BinaryString.fromString(text.asText());
     return TypeUtils.castFromString(text.asText(), type);
@@ -132,13 +189,14 @@ public class PaimonPeer {
     return Map.of("files", splits.stream().mapToInt(split -> ((DataSplit) split).dataFiles().size()).sum(), "rows", rows);
   }
 
-  static void write(FileStoreTable table, JsonNode rows, RowKind kind) throws Exception {
+  static void write(FileStoreTable table, JsonNode rows, String usualKind, JsonNode kinds) throws Exception {
     var keys = new RowPartitionKeyExtractor(table.schema());
     var assigner = new HashBucketAssigner(table.snapshotManager(), "peer", table.store().newIndexFileHandler(), 1, 1, 0,
         table.coreOptions().dynamicBucketTargetRowNum());
     commit(table, writer -> {
+      int index = 0;
       for (JsonNode values : rows) {
-        var row = new GenericRow(kind, values.size());
+        var row = new GenericRow(RowKind.fromShortString(kinds.path(index++).asText(usualKind)), values.size());
         for (int i = 0; i < values.size(); i++) row.setField(i, parse(values.get(i), table.rowType().getTypeAt(i)));
         if (table.bucketMode() != BucketMode.HASH_DYNAMIC) writer.write(row);
         else writer.write(row, assigner.assign(keys.partition(row), keys.trimmedPrimaryKey(row).hashCode()));

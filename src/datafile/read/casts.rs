@@ -14,7 +14,8 @@ use boathouse_base::schema::Type;
 /// A value that does not fit is an error, never a NULL.
 const STRICT: CastOptions<'static> = CastOptions { safe: false, format_options: FormatOptions::new() };
 
-pub(super) fn cast_stored(array: &ArrayRef, wanted: &Type, to: &D) -> Result<ArrayRef> {
+/// Casts a column with no children to `to`, which is the Arrow type of `wanted`.
+pub fn cast_stored(array: &ArrayRef, wanted: &Type, to: &D) -> Result<ArrayRef> {
     let from = array.data_type();
     let step = match (from, to) {
         _ if from == to => return Ok(array.clone()),

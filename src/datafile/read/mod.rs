@@ -17,6 +17,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::bounds::Bounds;
+pub use self::casts::cast_stored;
 pub use self::file::{ParquetFile, Rows};
 pub use self::footer::FileRef;
 

@@ -79,10 +79,10 @@ impl Options {
     }
 
     pub fn ignores_deletes(&self) -> bool {
-        match self.get("ignore-delete") {
-            Some(_) => self.is_on("ignore-delete"),
-            None => self.is_on(&format!("{}.ignore-delete", self.merge_engine())),
-        }
+        // Java takes any of the older spellings, whatever the engine.
+        let keys =
+            ["ignore-delete", "first-row.ignore-delete", "deduplicate.ignore-delete", "partial-update.ignore-delete"];
+        keys.iter().find(|key| self.get(key).is_some()).is_some_and(|key| self.is_on(key))
     }
 
     pub fn target_file_size_bytes(&self, has_key: bool) -> Result<u64> {

@@ -86,6 +86,20 @@ def write(table, rows, s3=None):
     commit.close()
 
 
+def update(table, row_ids, columns=None):
+    """In a table with data evolution, gives these rows new values of some `columns`, or else deletes them."""
+    table = open_table(table, None)
+    builder = table.new_batch_write_builder()
+    if columns:
+        schema = PyarrowFieldParser.from_paimon_schema(table.fields)
+        values = {name: pa.array(values, schema.field(name).type) for name, values in columns.items()}
+        updater = builder.new_update().with_update_type(list(columns))
+        messages = updater.update_by_arrow_with_row_id(pa.table({"_ROW_ID": row_ids, **values}))
+    else:
+        messages = builder.new_update().delete_by_row_id(row_ids)
+    builder.new_commit().commit(messages)
+
+
 def read(table, where=None, s3=None):
     """The number of files planned, and the rows as tuples."""
     table = open_table(table, s3)
@@ -122,7 +136,7 @@ def main():
     while sys.stdin.buffer.peek():
         command, arguments = pickle.load(sys.stdin.buffer)
         try:
-            reply = {"result": {"create": create, "write": write, "read": read}[command](**arguments)}
+            reply = {"result": {"create": create, "write": write, "update": update, "read": read}[command](**arguments)}
         except Exception:
             reply = {"error": traceback.format_exc()}
         pickle.dump(reply, replies)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::BatchSize;
 use boathouse_datafile::copy::{CopyStep, CopyWriter, Shape, Source};
 use boathouse_query::exec;
 use boathouse_table::{FileGroup, NewFile, Split};
@@ -63,7 +62,7 @@ async fn open(job: Arc<Job>, split: Split, route: Route) -> Result<BoxStream<'st
         };
         return Ok(stream::iter(source.steps().into_iter().map(tagged).collect::<Vec<_>>()).boxed());
     }
-    let mut batches = exec::live_rows(&job.table, &split, BatchSize::of(&job.context)).await?.fuse();
+    let mut batches = exec::live_rows(&job.table, &split, &job.context).await?.fuse();
     // Tiny files are read side by side. Large ones wait, since each would hold a row group.
     let is_tiny = split.files().iter().all(|file| file.size_bytes < TINY_FILE_BYTES);
     let first = if is_tiny { batches.next().await } else { None };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use boathouse_base::error::Result;
-use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::arrow_schema;
 use boathouse_table::{PackedSplits, PlanCounts, SplitList, TableRef};
 use datafusion::common::config::ConfigOptions;
@@ -166,7 +165,7 @@ impl fmt::Debug for Scan {
 impl DataSource for Scan {
     fn open(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
         let counters = Counters::new(&self.metrics, partition);
-        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), BatchSize::of(&context))
+        let reader = SplitReader::new(self.table.clone(), self.columns.clone(), &context)
             .pruning(self.predicate.clone(), counters);
         let output = BaselineMetrics::new(&self.metrics, partition);
         let batches = reader.read(self.pieces(self.partitions.get(partition).cloned().unwrap_or_default()));

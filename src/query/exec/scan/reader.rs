@@ -12,6 +12,8 @@ use boathouse_base::schema::{Field, Type, arrow_schema};
 use boathouse_datafile::read::{BatchStream, FileRef, ParquetFile, Rows};
 use boathouse_table::{DataFile, Deletes, MergedSplit, Split, TableRef};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -108,19 +110,21 @@ pub struct SplitReader {
     columns: Vec<Column>,
     schema: SchemaRef,
     batch_size: BatchSize,
+    pool: Arc<dyn MemoryPool>,
     predicate: Option<Arc<Predicate>>,
     counters: Counters,
     key_sets: OnceLock<KeySets>,
 }
 
 impl SplitReader {
-    pub fn new(table: TableRef, columns: Vec<Column>, batch_size: BatchSize) -> Self {
+    pub fn new(table: TableRef, columns: Vec<Column>, context: &TaskContext) -> Self {
         let schema = Column::schema(&columns);
         Self {
             table,
             columns,
             schema,
-            batch_size,
+            batch_size: BatchSize::of(context),
+            pool: context.memory_pool().clone(),
             predicate: None,
             counters: Counters::default(),
             key_sets: OnceLock::new(),
@@ -168,12 +172,13 @@ impl SplitReader {
         let deletes = Deletes { positions: piece.except, equalities: Vec::new() };
         let deletes = DeleteFilter::new(deletes, &mut fields, self.key_sets.get_or_init(KeySets::default)).await?;
         let (id, mut end) = (piece.split.id(), 0);
-        let batches = self.table.read_merged(merged, &fields, sequences, self.batch_size).await?.map(move |batch| {
-            let batch = batch?;
-            let positions = end..end + batch.num_rows() as u64;
-            end = positions.end;
-            self.complete(Rows { batch, positions: vec![positions] }, id, None, &deletes)
-        });
+        let batches =
+            self.table.read_merged(merged, &fields, sequences, self.batch_size, &self.pool).await?.map(move |batch| {
+                let batch = batch?;
+                let positions = end..end + batch.num_rows() as u64;
+                end = positions.end;
+                self.complete(Rows { batch, positions: vec![positions] }, id, None, &deletes)
+            });
         Ok(batches.boxed())
     }
 

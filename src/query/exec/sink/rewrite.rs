@@ -8,7 +8,6 @@ use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::BatchSize;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Uncommitted;
 use boathouse_table::{Change, ExtraColumns, FileGroup, MergedSplit, Operation, ScanRequest, Split, TableRef};
@@ -84,7 +83,7 @@ pub async fn rewrite(
         let first = pieces.first().and_then(|piece| piece.split.files().first());
         let place = first.filter(|_| keeps_place).map(|file| file.sequence_number);
         let rows_read = rows_read.clone();
-        let input = SplitReader::new(table.clone(), columns.clone(), BatchSize::of(&context))
+        let input = SplitReader::new(table.clone(), columns.clone(), &context)
             .read(stream::iter(pieces).map(Ok))
             .map_ok(move |batch| {
                 rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
@@ -117,8 +116,8 @@ pub async fn rewrite(
 }
 
 /// The live rows of a split of an append table, in file order: the table's columns, and then its row lineage if it has any.
-pub async fn live_rows(table: &TableRef, split: &Split, batch_size: BatchSize) -> Result<BatchStream> {
-    Ok(SplitReader::new(table.clone(), carried_columns(table).0, batch_size)
+pub async fn live_rows(table: &TableRef, split: &Split, context: &TaskContext) -> Result<BatchStream> {
+    Ok(SplitReader::new(table.clone(), carried_columns(table).0, context)
         .read(stream::iter([Ok(Piece::whole(split.clone()))])))
 }
 

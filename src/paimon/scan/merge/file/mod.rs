@@ -1,0 +1,172 @@
+//! Reads one data file of any format as today's columns.
+
+mod avro;
+mod conform;
+mod decompress;
+mod orc;
+mod row;
+mod sequential;
+mod shredded_map;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use boathouse_base::cpu;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
+use boathouse_base::schema::{Field, Type};
+use boathouse_datafile::read::{BatchStream, FileRef, read_file};
+use boathouse_storage::Storage;
+use boathouse_table::DataFile;
+use datafusion_execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use futures::{FutureExt, StreamExt, stream};
+
+use self::conform::Conformer;
+use crate::scan::files::Stored;
+use crate::spec::features;
+use crate::spec::schema::{KEY_PREFIX, row_kind_field, sequence_field};
+
+#[derive(Clone)]
+pub struct FileReader {
+    pub storage: Storage,
+    pub batch_size: BatchSize,
+    pub pool: Arc<dyn MemoryPool>,
+}
+
+impl FileReader {
+    /// For each of several files that are open together.
+    pub fn shared_among(&self, count: usize) -> Self {
+        Self { batch_size: self.batch_size.shared_among(count), ..self.clone() }
+    }
+
+    pub fn reservation(&self) -> MemoryReservation {
+        MemoryConsumer::new("Reading a Paimon data file").register(&self.pool)
+    }
+
+    /// In file order, less those that the file's deletion vector lists.
+    pub async fn live_rows(self, file: Arc<DataFile>, fields: Arc<[Field]>) -> Result<BatchStream> {
+        let rows = self.clone().rows(file.clone(), fields).await?;
+        self.without_deleted(&file, rows).await
+    }
+
+    pub async fn without_deleted(&self, file: &DataFile, rows: BatchStream) -> Result<BatchStream> {
+        let Some(vector) = &Stored::of(file)?.vector else { return Ok(rows) };
+        let (deleted, mut positions) = (vector.read(&self.storage).await?, 0..);
+        let live = move |rows: Result<RecordBatch>| {
+            let rows = rows?;
+            let is_live = positions.by_ref().take(rows.num_rows()).map(|position| Some(!deleted.contains(position)));
+            Ok(filter_record_batch(&rows, &is_live.collect::<BooleanArray>())?)
+        };
+        Ok(rows.map(live).boxed())
+    }
+
+    /// All the rows that the manifest says there are, or an error that names the file.
+    pub async fn rows(self, file: Arc<DataFile>, fields: Arc<[Field]>) -> Result<BatchStream> {
+        let (place, expected) = (FileRef::new(&self.storage, &file.location, file.size_bytes)?, file.row_count);
+        let opened = AssertUnwindSafe(self.open(file, fields)).catch_unwind().await;
+        let rows = opened.unwrap_or_else(|_| Err(damaged())).map_err(|error| place.blame(error))?;
+        let rows = AssertUnwindSafe(rows).catch_unwind().map(|rows| rows.unwrap_or_else(|_| Err(damaged())));
+        let counted = stream::try_unfold((rows, 0), move |(mut rows, count)| async move {
+            let batch = rows.next().await.transpose()?;
+            let count = count + batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+            if count > expected || (batch.is_none() && count < expected) {
+                return Err(Error::corrupt(format!("it does not have the {expected} rows that the table lists")));
+            }
+            Ok(batch.map(|batch| (batch, (rows, count))))
+        });
+        Ok(counted.map(move |rows| rows.map_err(|error| place.blame(error))).boxed())
+    }
+
+    async fn open(self, file: Arc<DataFile>, fields: Arc<[Field]>) -> Result<BatchStream> {
+        let stored = Stored::of(&file)?;
+        if stored.is_parquet() {
+            return match features::map_layout(&stored.schema) {
+                Some(_) => shredded_map::read(&self, &file, &fields).await,
+                None => {
+                    read_file(&self.storage, &file.location, file.size_bytes, &file.columns, &fields, self.batch_size)
+                        .await
+                }
+            };
+        }
+        let (conformer, options) = (Conformer::new(stored_fields(stored)?, fields), &stored.schema.options);
+        let name = stored.entry.file.name.to_lowercase();
+        match name.rsplit('.').collect::<Vec<_>>()[..] {
+            ["orc", ..] => orc::read(self, file.clone(), conformer, options).await,
+            ["avro", ..] => Ok(avro::read(self, &file, conformer)),
+            ["row", ..] => row::read(self, &file, conformer).await,
+            [extension @ format @ ("csv" | "json" | "text"), ..]
+            | [extension, format @ ("csv" | "json" | "text"), ..] => {
+                let decoder =
+                    text::decoder(conformer, options, format, Some(extension).filter(|codec| *codec != format))?;
+                Ok(sequential::read(self, &file.location, file.size_bytes, decoder))
+            }
+            _ => Err(Error::unsupported(format!(
+                "Boathouse cannot read the file format '{}'. Have Java Paimon rewrite the table with another 'file.format'.",
+                name.rsplit('.').next().unwrap_or_default()
+            ))),
+        }
+    }
+}
+
+/// A file's columns in their stored order, under the names and types that they had when it was written.
+pub fn stored_fields(file: &Stored) -> Result<Vec<Field>> {
+    let schema = &file.schema;
+    let mut fields = Vec::new();
+    if schema.has_key() {
+        let key_copy = |key: &Field| Field::new(format!("{KEY_PREFIX}{}", key.name), key.data_type.clone());
+        fields.extend(schema.key.fields.iter().filter(|_| !schema.options.is_on("data-file.thin-mode")).map(key_copy));
+        fields.extend([sequence_field(), row_kind_field()]);
+    }
+    let Some(paths) = &file.entry.file.written_columns else { return Ok([&fields, schema.fields()].concat()) };
+    for path in paths {
+        if let Some(field) = schema.fields().iter().find(|field| field.name == *path) {
+            fields.push(field.clone());
+        } else if matches!(path.as_str(), "_ROW_ID" | "_SEQUENCE_NUMBER") {
+            fields.push(Field::new(path, Type::BigInt));
+        } else {
+            add_struct_field(&mut fields, schema.fields(), path).ok_or_else(|| {
+                Error::unsupported(format!(
+                    "file {} holds '{path}', which is neither a column nor a field directly inside one",
+                    file.entry.file.name
+                ))
+            })?;
+        }
+    }
+    Ok(fields)
+}
+
+fn add_struct_field(stored: &mut Vec<Field>, columns: &[Field], path: &str) -> Option<()> {
+    let (parent, name) = path.split_once('.')?;
+    let parent = columns.iter().find(|column| column.name == parent)?;
+    let Type::Struct(children) = &parent.data_type else { return None };
+    let child = children.iter().find(|child| child.name == name)?.clone();
+    match stored.iter_mut().find(|field| field.id == parent.id) {
+        Some(Field { data_type: Type::Struct(children), .. }) => children.push(child),
+        _ => stored.push(Field { data_type: Type::Struct(vec![child]), ..parent.clone() }),
+    }
+    Some(())
+}
+
+fn damaged() -> Error {
+    Error::corrupt("its bytes are damaged")
+}
+
+/// Decodes off the threads that serve clients. The libraries panic on some damaged files.
+async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    cpu::run(move || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()))).await
+}
+
+/// An unsigned number in groups of seven bits. `None` if `bytes` end inside it, or if it is too long.
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
+    Some(bytes.split_off(..length)?.iter().rfold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+}
+
+fn take_zigzag(bytes: &mut &[u8]) -> Option<i64> {
+    take_varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}

@@ -1,0 +1,189 @@
+//! The merge function: the table's merge engine makes one row of the versions of each key.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::interleave;
+use arrow::datatypes::SchemaRef;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::{Field, arrow_schema};
+
+use super::aggregation::Aggregation;
+use super::merged_row::{Cell, Column, MergedRow, Place};
+use super::order::{MergeOrder, SortedBatch, Version, in_order};
+use super::partial_update::PartialUpdate;
+use super::value::Value;
+use super::{INSERT, TOMBSTONE};
+use crate::spec::schema::{Schema, row_kind_field};
+
+pub struct MergeFunction {
+    inputs: Arc<[Field]>,
+    output: SchemaRef,
+    /// This and the other positions are among the inputs.
+    output_positions: Vec<usize>,
+    kind_position: usize,
+    order: MergeOrder,
+    engine: Engine,
+    ignores_deletes: bool,
+    keeps_retractions: bool,
+}
+
+enum Engine {
+    Deduplicate,
+    FirstRow,
+    PartialUpdate(PartialUpdate),
+    Aggregation(Aggregation),
+}
+
+/// The columns that a merge reads: those that are wanted, and those that it needs to work them out.
+#[derive(Default)]
+pub struct Inputs(Vec<Field>);
+
+impl Inputs {
+    pub fn position_of(&mut self, field: &Field) -> usize {
+        self.0.iter().position(|input| input.id == field.id).unwrap_or_else(|| {
+            // Some writers leave a tombstone's values NULL, whatever the schema says.
+            self.0.push(field.clone().with_nullable(true));
+            self.0.len() - 1
+        })
+    }
+
+    pub fn contains(&self, field: &Field) -> bool {
+        self.0.iter().any(|input| input.id == field.id)
+    }
+}
+
+/// The columns that the option `key` lists in `names`.
+pub fn columns_named<'a>(fields: &'a [Field], key: &str, names: &str) -> Result<Vec<&'a Field>> {
+    let find = |name| {
+        let missing = || Error::invalid(format!("the property '{key}' names '{name}', and there is no such column"));
+        fields.iter().find(|field| field.name == name).ok_or_else(missing)
+    };
+    names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(find).collect()
+}
+
+impl MergeFunction {
+    /// Merges into rows of `fields`. Retractions are left out unless `row_kind_field` is among them.
+    pub fn new(schema: &Schema, fields: &[Field]) -> Result<Self> {
+        let (options, mut inputs) = (&schema.options, Inputs::default());
+        let output_positions = fields.iter().map(|field| inputs.position_of(field)).collect();
+        let engine = match options.merge_engine().as_str() {
+            "deduplicate" => Engine::Deduplicate,
+            "first-row" => Engine::FirstRow,
+            "partial-update" => Engine::PartialUpdate(PartialUpdate::new(schema, &mut inputs)?),
+            "aggregation" => Engine::Aggregation(Aggregation::new(schema, &mut inputs)?),
+            other => {
+                let refusal = format!("Boathouse cannot read a Paimon table with 'merge-engine' = '{other}'");
+                return Err(Error::unsupported(refusal));
+            }
+        };
+        Ok(Self {
+            keeps_retractions: inputs.contains(&row_kind_field()),
+            order: MergeOrder::new(schema, &mut inputs)?,
+            kind_position: inputs.position_of(&row_kind_field()),
+            // Java's aggregation retracts whatever a file holds, since the option is for its writers.
+            ignores_deletes: options.ignores_deletes() && !matches!(engine, Engine::Aggregation(_)),
+            inputs: inputs.0.into(),
+            output: arrow_schema(fields),
+            output_positions,
+            engine,
+        })
+    }
+
+    /// The columns that [`Self::prepare`] takes.
+    pub fn inputs(&self) -> Arc<[Field]> {
+        self.inputs.clone()
+    }
+
+    /// `rows` are in key order, and `location` is the file to name in errors.
+    pub fn prepare(&self, rows: RecordBatch, location: Arc<str>) -> Result<SortedBatch> {
+        self.order.prepare(rows, location)
+    }
+
+    /// Merges some rows of each batch, among which are all the versions of their keys.
+    pub fn merge(&self, parts: &[(&SortedBatch, Range<usize>)], batch_rows: usize) -> Result<Vec<RecordBatch>> {
+        let parts: Vec<_> = parts.iter().filter(|(_, rows)| !rows.is_empty()).cloned().collect();
+        let versions = in_order(&parts);
+        let keys = versions.chunk_by(|left, right| left.key == right.key);
+
+        let column = |position| Column(parts.iter().map(|(batch, _)| batch.rows.column(position).as_ref()).collect());
+        let columns: Vec<_> = (0..self.inputs.len()).map(column).collect();
+        let counts = |version: &&Version<'_>| !(self.ignores_deletes && version.is_retraction());
+        let winners: Vec<_> = match &self.engine {
+            Engine::Deduplicate => self.places(keys.filter_map(|versions| versions.iter().rfind(counts))),
+            Engine::FirstRow
+                if keys.clone().any(|key| key.len() > 1 && key.iter().filter(counts).any(Version::is_retraction)) =>
+            {
+                return Err(Error::invalid(
+                    "the merge engine first-row met a delete, which it cannot apply. \
+                     Set 'ignore-delete' = 'true' to skip such rows.",
+                ));
+            }
+            Engine::FirstRow => self.places(keys.filter_map(|versions| versions.iter().find(counts))),
+            Engine::PartialUpdate(engine) => {
+                let fold = |row: &mut MergedRow<'_>, versions: &[Version<'_>]| {
+                    engine.fold(row, versions.iter().filter(counts))
+                };
+                return self.combine(keys, &columns, batch_rows, fold);
+            }
+            Engine::Aggregation(engine) => {
+                return self.combine(keys, &columns, batch_rows, |row, versions| engine.fold(row, versions));
+            }
+        };
+        let gather = |places: &[Place]| {
+            let gathered = self.output_positions.iter().map(|&position| interleave(&columns[position].0, places));
+            self.batch(gathered.collect::<Result<_, _>>()?, places.len())
+        };
+        winners.chunks(batch_rows).map(gather).collect()
+    }
+
+    fn places<'a>(&self, winners: impl Iterator<Item = &'a Version<'a>>) -> Vec<Place> {
+        winners.filter(|row| self.keeps_retractions || !row.is_retraction()).map(|row| row.place).collect()
+    }
+
+    /// For the engines whose rows take each column from a different version. `fold` says whether the key lives.
+    fn combine<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a [Version<'a>]>,
+        columns: &[Column<'_>],
+        batch_rows: usize,
+        fold: impl Fn(&mut MergedRow<'_>, &[Version<'_>]) -> Result<bool>,
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut keys, mut row, mut batches) = (keys.peekable(), MergedRow::new(columns), Vec::new());
+        while keys.peek().is_some() {
+            let (mut cells, mut row_count) = (vec![Vec::new(); columns.len()], 0);
+            for versions in keys.by_ref().take(batch_rows) {
+                let last = versions.iter().rfind(|version| !(self.ignores_deletes && version.is_retraction()));
+                let Some(last) = last else { continue };
+                row.start(last.place);
+                // As in Java, a key's only version is its row, and no aggregate function sees it.
+                let mut is_live = !last.is_retraction();
+                if versions.len() > 1 {
+                    is_live = fold(&mut row, versions)?;
+                    let kind = if is_live { INSERT } else { TOMBSTONE };
+                    row.cells[self.kind_position] = Cell::Computed(Value::Integer(kind.into()));
+                }
+                if is_live || self.keeps_retractions {
+                    cells.iter_mut().zip(&mut row.cells).for_each(|(column, cell)| column.push(std::mem::take(cell)));
+                    row_count += 1;
+                }
+            }
+            if row_count > 0 {
+                let gathered = self.output_positions.iter().map(|&position| columns[position].gather(&cells[position]));
+                batches.push(self.batch(gathered.collect::<Result<_>>()?, row_count)?);
+            }
+        }
+        Ok(batches)
+    }
+
+    fn batch(&self, columns: Vec<ArrayRef>, row_count: usize) -> Result<RecordBatch> {
+        let mut fields = self.output.fields().iter().zip(&columns);
+        if let Some((field, _)) = fields.find(|(field, column)| !field.is_nullable() && column.null_count() > 0) {
+            let name = field.name();
+            return Err(Error::invalid(format!("column '{name}' is NOT NULL, but merging a key's rows gives NULL")));
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(row_count));
+        Ok(RecordBatch::try_new_with_options(self.output.clone(), columns, &options)?)
+    }
+}

@@ -1,0 +1,155 @@
+//! The order of a merge: by key, and then from a key's oldest version to its newest.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, Int8Array, Int64Array, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::row::{Row, RowConverter, Rows, SortField};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::Footprint;
+use boathouse_base::schema::Field;
+
+use super::function::{Inputs, columns_named};
+use super::merged_row::Place;
+use super::{TOMBSTONE, UPDATE_BEFORE};
+use crate::spec::schema::{Schema, row_kind_field, sequence_field};
+
+pub struct MergeOrder {
+    key: SortKey,
+    /// The columns of `sequence.field`, which count before the sequence number.
+    user_sequence: Option<SortKey>,
+    sequence_position: usize,
+    kind_position: usize,
+}
+
+impl MergeOrder {
+    pub fn new(schema: &Schema, inputs: &mut Inputs) -> Result<Self> {
+        let options = &schema.options;
+        let order = |text: &str| ["ascending", "descending"].iter().position(|order| *order == text);
+        let descending = options.parsed("sequence.field.sort-order", "ascending or descending", order)? == Some(1);
+        let user_sequence = options.get("sequence.field").unwrap_or_default();
+        let user_sequence = match &columns_named(schema.fields(), "sequence.field", user_sequence)?[..] {
+            [] => None,
+            fields => Some(SortKey::new(fields, descending, inputs)?),
+        };
+        Ok(Self {
+            // Rows repeat their keys among their values, and some writers store no `_KEY_` columns.
+            key: SortKey::new(&schema.key.fields.iter().collect::<Vec<_>>(), false, inputs)?,
+            user_sequence,
+            sequence_position: inputs.position_of(&sequence_field()),
+            kind_position: inputs.position_of(&row_kind_field()),
+        })
+    }
+
+    pub fn prepare(&self, rows: RecordBatch, location: Arc<str>) -> Result<SortedBatch> {
+        let mut needed = self.key.positions.iter().chain([&self.sequence_position, &self.kind_position]);
+        if needed.any(|&position| rows.column(position).null_count() > 0) {
+            return Err(Error::corrupt(format!("file {location}: a row has no key, sequence number or kind")));
+        }
+        let keys = self.key.of(&rows)?;
+        if !keys.iter().is_sorted() {
+            return Err(unsorted(&location));
+        }
+        let user_sequences = self.user_sequence.as_ref().map(|key| key.of(&rows)).transpose()?;
+        Ok(SortedBatch {
+            size_bytes: Footprint::of(&rows) + keys.size() + user_sequences.as_ref().map_or(0, Rows::size),
+            sequences: rows.column(self.sequence_position).as_primitive().clone(),
+            kinds: rows.column(self.kind_position).as_primitive().clone(),
+            rows,
+            keys,
+            user_sequences,
+            location,
+        })
+    }
+}
+
+struct SortKey {
+    positions: Vec<usize>,
+    converter: RowConverter,
+}
+
+impl SortKey {
+    fn new(fields: &[&Field], descending: bool, inputs: &mut Inputs) -> Result<Self> {
+        let options = SortOptions { descending, nulls_first: true };
+        let sort_fields = fields.iter().map(|field| SortField::new_with_options(field.data_type.to_arrow(), options));
+        let positions = fields.iter().map(|field| inputs.position_of(field)).collect();
+        Ok(Self { positions, converter: RowConverter::new(sort_fields.collect())? })
+    }
+
+    fn of(&self, rows: &RecordBatch) -> Result<Rows> {
+        let columns: Vec<_> = self.positions.iter().map(|&position| rows.column(position).clone()).collect();
+        Ok(self.converter.convert_columns(&columns)?)
+    }
+}
+
+/// Rows in key order, ready to be compared.
+pub struct SortedBatch {
+    pub rows: RecordBatch,
+    pub size_bytes: usize,
+    keys: Rows,
+    user_sequences: Option<Rows>,
+    sequences: Int64Array,
+    kinds: Int8Array,
+    /// The file to name in errors.
+    location: Arc<str>,
+}
+
+impl SortedBatch {
+    pub fn last_key(&self) -> Option<Row<'_>> {
+        self.keys.iter().next_back()
+    }
+
+    /// How many rows have a key below `limit`. With no limit, all do.
+    pub fn rows_below(&self, limit: Option<Row<'_>>) -> usize {
+        let (mut low, mut high) = (0, self.keys.num_rows());
+        while low < high {
+            let middle = low.midpoint(high);
+            if limit.is_none_or(|limit| self.keys.row(middle) < limit) { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    pub fn check_follows(&self, previous: &Self) -> Result<()> {
+        if previous.last_key() <= self.keys.iter().next() { Ok(()) } else { Err(unsorted(&self.location)) }
+    }
+}
+
+fn unsorted(location: &str) -> Error {
+    Error::corrupt(format!("file {location}: its rows are not in key order"))
+}
+
+/// One of the stored rows of a key.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub key: Row<'a>,
+    sequence: i64,
+    pub kind: i8,
+    pub place: Place,
+}
+
+impl Version<'_> {
+    pub fn is_retraction(&self) -> bool {
+        matches!(self.kind, UPDATE_BEFORE | TOMBSTONE)
+    }
+}
+
+/// Some rows of each batch. Of two with one sequence number, as the halves of an update can be, the retraction is first.
+pub fn in_order<'a>(parts: &[(&'a SortedBatch, Range<usize>)]) -> Vec<Version<'a>> {
+    let mut versions = Vec::with_capacity(parts.iter().map(|(_, rows)| rows.len()).sum());
+    for (index, (batch, rows)) in parts.iter().enumerate() {
+        versions.extend(rows.clone().map(|row| Version {
+            key: batch.keys.row(row),
+            sequence: batch.sequences.value(row),
+            kind: batch.kinds.value(row),
+            place: (index, row),
+        }));
+    }
+    let age = |version: &Version<'_>| {
+        let (index, row) = version.place;
+        (parts[index].0.user_sequences.as_ref().map(|rows| rows.row(row)), version.sequence, !version.is_retraction())
+    };
+    // The stable sort finds the runs that are in order already, and only merges them.
+    versions.sort_by(|left, right| left.key.cmp(&right.key).then_with(|| age(left).cmp(&age(right))));
+    versions
+}
