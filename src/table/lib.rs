@@ -41,6 +41,7 @@ use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::Field;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Storage;
+use datafusion_execution::memory_pool::MemoryPool;
 
 pub type TableRef = Arc<dyn Table>;
 
