@@ -21,7 +21,6 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion_execution::memory_pool::MemoryPool;
 
 pub use self::catalog::*;
 pub use self::change::*;

@@ -64,6 +64,30 @@ def test_every_type_that_pypaimon_writes(db, t, python, file_format, key):
     assert db.rows("SELECT * FROM t ORDER BY k") == rows
 
 
+@pytest.mark.parametrize("row_count", [1, 40, 30_000])
+@pytest.mark.parametrize("buckets", [2, 100])
+def test_mosaic_in_each_encoding_and_layout(db, t, python, row_count, buckets):
+    """Few rows give constants and dictionaries in one block. Many give plain values, a page for each column."""
+    values = [value for value in VALUES if "ROW" not in str(value)]
+    nested = {"type": "MAP", "key": "STRING NOT NULL", "value": {"type": "ARRAY", "element": "BIGINT"}}
+    columns = {"k": "INT NOT NULL", "nothing": "INT", "few": "STRING", "many": "STRING", "nested": nested}
+    columns |= {f"a_long_column_name_{i}": type for i, (type, *_) in enumerate(values)}
+    python.create(t, columns=columns, options={"file.format": "mosaic", "mosaic.num-buckets": str(buckets)})
+    rng = random.Random(1)
+
+    def row(k):
+        entries = [(f"key {n}", [k, None, -n][: k % 4] if n != 1 else None) for n in range(k % 5)]
+        constants = [None if (k + i) % 7 == 6 else value for i, (*_, value) in enumerate(values)]
+        return (k, None, [None, "a", "bé", ""][k % 4], rng.randbytes(20).hex(), entries if k % 11 else None, *constants)
+
+    rows = [row(k) for k in range(row_count)]
+    python.write(t, rows=rows)
+    assert list(t.glob("bucket-0/*.mosaic"))
+    assert db.rows("SELECT * FROM t ORDER BY k") == rows
+    assert db.rows("SELECT nested, k FROM t ORDER BY k") == [(row[4], row[0]) for row in rows]
+    assert db.value("SELECT count(*) FROM t") == row_count
+
+
 def test_an_orc_timestamp_with_a_negative_fraction_is_an_error(db, t, python):
     python.create(t, columns={"at": "TIMESTAMP(3)"}, options={"file.format": "orc"})
     python.write(t, rows=[(EARLY,)])

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use boathouse_base::error::{Error, Result};
 use bytes::{Buf, BytesMut};
+use bzip2::write::BzDecoder;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 
 use super::damaged;
@@ -16,6 +17,7 @@ pub enum Decompressor {
     Plain,
     Gzip(MultiGzDecoder<Vec<u8>>),
     Deflate(ZlibDecoder<Vec<u8>>),
+    Bzip2(BzDecoder<Vec<u8>>),
     Zstd(zstd::stream::write::Decoder<'static, Vec<u8>>),
     /// Hadoop's framing: a block is its plain size and then chunks, each after its compressed size.
     Hadoop {
@@ -30,6 +32,7 @@ impl Decompressor {
             None => Self::Plain,
             Some("gz") => Self::Gzip(MultiGzDecoder::new(Vec::new())),
             Some("deflate") => Self::Deflate(ZlibDecoder::new(Vec::new())),
+            Some("bz2") => Self::Bzip2(BzDecoder::new(Vec::new())),
             Some("zst") => Self::Zstd(zstd::stream::write::Decoder::new(Vec::new())?),
             Some(codec @ ("snappy" | "lz4")) => Self::Hadoop { is_snappy: codec == "snappy", block_bytes_left: 0 },
             Some(other) => {
@@ -54,6 +57,7 @@ impl Decompressor {
             Self::Plain => bytes.split_to(bytes.len().min(STEP_BYTES)).to_vec(),
             Self::Gzip(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()))?,
             Self::Deflate(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()))?,
+            Self::Bzip2(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()))?,
             Self::Zstd(decoder) => feed(decoder).map(|()| std::mem::take(decoder.get_mut()))?,
             Self::Hadoop { is_snappy, block_bytes_left } => {
                 let Some((size, rest)) = bytes.split_first_chunk() else { return Ok(false) };

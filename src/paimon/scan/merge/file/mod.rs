@@ -3,6 +3,7 @@
 mod avro;
 mod conform;
 mod decompress;
+mod mosaic;
 mod orc;
 mod row;
 mod sequential;
@@ -98,6 +99,7 @@ impl FileReader {
         match name.rsplit('.').collect::<Vec<_>>()[..] {
             ["orc", ..] => orc::read(self, file.clone(), conformer, options).await,
             ["avro", ..] => Ok(avro::read(self, &file, conformer)),
+            ["mosaic", ..] => mosaic::read(self, file.clone(), conformer).await,
             ["row", ..] => row::read(self, &file, conformer).await,
             [extension @ format @ ("csv" | "json" | "text"), ..]
             | [extension, format @ ("csv" | "json" | "text"), ..] => {
@@ -169,4 +171,24 @@ fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
 
 fn take_zigzag(bytes: &mut &[u8]) -> Option<i64> {
     take_varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn take_count(bytes: &mut &[u8]) -> Option<usize> {
+    take_varint(bytes)?.try_into().ok()
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+/// Bytes that follow their length.
+fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = take_count(bytes)?;
+    bytes.split_off(..length)
+}
+
+/// A number in two's complement.
+fn big_endian(bytes: &[u8]) -> Option<i128> {
+    let (first, rest) = bytes.split_first().filter(|_| bytes.len() <= 16)?;
+    Some(rest.iter().fold((*first as i8).into(), |value, byte| value << 8 | i128::from(*byte)))
 }

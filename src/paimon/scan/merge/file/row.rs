@@ -13,7 +13,7 @@ use bytes::BytesMut;
 use super::super::value::{Float, Value, to_array};
 use super::conform::Conformer;
 use super::sequential::{self, Decoder, is_full};
-use super::{FileReader, damaged, take_varint, take_zigzag};
+use super::{FileReader, big_endian, damaged, take, take_bytes, take_count, take_varint, take_zigzag};
 
 const FOOTER_BYTES: u64 = 32;
 const MAGIC: u32 = 0x524f_5753;
@@ -81,15 +81,6 @@ impl Decoder for RowFile {
     }
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}
-
-fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = take_varint(bytes)?.try_into().ok()?;
-    bytes.split_off(..length)
-}
-
 /// A bit for each value that says whether it is NULL, and then those that are not.
 fn take_values<'a>(bytes: &mut &[u8], fields: impl ExactSizeIterator<Item = &'a Field>) -> Option<Vec<Value>> {
     let nulls = bytes.split_off(..fields.len().div_ceil(8))?;
@@ -105,7 +96,7 @@ fn take_row(bytes: &mut &[u8], fields: &[Field]) -> Option<Value> {
 }
 
 fn take_array(bytes: &mut &[u8], element: &Field) -> Option<Vec<Value>> {
-    let length = take_varint(bytes)?.try_into().ok()?;
+    let length = take_count(bytes)?;
     take_values(bytes, std::iter::repeat_n(element, length))
 }
 
@@ -120,10 +111,7 @@ fn take_value(bytes: &mut &[u8], data_type: &Type) -> Option<Value> {
         Type::Float => Value::Float(Float(f32::from_le_bytes(take(bytes)?).into())),
         Type::Double => Value::Float(Float(f64::from_le_bytes(take(bytes)?))),
         Type::Decimal { precision: ..=18, .. } => Value::Decimal(i64::from_le_bytes(take(bytes)?).into()),
-        Type::Decimal { .. } => {
-            let (first, rest) = take_bytes(bytes).filter(|digits| digits.len() <= 16)?.split_first()?;
-            Value::Decimal(rest.iter().fold((*first as i8).into(), |value, byte| value << 8 | i128::from(*byte)))
-        }
+        Type::Decimal { .. } => Value::Decimal(big_endian(take_bytes(bytes)?)?),
         Type::Timestamp(digits) | Type::TimestampTz(digits) => {
             let millis = i128::from(i64::from_le_bytes(take(bytes)?));
             let nanos = millis * 1_000_000 + if *digits > 3 { take_varint(bytes)?.into() } else { 0 };

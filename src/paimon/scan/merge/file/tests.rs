@@ -74,15 +74,17 @@ fn text_is_read_under_each_codec() {
     };
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     let mut deflate = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
-    gzip.write_all(&plain).and(deflate.write_all(&plain)).unwrap();
+    let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(&plain).and(deflate.write_all(&plain)).and(bzip2.write_all(&plain)).unwrap();
     for (name, file) in [
         ("text.gz", gzip.finish().unwrap()),
         ("text.deflate", deflate.finish().unwrap()),
+        ("text.bz2", bzip2.finish().unwrap()),
         ("text.zst", zstd::bulk::compress(&plain, 1).unwrap()),
         ("text.snappy", hadoop(|chunk| snap::raw::Encoder::new().compress_vec(chunk).unwrap())),
         ("text.lz4", hadoop(lz4_flex::block::compress)),
     ] {
         assert_eq!(read(name, &[], &fields(&[Type::String]), &file).unwrap(), lines, "{name}");
     }
-    assert!(read("text.bz2", &[], &[], b"").unwrap_err().to_string().contains("'bz2'"));
+    assert!(read("text.xz", &[], &[], b"").unwrap_err().to_string().contains("'xz'"));
 }
