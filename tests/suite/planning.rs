@@ -50,7 +50,7 @@ struct Pair {
     watch: Arc<Watch>,
     watched: Client,
     other: Client,
-    _servers: [TestServer; 2],
+    servers: [TestServer; 2],
 }
 
 impl Pair {
@@ -65,7 +65,7 @@ impl Pair {
         }
         let second =
             TestServer::start_with(EngineConfig { warehouse: first.warehouse().into(), ..hooked(&watch) }).await;
-        Self { watched: second.client(catalog).await, watch, other, _servers: [first, second] }
+        Self { watched: second.client(catalog).await, watch, other, servers: [first, second] }
     }
 
     fn take_manifest_count(&self) -> usize {
@@ -104,6 +104,20 @@ fn a_statement_on_one_partition_reads_one_manifest() {
                 assert_eq!(pair.other.rows("SELECT count(*) FROM t WHERE p <> 3").await, ["10"]);
             }
         }
+    });
+}
+
+/// Java Paimon 0.9 writes such snapshots.
+#[test]
+fn manifests_are_pruned_where_a_snapshot_has_no_sizes_of_its_lists() {
+    harness::run(async {
+        let pair = Pair::start("paimon", "").await;
+        let file = pair.servers[0].warehouse().join("paimon/default.db/t/snapshot/snapshot-6");
+        let mut snapshot: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        assert!(["baseManifestListSize", "deltaManifestListSize"].iter().all(|key| snapshot[key].take().is_i64()));
+        std::fs::write(file, snapshot.to_string()).unwrap();
+        assert_eq!(pair.watched.rows("SELECT sum(v) FROM t WHERE p = 3").await, ["30"]);
+        assert_eq!(pair.take_manifest_count(), 1);
     });
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
+use boathouse_table::avro::ends_in_short_block;
 use boathouse_table::{Fingerprint, batched};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
@@ -37,32 +38,37 @@ impl Folder {
         let (base, delta) = tokio::try_join!(self.base_manifests(snapshot), self.delta_manifests(snapshot))?;
         let manifests = [base.as_slice(), &delta].concat();
         if snapshot.base_manifest_list_size.and(snapshot.delta_manifest_list_size).is_none() {
-            self.check_row_count(snapshot, &manifests).await?;
+            self.check_lists(snapshot, &manifests).await?;
         }
         Ok(manifests)
     }
 
     /// Older writers record no size for a list, and one that was cut between two blocks is still valid Avro.
-    async fn check_row_count(&self, snapshot: &Snapshot, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
-        let (Some(counted), lists) =
-            (snapshot.total_record_count, [&snapshot.base_manifest_list, &snapshot.delta_manifest_list])
-        else {
-            return Ok(());
-        };
-        let [base, delta] = lists.map(|name| self.manifest_path(name));
-        let key = format!("rows of {base} and {delta}");
-        let found = match self.caches.parsed::<i64>(&key) {
-            Some(found) => *found,
-            None => self.live_row_count(manifests).await?,
-        };
-        self.caches.keep_parsed(key, Arc::new(found), 0);
-        if found >= counted {
+    async fn check_lists(&self, snapshot: &Snapshot, manifests: &[Arc<ManifestMeta>]) -> Result<()> {
+        let Some(counted) = snapshot.total_record_count else { return Ok(()) };
+        let [base, delta] =
+            [&snapshot.base_manifest_list, &snapshot.delta_manifest_list].map(|name| self.manifest_path(name));
+        let key = format!("{base} and {delta} are whole");
+        if self.caches.parsed::<()>(&key).is_some() {
             return Ok(());
         }
-        Err(Error::corrupt(format!(
-            "file {base} or {delta} is cut short: snapshot {} counts {counted} rows, and they list {found}",
-            snapshot.id
-        )))
+        // The first snapshot's base list is empty.
+        let are_whole = (snapshot.id == 1 || self.is_whole(&base).await?) && self.is_whole(&delta).await?;
+        // Counting the rows reads every manifest, so it is the last resort.
+        let found = if are_whole { counted } else { self.live_row_count(manifests).await? };
+        if found < counted {
+            return Err(Error::corrupt(format!(
+                "file {base} or {delta} is cut short: snapshot {} counts {counted} rows, and they list {found}",
+                snapshot.id
+            )));
+        }
+        self.caches.keep_parsed(key, Arc::new(()), 0);
+        Ok(())
+    }
+
+    async fn is_whole(&self, list: &str) -> Result<bool> {
+        let bytes = self.storage.read(list).await?;
+        cpu::run_if_large(bytes.len(), move || ends_in_short_block(&bytes)).await
     }
 
     pub async fn live_row_count(&self, manifests: &[Arc<ManifestMeta>]) -> Result<i64> {

@@ -17,6 +17,8 @@ const BLOCK_BYTES: usize = 256 << 10;
 /// A file with less is stored as it is: setting up the deflate compressor would cost more than writing it.
 const MIN_DEFLATED_BYTES: usize = 16 << 10;
 const ZSTD_LEVEL: i32 = 1;
+/// The Python and Rust libraries end a block at this size, and Java's at four times as much.
+const MIN_FULL_BLOCK_BYTES: usize = 16_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -84,6 +86,32 @@ pub fn read_records(
     required: &[&str],
     mut each: impl FnMut(&mut Reader<'_>, &Shape) -> Result<()>,
 ) -> Result<()> {
+    read_blocks(file, required, |count, block, shape| {
+        let mut block = Reader::new(block);
+        for _ in 0..count {
+            // Java Paimon's records are a union with null.
+            let shape = block.branch(shape)?;
+            each(&mut block, shape)?;
+        }
+        if block.is_empty() { Ok(()) } else { Err(damaged()) }
+    })
+}
+
+/// Whether the file is sure to be whole. One that was cut between two blocks is still valid Avro, but a writer leaves
+/// only its last block short.
+pub fn ends_in_short_block(file: &[u8]) -> Result<bool> {
+    let (mut short_below, mut is_short) = (MIN_FULL_BLOCK_BYTES, false);
+    read_blocks(file, &[], |_, block, _| {
+        is_short = block.len() < short_below;
+        // Full blocks differ by less than a record.
+        short_below = block.len() - block.len() / 8;
+        Ok(())
+    })?;
+    Ok(is_short)
+}
+
+/// Calls `each` with every block's number of records and its bytes, decompressed.
+fn read_blocks(file: &[u8], required: &[&str], mut each: impl FnMut(usize, &[u8], &Shape) -> Result<()>) -> Result<()> {
     let mut file = Reader::new(file.strip_prefix(MAGIC).ok_or_else(|| Error::corrupt("it is not an Avro file"))?);
     let (mut schema, mut codec) = (&[][..], Codec::Null);
     file.blocks(|file| {
@@ -103,15 +131,7 @@ pub fn read_records(
         if file.take(SYNC_BYTES)? != sync || count > block.len() {
             return Err(damaged());
         }
-        let mut block = Reader::new(block);
-        for _ in 0..count {
-            // Java Paimon's records are a union with null.
-            let shape = block.branch(&shape)?;
-            each(&mut block, shape)?;
-        }
-        if !block.is_empty() {
-            return Err(damaged());
-        }
+        each(count, block, &shape)?;
     }
     Ok(())
 }

@@ -72,6 +72,19 @@ proptest! {
 }
 
 #[test]
+fn only_a_whole_file_ends_in_a_short_block() {
+    let row = (7, vec!["x".repeat(500)]);
+    for (count, cuts) in [(3, 1), (300, 2), (650, 3)] {
+        let file = write(Codec::Zstandard, &vec![row.clone(); count]);
+        assert!(ends_in_short_block(&file).unwrap(), "{count} rows");
+        let sync = file.last_chunk::<16>().unwrap();
+        let block_ends: Vec<_> = (0..file.len()).filter(|&end| file[..end].ends_with(sync)).collect();
+        assert_eq!(block_ends.len(), cuts);
+        assert!(block_ends.iter().all(|&end| !ends_in_short_block(&file[..end]).unwrap()), "{count} rows");
+    }
+}
+
+#[test]
 fn a_missing_field_is_named() {
     let error = read(&write(Codec::Null, &[]), &["number", "size"]).unwrap_err();
     assert_eq!(error.to_string(), "its Avro schema lacks the field size");
