@@ -15,6 +15,7 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use tokio::sync::OnceCell;
 
 const CACHE_BYTES: u64 = 128 << 20;
 /// Most footers fit, and so take one request.
@@ -45,11 +46,14 @@ pub struct FileRef {
     storage: Storage,
     location: Arc<str>,
     size_bytes: u64,
+    /// A file no longer than [`TAIL_BYTES`] is fetched once, for its footer and its rows.
+    whole: Option<Arc<OnceCell<Bytes>>>,
 }
 
 impl FileRef {
     pub fn new(storage: &Storage, location: &str, size_bytes: u64) -> Result<Self> {
-        Ok(Self { storage: storage.clone(), location: storage.actual_location(location)?.into(), size_bytes })
+        let whole = (size_bytes <= TAIL_BYTES as u64).then(Arc::default);
+        Ok(Self { storage: storage.clone(), location: storage.actual_location(location)?.into(), size_bytes, whole })
     }
 
     pub(super) async fn footer(&self, has_page_index: bool) -> Result<Arc<ParquetMetaData>> {
@@ -64,7 +68,16 @@ impl FileRef {
     }
 
     pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        self.storage.read_range(&self.location, range).await
+        Ok(self.read_ranges(&[range]).await?.pop().unwrap_or_default())
+    }
+
+    async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let are_inside = ranges.iter().all(|range| range.start <= range.end && range.end <= self.size_bytes);
+        let Some(whole) = self.whole.as_ref().filter(|_| are_inside) else {
+            return self.storage.read_ranges(&self.location, ranges).await;
+        };
+        let whole = whole.get_or_try_init(|| self.storage.read_range(&self.location, 0..self.size_bytes)).await?;
+        Ok(ranges.iter().map(|range| whole.slice(range.start as usize..range.end as usize)).collect())
     }
 
     /// Names this file in whatever goes wrong. The Parquet library panics on some damaged files.
@@ -92,7 +105,7 @@ impl AsyncFileReader for FileRef {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
-        async move { self.storage.read_ranges(&self.location, &ranges).await.map_err(external) }.boxed()
+        async move { self.read_ranges(&ranges).await.map_err(external) }.boxed()
     }
 
     fn get_metadata<'a>(
