@@ -59,6 +59,8 @@ pub fn configure(options: &mut ConfigOptions, time_zone: &str) -> Result<()> {
     options.optimizer.enable_topk_aggregation = false;
     // A file for each batch that a repartition spills. With two files open, its reader can wait for ever on the wrong one.
     options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
+    // The new grouping streams (apache/datafusion#22710) can run out of memory while they merge what they have spilled.
+    options.execution.enable_migration_aggregate = false;
     options.sql_parser.parse_float_as_decimal = true;
     Ok(())
 }
