@@ -61,9 +61,19 @@ impl Dialect for Lakehouse {
         (left == 0).then_some(Err(ParserError::RecursionLimitExceeded))
     }
 
-    fn parse_infix(&self, parser: &mut Parser, _: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
-        let instead = "/, which drops the fraction of integers";
-        parser.peek_keyword(Keyword::DIV).then(|| parser.expected_ref(instead, parser.peek_token_ref()))
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if parser.peek_keyword(Keyword::DIV) {
+            return Some(parser.expected_ref("/, which drops the fraction of integers", parser.peek_token_ref()));
+        }
+        // sqlparser reads all that follows as the right side, also an AND or an OR.
+        let test = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(left.clone().into(), right.into())))
     }
 
     enable! {
