@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import time
 from decimal import Decimal
 
 import pandas as pd
@@ -39,6 +40,21 @@ def test_a_bound_time_keeps_its_unit(module_server, catalog, unit, zone):
             moment = dt.datetime.now(dt.UTC).replace(microsecond=0) + dt.timedelta(hours=hours)
             db.arrow(expire, pa.record_batch([pa.array([moment], pa.timestamp(unit, zone))], ["time"]))
             assert db.value("SELECT count(*) FROM timed$snapshots") == left
+
+
+def test_time_travel_takes_a_parameter(db):
+    db.execute("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (1)")
+    [(first, then)] = db.rows("SELECT snapshot_id, committed_at FROM t$snapshots")
+    time.sleep(0.01)
+    db.execute("ALTER TABLE t ADD COLUMN note STRING", "INSERT INTO t VALUES (2, 'new')")
+    for clause, value in [
+        ("FOR VERSION AS OF ?", first),
+        ("FOR TIME AS OF ?", then),
+        ("TIMESTAMP AS OF CAST(? AS TIMESTAMPTZ) - INTERVAL 1 DAY", then + dt.timedelta(days=1)),
+    ]:
+        found = db.arrow(f"SELECT * FROM t {clause} WHERE id < ?", (value, 9))
+        assert found.equals(db.arrow(f"SELECT * FROM t FOR VERSION AS OF {first}")), clause
+        assert found["id"].to_pylist() == [1]
 
 
 def test_a_write_runs_once_whether_or_not_it_is_fetched(db):

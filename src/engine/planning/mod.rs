@@ -6,6 +6,7 @@ pub mod runnable;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -21,7 +22,7 @@ use boathouse_table::{AsOf, Read, TableRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
-use sqlparser::ast::TableVersion;
+use sqlparser::ast::{Expr, TableVersion, Value, ValueWithSpan, visit_expressions};
 
 use self::constants::{as_text, epoch_ms};
 use self::runnable::Runnable;
@@ -172,7 +173,9 @@ impl Planner {
             last.clone_from(table);
         }
         let mut table = self.open(&name).await?;
-        if let Some(version) = &reference.version {
+        // A statement is described before its parameters are bound, and then the present stands in for the past.
+        let is_known = |version: &&TableVersion| self.parameters.is_some() || !has_parameter(version);
+        if let Some(version) = reference.version.as_ref().filter(is_known) {
             table = table.as_of(&self.point_in_history(version).await?).await?;
         }
         match suffix {
@@ -212,6 +215,14 @@ impl Planner {
             }
         }
     }
+}
+
+fn has_parameter(version: &TableVersion) -> bool {
+    let stop_at_parameter = |expr: &Expr| match expr {
+        Expr::Value(ValueWithSpan { value: Value::Placeholder(_), .. }) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(version, stop_at_parameter).is_break()
 }
 
 fn in_memory(batch: RecordBatch) -> Result<BoundTable> {
