@@ -2,6 +2,7 @@
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
+use boathouse_variant::is_variant;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, SortExpr, WindowFunctionDefinition};
 use sqlparser::ast::{self, WindowSpec, WindowType};
@@ -57,7 +58,7 @@ impl Binder<'_> {
         let template = self.template(node, operands)?;
         let (mut planned, schema) = (template.expr.clone(), &template.schema);
         let (args, is_distinct, order_by) = match &mut planned {
-            Expr::AggregateFunction(call) => (&mut call.params.args, call.params.distinct, &call.params.order_by),
+            Expr::AggregateFunction(call) => (&mut call.params.args, call.params.distinct, &mut call.params.order_by),
             Expr::WindowFunction(call) => {
                 // DataFusion would ignore it.
                 if call.params.filter.is_some() && matches!(call.fun, WindowFunctionDefinition::WindowUDF(_)) {
@@ -68,11 +69,14 @@ impl Binder<'_> {
                 for key in &mut call.params.partition_by {
                     *key = self.equality_key(Typed::of(std::mem::take(key), schema)?, "a PARTITION BY key")?.expr;
                 }
-                (&mut call.params.args, call.params.distinct, &call.params.order_by)
+                (&mut call.params.args, call.params.distinct, &mut call.params.order_by)
             }
             _ => return Err(Error::invalid(format!("{name} is no aggregate or window function"))),
         };
         refuse_variant_order(order_by, schema)?;
+        // Ties in the last key matter to a window's peers, and DISTINCT wants its own arguments as the keys.
+        let tied = if is_window || is_distinct { order_by.len() } else { order_by.len().saturating_sub(1) };
+        self.tie_zeros(&mut order_by[..tied], schema)?;
         let mut narrow_type = None;
         for arg in args {
             let mut value = Typed::of(std::mem::take(arg), schema)?;
@@ -80,7 +84,8 @@ impl Binder<'_> {
                 refuse_variant(&value, &format!("passed to {name}"))?;
             }
             if is_distinct {
-                let by_value = if builtin == "count" { Self::equality_key } else { Self::canonical };
+                let is_shown = builtin != "count" && is_variant(&value.data_type);
+                let by_value = if is_shown { Self::canonical } else { Self::equality_key };
                 value = by_value(self, value, "made DISTINCT")?;
             }
             narrow_type = total_type(builtin, &value.data_type);

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 use sqlparser::ast::BinaryOperator;
 
 use super::{Routine, balanced};
-use crate::binder::context::{Binder, Typed};
+use crate::binder::context::{Binder, Typed, contains};
 use crate::binder::kernel::Call;
 use crate::binder::types::{CoercionContext, EXACT_NUMBER, implicit_type, needs_cast, refuse_variant};
 
@@ -48,7 +48,9 @@ impl Binder<'_> {
 
     fn comparable<const N: usize>(&self, values: [Typed; N], place: &str) -> Result<[Expr; N]> {
         let mut unified = self.unify(values.into(), CoercionContext::Comparison, place)?.0.into_iter();
-        Ok(std::array::from_fn(|_| unified.next().map(|value| value.expr).unwrap_or_default()))
+        Ok(std::array::from_fn(|_| {
+            unified.next().map(|value| self.nested_positive_zeros(value).expr).unwrap_or_default()
+        }))
     }
 
     fn compare_variant(&self, variant: Typed, op: Operator, other: Typed) -> Result<Expr> {
@@ -104,15 +106,19 @@ impl Binder<'_> {
             return Ok(balanced(tests.collect::<Result<_>>()?, Operator::Or));
         }
         list.insert(0, value);
-        let mut operands =
-            self.unify(list, CoercionContext::Comparison, "IN")?.0.into_iter().map(|operand| operand.expr);
+        let operands = self.unify(list, CoercionContext::Comparison, "IN")?.0;
+        // The optimizer completes a list of constants with the other zero, which keeps it fit for pruning.
+        let varies = |part: &Expr| !matches!(part, Expr::Literal(..) | Expr::Cast(_) | Expr::Negative(_));
+        let is_constant = !operands.iter().skip(1).any(|item| contains(&item.expr, varies));
+        let comparable = if is_constant { Self::nested_positive_zeros } else { Self::positive_zeros };
+        let mut operands = operands.into_iter().map(|operand| comparable(self, operand).expr);
         Ok(operands.next().unwrap_or_default().in_list(operands.collect(), false))
     }
 
     /// `value` in a form that may be grouped by its bytes. `usage` completes "it cannot be", for a nested VARIANT.
     pub fn canonical(&self, value: Typed, usage: &str) -> Result<Typed> {
         if !is_variant(&value.data_type) {
-            return refuse_variant(&value, usage).map(|()| value);
+            return refuse_variant(&value, usage).map(|()| self.nested_positive_zeros(value));
         }
         Ok(self.kernel(Routine::CANONICAL, variant::data_type()).call([value]))
     }
@@ -120,7 +126,7 @@ impl Binder<'_> {
     /// Like [`Self::canonical`] where the value itself is not needed again: plain bytes, which every operator takes.
     pub fn equality_key(&self, value: Typed, usage: &str) -> Result<Typed> {
         if !is_variant(&value.data_type) {
-            return refuse_variant(&value, usage).map(|()| value);
+            return refuse_variant(&value, usage).map(|()| self.positive_zeros(value));
         }
         Ok(self.kernel(Routine::EQUALITY_KEY, DataType::BinaryView).call([value]))
     }

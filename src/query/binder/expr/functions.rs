@@ -18,6 +18,9 @@ use crate::binder::growth::check_value_size;
 use crate::binder::scope::Scope;
 use crate::binder::types::{CoercionContext, nearest_float, refuse_variant, type_name};
 
+/// The functions that look for elements, and return none.
+const FIND_ELEMENTS: &[&str] = &["array_has", "array_has_all", "array_has_any", "array_position", "array_positions"];
+
 /// The functions whose first argument is a VARIANT.
 const READ_VARIANTS: &[&str] = &[
     "is_variant_null",
@@ -185,7 +188,9 @@ impl Binder<'_> {
         }
         let had_nanoseconds =
             args.iter().any(|arg| matches!(arg.data_type, DataType::Timestamp(TimeUnit::Nanosecond, _)));
-        let result = self.builtin(name, args.into_iter().map(|arg| self.in_session_zone(arg)).collect())?;
+        let args = args.into_iter().map(|arg| self.in_session_zone(arg));
+        let args = args.map(|arg| if FIND_ELEMENTS.contains(&own_name) { self.positive_zeros(arg) } else { arg });
+        let result = self.builtin(name, args.collect())?;
         self.plain_result(result, had_nanoseconds || name.starts_with("arrow_"))
     }
 

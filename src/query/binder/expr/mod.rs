@@ -17,6 +17,7 @@ mod sums;
 mod time;
 mod time_bins;
 mod time_functions;
+mod zeros;
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::BooleanArray;
 use boathouse_variant::{self as variant, CastMode};
 
-use super::{arithmetic, comparison, date_patterns, lists, maps, structs, sums, time, time_bins, time_functions};
+use super::{
+    arithmetic, comparison, date_patterns, lists, maps, structs, sums, time, time_bins, time_functions, zeros,
+};
 use crate::binder::kernel::Run;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,7 @@ routines! {
     IMPLICIT_COMPARE = comparison::compare_with_numbers;
     CANONICAL = |call| variant::canonical(&call.array(0)?);
     EQUALITY_KEY = comparison::equality_keys;
+    POSITIVE_ZEROS = |call| zeros::made_positive(&call.array(0)?);
     RENAME = |call| structs::with_type(&call.array(0)?, call.returns);
     WALL_CLOCK = time::to_wall_clock;
     INSTANT = time::to_instant;

@@ -207,7 +207,10 @@ impl Binder<'_> {
         }
         let mut plan = project(plan, exprs)?;
         let key = |key: &SortKey| Expr::Column(columns[key.index].clone()).sort(key.is_ascending, key.nulls_first);
-        let order: Vec<SortExpr> = row.order.iter().map(key).collect();
+        let mut order: Vec<SortExpr> = row.order.iter().map(key).collect();
+        if let Some((_, leading)) = order.split_last_mut() {
+            self.tie_zeros(leading, plan.schema())?;
+        }
         plan = match sameness {
             Sameness::None => plan,
             Sameness::WholeRow => LogicalPlanBuilder::from(plan).distinct()?.build()?,

@@ -13,6 +13,7 @@ mod physical_filters;
 mod sort_limits;
 mod window_calls;
 mod window_orders;
+mod zeros_in_lists;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ use self::null_safe_keys::NullSafeKeys;
 use self::ordered_lists::list_aggregates;
 use self::window_calls::WindowCalls;
 use self::window_orders::window_aggregates;
+use self::zeros_in_lists::ZerosInLists;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -57,6 +59,7 @@ pub fn logical_rules() -> Result<Vec<LogicalRule>> {
         replace(&mut rules, guarded.name(), |rule| rule.name(), |_| guarded.clone())?;
     }
     rules.insert(0, Arc::new(WindowCalls));
+    rules.push(Arc::new(ZerosInLists));
     Ok(rules)
 }
 
