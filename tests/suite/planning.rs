@@ -17,6 +17,7 @@ use crate::slt::workers::start_cluster;
 #[derive(Debug, Default)]
 struct Watch {
     manifests_read: Mutex<BTreeSet<String>>,
+    data_file_reads: AtomicUsize,
     data_files_written: AtomicUsize,
     /// If set, the next data file waits for `resume`.
     stalls: AtomicBool,
@@ -33,6 +34,9 @@ impl Hook for Watch {
         let name = path.filename().unwrap_or_default();
         if call == Call::Read && is_manifest(name) {
             self.manifests_read.lock().insert(name.into());
+        }
+        if call == Call::Read && name.ends_with(".parquet") {
+            self.data_file_reads.fetch_add(1, Ordering::Relaxed);
         }
         if call == Call::Write && name.ends_with(".parquet") {
             self.data_files_written.fetch_add(1, Ordering::Relaxed);
@@ -103,6 +107,20 @@ fn a_statement_on_one_partition_reads_one_manifest() {
                 assert_eq!(pair.take_manifest_count(), 1, "{catalog}: {statement}");
                 assert_eq!(pair.other.rows("SELECT count(*) FROM t WHERE p <> 3").await, ["10"]);
             }
+        }
+    });
+}
+
+#[test]
+fn partition_values_take_no_request_and_a_small_file_takes_one() {
+    harness::run(async {
+        for catalog in FORMATS {
+            let pair = Pair::start(catalog, "").await;
+            let reads = || pair.watch.data_file_reads.load(Ordering::Relaxed);
+            let counts = pair.watched.rows("SELECT p, count(*) FROM t WHERE p % 3 = 1 GROUP BY p ORDER BY p").await;
+            assert_eq!((counts, reads()), (vec!["1 2".to_owned(), "4 2".to_owned()], 0), "{catalog}");
+            assert_eq!(pair.watched.rows("SELECT sum(id * v) FROM t WHERE p = 3").await, ["50"]);
+            assert_eq!(reads(), 1, "{catalog}");
         }
     });
 }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod casts;
+mod constants;
 mod convert;
 mod file;
 mod footer;
@@ -18,6 +19,7 @@ use futures::{StreamExt, TryStreamExt};
 
 pub use self::bounds::Bounds;
 pub use self::casts::cast_stored;
+pub use self::constants::constant_rows;
 pub use self::file::{ParquetFile, Rows};
 pub use self::footer::FileRef;
 

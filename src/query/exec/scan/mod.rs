@@ -6,6 +6,7 @@ mod planned;
 mod predicate;
 mod pruning;
 mod reader;
+mod row_groups;
 mod shares;
 mod statistics;
 

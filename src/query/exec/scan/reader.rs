@@ -9,19 +9,18 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::{Field, Type, arrow_schema};
-use boathouse_datafile::read::{BatchStream, FileRef, ParquetFile, Rows};
+use boathouse_datafile::read::{BatchStream, FileRef, ParquetFile, Rows, constant_rows};
 use boathouse_table::{DataFile, Deletes, MergedSplit, Split, TableRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::deletes::{DeleteFilter, KeySets};
 use super::predicate::{Predicate, Tests};
-use super::pruning::Opened;
+use super::row_groups::RowGroups;
 use super::{FILE_COLUMN, POSITION_COLUMN};
 
 /// How many splits are opened while an earlier one is read.
@@ -88,9 +87,9 @@ impl Piece {
 #[derive(Default)]
 pub(super) struct Counters {
     files_skipped: Count,
-    row_groups_read: Count,
-    row_groups_skipped: Count,
-    page_rows_skipped: Count,
+    pub row_groups_read: Count,
+    pub row_groups_skipped: Count,
+    pub page_rows_skipped: Count,
 }
 
 impl Counters {
@@ -109,10 +108,10 @@ pub struct SplitReader {
     table: TableRef,
     columns: Vec<Column>,
     schema: SchemaRef,
-    batch_size: BatchSize,
+    pub(super) batch_size: BatchSize,
     pool: Arc<dyn MemoryPool>,
     predicate: Option<Arc<Predicate>>,
-    counters: Counters,
+    pub(super) counters: Counters,
     key_sets: OnceLock<KeySets>,
 }
 
@@ -143,7 +142,7 @@ impl SplitReader {
         opening.try_buffered(OPEN_AHEAD).try_flatten().boxed()
     }
 
-    fn tests(&self) -> Arc<Tests> {
+    pub(super) fn tests(&self) -> Arc<Tests> {
         self.predicate.as_ref().map(|predicate| predicate.tests()).unwrap_or_default()
     }
 
@@ -188,6 +187,10 @@ impl SplitReader {
             if described.delete_keys.is_empty() { Deletes::default() } else { self.table.deletes(&described).await? };
         deletes.positions |= std::mem::take(&mut piece.except);
         let deletes = DeleteFilter::new(deletes, &mut fields, self.key_sets.get_or_init(KeySets::default)).await?;
+        let (id, positions) = (piece.split.id(), piece.positions.start..piece.positions.end.min(described.row_count));
+        if let Some(rows) = constant_rows(&fields, &described.constants, positions, self.batch_size) {
+            return Ok(stream::iter(rows.map(move |rows| self.complete(rows?, id, Some(&described), &deletes))).boxed());
+        }
         let file = FileRef::new(self.table.storage(), &described.location, described.size_bytes)?;
         let parquet = ParquetFile::open(file.clone(), &described.columns, &fields, &described.constants).await?;
         if parquet.row_count() != described.row_count {
@@ -195,17 +198,8 @@ impl SplitReader {
             return Err(file.blame(Error::corrupt(counts)));
         }
 
-        let (is_small, id) = (described.size_bytes <= SMALL_FILE_BYTES, piece.split.id());
-        let walk = RowGroups {
-            reader: self.clone(),
-            described: described.clone(),
-            left: 0..parquet.row_groups().len(),
-            positions: piece.positions,
-            verdicts: None,
-            indexed: None,
-            parquet,
-            fields,
-        };
+        let is_small = described.size_bytes <= SMALL_FILE_BYTES;
+        let walk = RowGroups::new(self.clone(), described.clone(), parquet, fields, piece.positions);
         let rows =
             stream::try_unfold(walk, |mut walk| async { Ok::<_, Error>(walk.next().await?.map(|rows| (rows, walk))) });
         let mut batches =
@@ -257,52 +251,4 @@ fn or_else(stored: ArrayRef, inherited: impl Iterator<Item = i64>) -> ArrayRef {
     let values =
         stored.as_primitive::<Int64Type>().iter().zip(inherited).map(|(stored, other)| stored.unwrap_or(other));
     Arc::new(Int64Array::from_iter_values(values))
-}
-
-/// Walks a file's row groups, pruning each by what the predicate has become by then.
-struct RowGroups {
-    reader: Arc<SplitReader>,
-    described: Arc<DataFile>,
-    parquet: ParquetFile,
-    indexed: Option<ParquetFile>,
-    fields: Vec<Field>,
-    positions: Range<u64>,
-    left: Range<usize>,
-    verdicts: Option<(Arc<Tests>, Vec<bool>)>,
-}
-
-impl RowGroups {
-    async fn next(&mut self) -> Result<Option<BoxStream<'static, Result<Rows>>>> {
-        let counters = &self.reader.counters;
-        for row_group in self.left.by_ref() {
-            let whole = self.parquet.row_groups()[row_group].clone();
-            let wanted = whole.start.max(self.positions.start)..whole.end.min(self.positions.end);
-            if wanted.is_empty() {
-                continue;
-            }
-            let tests = self.reader.tests();
-            let mut file = Opened { described: &self.described, parquet: &self.parquet, fields: &self.fields };
-            self.verdicts.take_if(|(made_by, _)| !Arc::ptr_eq(made_by, &tests));
-            let (_, verdicts) = self.verdicts.get_or_insert_with(|| (tests.clone(), tests.row_groups(file)));
-            // A row group that two partitions share is counted by the first.
-            let count = usize::from(wanted.start == whole.start);
-            if !verdicts[row_group] || !tests.passes_bloom_filters(file, row_group).await? {
-                counters.row_groups_skipped.add(count);
-                continue;
-            }
-            if wanted != whole || tests.wants_page_index(file, row_group) {
-                file.parquet = match &mut self.indexed {
-                    Some(indexed) => indexed,
-                    none => none.insert(self.parquet.with_page_index().await?),
-                };
-            }
-            let pages = tests.pages(file, row_group, wanted.clone());
-            let row_count: u64 = pages.iter().map(|range| range.end - range.start).sum();
-            counters.page_rows_skipped.add((wanted.end - wanted.start - row_count) as usize);
-            counters.row_groups_read.add(count);
-            let source = if row_count == whole.end - whole.start { &self.parquet } else { file.parquet };
-            return Ok(Some(source.read(row_group, pages, self.reader.batch_size)));
-        }
-        Ok(None)
-    }
 }
