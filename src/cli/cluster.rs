@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use boathouse_base::error::Result;
-use boathouse_engine::{ClusterConfig, Engine, Secret, Trust};
+use boathouse_engine::{ClusterConfig, ClusterCredentials, Engine, Secret};
 use boathouse_flight::Worker;
 use bytesize::ByteSize;
 use clap::Args;
@@ -34,7 +34,7 @@ impl CoordinatorArguments {
         }
         Ok(Some(ClusterConfig {
             workers: self.workers.iter().map(|url| parse_url(url.trim(), "--workers")).collect::<Result<_>>()?,
-            trust: trust(self.tls_ca.as_deref())?,
+            credentials: credentials(self.tls_ca.as_deref())?,
             distribute_from_bytes: self.distribute_from.as_u64(),
         }))
     }
@@ -56,15 +56,15 @@ pub struct WorkerArguments {
 }
 
 pub async fn run_worker(WorkerArguments { listen, engine, tls, tls_ca }: WorkerArguments) -> Result<()> {
-    let (trust, mut signals) = (trust(tls_ca.as_deref())?, StopSignals::listen()?);
-    let worker = Worker::start(&*Engine::open(engine.into()).await?, trust, listen, tls.files().as_ref())?;
+    let (credentials, mut signals) = (credentials(tls_ca.as_deref())?, StopSignals::listen()?);
+    let worker = Worker::start(&*Engine::open(engine.into()).await?, credentials, listen, tls.files().as_ref())?;
     terminal::print_line(&format!("listening on {}", worker.url))?;
     signals.next().await;
     Ok(())
 }
 
 /// The secret has no flag, since a process's arguments are public.
-fn trust(authority: Option<&Path>) -> Result<Trust> {
+fn credentials(authority: Option<&Path>) -> Result<ClusterCredentials> {
     let secret = Secret::new(&std::env::var("BOATHOUSE_CLUSTER_SECRET").unwrap_or_default())?;
-    Ok(Trust { secret, tls: client_tls(authority)? })
+    Ok(ClusterCredentials { secret, tls: client_tls(authority)? })
 }

@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::cluster::Cluster;
-pub use self::cluster::{ClusterConfig, Secret, Trust, WorkerService};
+pub use self::cluster::{ClusterConfig, ClusterCredentials, Secret, WorkerService};
 pub use self::dml::ingest::{IfExists, IngestRequest};
 use self::planning::Planner;
 pub use self::prepared::{Prepared, StatementKind};
@@ -119,8 +119,8 @@ impl Engine {
     }
 
     /// Runs other servers' plan fragments, with this engine's catalogs and memory.
-    pub fn worker_service(&self, trust: Trust) -> WorkerService {
-        cluster::worker_service(self.catalogs.clone(), self.resources.runtime.clone(), trust)
+    pub fn worker_service(&self, credentials: ClusterCredentials) -> WorkerService {
+        cluster::worker_service(self.catalogs.clone(), self.resources.runtime.clone(), credentials)
     }
 
     /// Only parses.

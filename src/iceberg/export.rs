@@ -6,7 +6,7 @@ use boathouse_table::is_credential;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::metadata::Metadata;
-use crate::state::{Standing, TableState, Version};
+use crate::state::{StateKind, TableState, Version};
 
 #[derive(Serialize, Deserialize)]
 struct Exported {
@@ -42,5 +42,5 @@ pub fn import(bytes: &[u8], storage: &Storage) -> Result<TableState> {
         Some(folder) => version.copied_to(&folder)?,
         None => version,
     };
-    TableState::new(version, Standing::Current)
+    TableState::new(version, StateKind::Current)
 }

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::catalog::{is_metadata_file, is_other_tables_metadata};
 use crate::spec::metadata::{MAIN_BRANCH, Reference, ReferenceKind, Snapshot};
 use crate::spec::update::Update;
-use crate::state::{Standing, TableState};
+use crate::state::{StateKind, TableState};
 use crate::table::IcebergTable;
 use crate::{IO_CONCURRENCY, define, scan};
 
@@ -84,7 +84,7 @@ impl History for IcebergTable {
         };
         // A branch lives on, under the table's schema.
         let schema_id = self.find_snapshot(id)?.schema_id.filter(|_| !is_branch).unwrap_or(metadata.current_schema_id);
-        Ok(Arc::new(self.with_state(TableState::at(self.state.version.clone(), Standing::Past, schema_id, Some(id))?)))
+        Ok(Arc::new(self.with_state(TableState::at(self.state.version.clone(), StateKind::Past, schema_id, Some(id))?)))
     }
 
     fn retention(&self) -> Result<Retention> {

@@ -59,7 +59,7 @@ impl Version {
 
 /// How a state stands to what the catalog holds.
 #[derive(Clone)]
-pub enum Standing {
+pub enum StateKind {
     /// It was the latest when it was loaded.
     Current,
     /// Reached by time travel.
@@ -72,7 +72,7 @@ pub enum Standing {
 
 pub struct TableState {
     pub version: Version,
-    pub standing: Standing,
+    pub kind: StateKind,
     pub identity: String,
     pub schema: Arc<Schema>,
     pub snapshot: Option<Snapshot>,
@@ -84,12 +84,12 @@ pub struct TableState {
 
 impl TableState {
     /// With the current schema and snapshot.
-    pub fn new(version: Version, standing: Standing) -> Result<Self> {
+    pub fn new(version: Version, kind: StateKind) -> Result<Self> {
         let (schema_id, snapshot_id) = (version.metadata.current_schema_id, version.metadata.current_snapshot_id);
-        Self::at(version, standing, schema_id, snapshot_id)
+        Self::at(version, kind, schema_id, snapshot_id)
     }
 
-    pub fn at(version: Version, standing: Standing, schema_id: i32, snapshot_id: Option<i64>) -> Result<Self> {
+    pub fn at(version: Version, kind: StateKind, schema_id: i32, snapshot_id: Option<i64>) -> Result<Self> {
         let metadata = &version.metadata;
         let schema = metadata.schema(schema_id)?.clone();
         let fields = schema.fields()?;
@@ -117,7 +117,7 @@ impl TableState {
             columns: ColumnMatch::ById { fallback },
             manifests: OnceCell::new(),
             version,
-            standing,
+            kind,
             identity,
             schema,
             snapshot,

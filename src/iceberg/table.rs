@@ -17,7 +17,7 @@ use uuid::Uuid;
 use crate::catalog::{Outcome, Proposal, Shared};
 use crate::properties::DEFAULT_TARGET_FILE_SIZE_BYTES;
 use crate::spec::update::Update;
-use crate::state::{Standing, TableState};
+use crate::state::{StateKind, TableState};
 use crate::writer::Writer;
 use crate::{commit, define, export, scan};
 
@@ -140,7 +140,7 @@ impl Table for IcebergTable {
                 metadata.location
             )));
         }
-        if matches!(self.state.standing, Standing::Past) {
+        if matches!(self.state.kind, StateKind::Past) {
             return Err(Error::invalid(format!("an earlier state of table {name} cannot be changed")));
         }
         if metadata.properties.contains_key("encryption.key-id") {
@@ -165,7 +165,7 @@ impl Table for IcebergTable {
     }
 
     fn is_staged(&self) -> bool {
-        matches!(self.state.standing, Standing::New { .. } | Standing::Replacement { .. })
+        matches!(self.state.kind, StateKind::New { .. } | StateKind::Replacement { .. })
     }
 
     async fn try_commit(&self, base: &TableRef, change: &Change) -> Result<Attempt> {

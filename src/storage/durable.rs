@@ -89,7 +89,7 @@ impl StagedFile {
 
     pub(super) fn abandon(&self) {
         if !std::mem::replace(&mut *self.abandoned.lock(), true) {
-            // It is gone already after a rename, and otherwise an orphan at worst.
+            // The staged file is gone already after a rename, and otherwise an orphan at worst.
             let _ = fs::remove_file(&self.staging);
         }
     }

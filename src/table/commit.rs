@@ -129,7 +129,7 @@ where
                 }
                 current = latest;
             }
-            // It lost to a commit to the table that it replaces. Each attempt looks at that table afresh.
+            // The replacement lost to a commit to the table that it replaces. Each attempt looks at that table afresh.
             None if base.is_staged() => {}
             None => return Err(replaced(base)),
         }

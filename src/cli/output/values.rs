@@ -42,21 +42,21 @@ pub fn for_each_row(batch: &RecordBatch, mut visit: impl FnMut(&[Option<String>]
 pub fn json_lines(batch: &RecordBatch) -> Result<String> {
     let mut writer = arrow::json::WriterBuilder::new()
         .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(Faithful))
+        .with_encoder_factory(Arc::new(JsonEncoders))
         .build::<_, arrow::json::writer::LineDelimited>(Vec::new());
     writer.write(batch)?;
     String::from_utf8(writer.into_inner()).map_err(Error::internal)
 }
 
 fn json_options() -> EncoderOptions {
-    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Faithful))
+    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(JsonEncoders))
 }
 
 /// Takes over where Arrow's JSON would quote a document, turn NaN into null, or refuse a map's keys.
 #[derive(Debug)]
-struct Faithful;
+struct JsonEncoders;
 
-impl EncoderFactory for Faithful {
+impl EncoderFactory for JsonEncoders {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,

@@ -44,7 +44,7 @@ pub(super) fn field_id(column: &ParquetType) -> Option<i32> {
 
 /// Why a file must be re-encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum ReencodeReason {
     OtherCodec,
     OlderSchema,
     /// Readers would stop matching its columns by name once the row lineage columns, which have ids, joined them.
@@ -52,7 +52,7 @@ pub enum Obstacle {
 }
 
 pub struct Inspection {
-    pub shape: Result<Shape, Obstacle>,
+    pub shape: Result<Shape, ReencodeReason>,
     pub row_group_count: usize,
 }
 
@@ -62,17 +62,17 @@ pub async fn inspect(file: &SourceFile, layout: &FileLayout, by_id: bool) -> Res
     Ok(Inspection { shape: copyable_shape(&footer, layout, by_id), row_group_count: footer.num_row_groups() })
 }
 
-fn copyable_shape(footer: &ParquetMetaData, layout: &FileLayout, by_id: bool) -> Result<Shape, Obstacle> {
+fn copyable_shape(footer: &ParquetMetaData, layout: &FileLayout, by_id: bool) -> Result<Shape, ReencodeReason> {
     let shape = Shape::of_columns(footer.file_metadata().schema().get_fields());
     let fields: Vec<&Field> = layout.fields.iter().filter(|field| !is_row_lineage(field.id)).collect();
     // A footer does not record the codec's level.
     let mut chunks = footer.row_groups().iter().flat_map(|row_group| row_group.columns());
     if by_id && shape.0.iter().any(|column| field_id(column).is_none()) {
-        Err(Obstacle::NoFieldIds)
+        Err(ReencodeReason::NoFieldIds)
     } else if !holds_fields(&shape.0, &fields, by_id) {
-        Err(Obstacle::OlderSchema)
+        Err(ReencodeReason::OlderSchema)
     } else if chunks.any(|chunk| discriminant(&chunk.compression()) != discriminant(&layout.compression)) {
-        Err(Obstacle::OtherCodec)
+        Err(ReencodeReason::OtherCodec)
     } else {
         Ok(shape)
     }

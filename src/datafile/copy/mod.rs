@@ -16,7 +16,7 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use parquet::file::metadata::SortingColumn;
 
-pub use self::inspect::{Obstacle, Shape, inspect};
+pub use self::inspect::{ReencodeReason, Shape, inspect};
 pub use self::source::{Source, SourceFile};
 use boathouse_base::error::Result;
 use boathouse_storage::Storage;

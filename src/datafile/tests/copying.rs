@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::FileStats;
-use crate::copy::{CopyStep, CopyWriter, Obstacle, Source, SourceFile, inspect};
+use crate::copy::{CopyStep, CopyWriter, ReencodeReason, Source, SourceFile, inspect};
 use crate::parquet_schema::file_schema;
 
 impl Folder {
@@ -211,18 +211,19 @@ async fn a_footer_tells_what_stands_in_the_way() {
     let mut written = layout_of([Type::Int]);
     let rows = [batch(vec![Arc::new(Int32Array::from(vec![1]))])];
     let file = folder.source(&folder.write(&written, &rows).await.unwrap());
-    let obstacle = async |file: &SourceFile, now: FileLayout| inspect(file, &now, true).await.unwrap().shape.err();
+    let reencode_reason =
+        async |file: &SourceFile, now: FileLayout| inspect(file, &now, true).await.unwrap().shape.err();
     let with_field = |field| FileLayout { fields: vec![field], ..layout_of([]) };
 
-    assert_eq!(obstacle(&file, written.clone()).await, None);
+    assert_eq!(reencode_reason(&file, written.clone()).await, None);
     let other_level = Compression::ZSTD(ZstdLevel::try_new(9).unwrap());
-    assert_eq!(obstacle(&file, FileLayout { compression: other_level, ..written.clone() }).await, None);
+    assert_eq!(reencode_reason(&file, FileLayout { compression: other_level, ..written.clone() }).await, None);
     let snappy = FileLayout { compression: Compression::SNAPPY, ..written.clone() };
-    assert_eq!(obstacle(&file, snappy).await, Some(Obstacle::OtherCodec));
+    assert_eq!(reencode_reason(&file, snappy).await, Some(ReencodeReason::OtherCodec));
     let renamed = with_field(Field::new("other", Type::Int).with_id(1));
     let added_again = with_field(Field::new("c1", Type::Int).with_id(2));
     for now in [layout_of([Type::BigInt]), layout_of([Type::Int, Type::Int]), renamed, added_again] {
-        assert_eq!(obstacle(&file, now).await, Some(Obstacle::OlderSchema));
+        assert_eq!(reencode_reason(&file, now).await, Some(ReencodeReason::OlderSchema));
     }
 
     let miscounted = SourceFile { row_count: 2, ..file.clone() };
@@ -231,5 +232,5 @@ async fn a_footer_tells_what_stands_in_the_way() {
 
     written.fields[0].id = Field::NEW;
     let without_ids = folder.source(&folder.write(&written, &rows).await.unwrap());
-    assert_eq!(obstacle(&without_ids, layout_of([Type::Int])).await, Some(Obstacle::NoFieldIds));
+    assert_eq!(reencode_reason(&without_ids, layout_of([Type::Int])).await, Some(ReencodeReason::NoFieldIds));
 }

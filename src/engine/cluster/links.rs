@@ -27,7 +27,7 @@ use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 use url::Url;
 
-use super::Trust;
+use super::ClusterCredentials;
 use super::proof::{Challenge, Side};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -43,13 +43,13 @@ const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 pub(super) struct Links {
-    trust: Trust,
+    credentials: ClusterCredentials,
     channels: Cache<Url, Channel>,
 }
 
 impl Links {
-    pub fn new(trust: Trust) -> Arc<Self> {
-        Arc::new(Self { trust, channels: Cache::new(MAX_CHANNELS) })
+    pub fn new(credentials: ClusterCredentials) -> Arc<Self> {
+        Arc::new(Self { credentials, channels: Cache::new(MAX_CHANNELS) })
     }
 
     /// Whether a worker of our version, with our secret, answers at `url`.
@@ -67,7 +67,7 @@ impl Links {
 
     fn client(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
         let channel = self.channels.get_or_insert_with(url, || self.open(url))?;
-        let secret = self.trust.secret.clone();
+        let secret = self.credentials.secret.clone();
         let proven = tower::service_fn(move |mut request: http::Request<Body>| {
             let (channel, secret, challenge) = (channel.clone(), secret.clone(), Challenge::new());
             secret.prove(Side::Caller, &challenge, request.headers_mut());
@@ -94,7 +94,7 @@ impl Links {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         if url.scheme() == "https" {
-            endpoint = endpoint.tls_config(self.trust.tls.clone()).map_err(unusable)?;
+            endpoint = endpoint.tls_config(self.credentials.tls.clone()).map_err(unusable)?;
         }
         Ok(endpoint.connect_lazy())
     }

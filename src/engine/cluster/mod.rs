@@ -33,7 +33,7 @@ use boathouse_query::exec::Scan;
 
 /// What the members of a cluster need to call each other.
 #[derive(Clone)]
-pub struct Trust {
+pub struct ClusterCredentials {
     pub secret: Secret,
     /// For the workers that have an `https` address.
     pub tls: ClientTlsConfig,
@@ -43,7 +43,7 @@ pub struct Trust {
 pub struct ClusterConfig {
     /// With the scheme `http` or `https`.
     pub workers: Vec<Url>,
-    pub trust: Trust,
+    pub credentials: ClusterCredentials,
     /// A statement that scans less stays on the coordinator.
     pub distribute_from_bytes: u64,
 }
@@ -55,8 +55,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(ClusterConfig { workers, trust, distribute_from_bytes }: ClusterConfig) -> Self {
-        Self { workers, links: Links::new(trust), distribute_from_bytes }
+    pub fn new(ClusterConfig { workers, credentials, distribute_from_bytes }: ClusterConfig) -> Self {
+        Self { workers, links: Links::new(credentials), distribute_from_bytes }
     }
 
     /// The workers that answer now. `None` if there are none, or `plan` is too small to be worth their while.

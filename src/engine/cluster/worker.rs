@@ -32,7 +32,7 @@ use tower::util::BoxCloneService;
 use super::codec::{Codec, SharedTable};
 use super::links::{Calls, Links, STATEMENT_HEADER, VERSION};
 use super::proof::{Challenge, Side};
-use super::{Trust, proto};
+use super::{ClusterCredentials, proto};
 use crate::catalogs::Catalogs;
 
 /// The tasks of a statement, and the statements that follow, share a state and need not parse it again.
@@ -40,10 +40,15 @@ const CACHED_STATES: usize = 64;
 
 pub type WorkerService = BoxCloneService<http::Request<Body>, http::Response<Body>, Infallible>;
 
-pub fn worker_service(catalogs: Arc<Catalogs>, runtime: Arc<RuntimeEnv>, trust: Trust) -> WorkerService {
-    let secret = trust.secret.clone();
+pub fn worker_service(
+    catalogs: Arc<Catalogs>,
+    runtime: Arc<RuntimeEnv>,
+    credentials: ClusterCredentials,
+) -> WorkerService {
+    let secret = credentials.secret.clone();
     let limit_bytes = memory::limit_bytes(runtime.memory_pool.as_ref());
-    let sessions = Sessions { catalogs, links: Links::new(trust), states: Cache::new(CACHED_STATES), limit_bytes };
+    let sessions =
+        Sessions { catalogs, links: Links::new(credentials), states: Cache::new(CACHED_STATES), limit_bytes };
     let worker = Worker::from_session_builder(sessions).with_runtime_env(runtime).with_version(VERSION);
     let worker = worker.into_worker_server();
     BoxCloneService::new(tower::service_fn(move |request: http::Request<Body>| {

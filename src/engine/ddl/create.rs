@@ -26,7 +26,7 @@ use crate::planning::Planner;
 use crate::{Role, Session};
 
 /// A new table's first rows.
-pub(crate) enum Filling<'a> {
+pub(crate) enum InitialRows<'a> {
     Empty,
     /// Analyzed, with a column for each of the table's.
     Query(Box<LogicalPlan>),
@@ -57,8 +57,8 @@ pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) ->
         return if create.if_not_exists { Ok(0) } else { Err(address.taken()) };
     }
     let (definition, query) = plan_new_table(planner, create).await?;
-    let filling = query.map_or(Filling::Empty, |query| Filling::Query(Box::new(query.plan)));
-    match create_and_fill(planner, address, definition, create.or_replace, filling).await {
+    let initial_rows = query.map_or(InitialRows::Empty, |query| InitialRows::Query(Box::new(query.plan)));
+    match create_and_fill(planner, address, definition, create.or_replace, initial_rows).await {
         Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => Ok(0),
         outcome => outcome,
     }
@@ -111,7 +111,7 @@ pub(crate) async fn create_and_fill(
     address: Address,
     mut definition: TableDefinition,
     replace: bool,
-    filling: Filling<'_>,
+    initial_rows: InitialRows<'_>,
 ) -> Result<u64> {
     address.check_new_name()?;
     check_names(&definition.fields)?;
@@ -120,7 +120,7 @@ pub(crate) async fn create_and_fill(
     planner.target = Some(OpenTable::staged(address.clone(), staged.clone()));
     let (files, Written { change, row_count }) = loop {
         let files = Arc::new(Uncommitted::new(staged.storage().clone()));
-        match discard_on_error(fill(planner, &staged, &filling, &files).await, &files).await {
+        match discard_on_error(fill(planner, &staged, &initial_rows, &files).await, &files).await {
             Err(error) if planner.retries_in_low_memory(&error) => {}
             written => break (files, written?),
         }
@@ -138,13 +138,13 @@ pub(crate) async fn create_and_fill(
 async fn fill(
     planner: &mut Planner,
     table: &TableRef,
-    filling: &Filling<'_>,
+    initial_rows: &InitialRows<'_>,
     files: &Arc<Uncommitted>,
 ) -> Result<Written> {
-    match filling {
-        Filling::Empty => Ok(Written { change: Change::new(Operation::Append), row_count: 0 }),
-        Filling::Client(rows) => write_client_rows(planner, table, rows, files).await,
-        Filling::Query(plan) => {
+    match initial_rows {
+        InitialRows::Empty => Ok(Written { change: Change::new(Operation::Append), row_count: 0 }),
+        InitialRows::Client(rows) => write_client_rows(planner, table, rows, files).await,
+        InitialRows::Query(plan) => {
             if table.writers() != Writers::Any {
                 planner.keep_row_order();
             }

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use super::Write;
 use super::spool::{Spool, Spooled, plan_of};
 use crate::Engine;
-use crate::ddl::create::{Filling, create_and_fill};
+use crate::ddl::create::{InitialRows, create_and_fill};
 use crate::dml::write_table;
 use crate::names::{self, Address, Lookup};
 use crate::planning::Planner;
@@ -115,7 +115,7 @@ async fn ingest_rows(planner: &mut Planner, request: IngestRequest, mut rows: Cl
         }
         (missing, _) => missing.existing()?,
     };
-    // Such a write holds the table's write lock, which must not wait for a client.
+    // A write to a keyed table holds its write lock, which must not wait for a client.
     if !table.table.definition().primary_key.is_empty() {
         table.table.check_writable()?;
         Conversion::new(Target::new(table.table.definition(), &planner.settings), &rows.schema)?;
@@ -130,8 +130,14 @@ async fn ingest_new(planner: &mut Planner, address: Address, replace: bool, rows
         Ok(Field::new(field.name(), data_type))
     };
     let fields = rows.schema.fields().iter().map(field).collect::<Result<_>>()?;
-    create_and_fill(planner, address, TableDefinition { fields, ..Default::default() }, replace, Filling::Client(rows))
-        .await
+    create_and_fill(
+        planner,
+        address,
+        TableDefinition { fields, ..Default::default() },
+        replace,
+        InitialRows::Client(rows),
+    )
+    .await
 }
 
 async fn spooled(engine: &Engine, rows: ClientRows) -> Result<ClientRows> {

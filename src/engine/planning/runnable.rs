@@ -83,7 +83,7 @@ impl Planner {
                 let (mut state, tables, writing) =
                     (Arc::new(cluster::portable_state(&self.state)), self.shared_tables(), writing.cloned());
                 let spread = self.off_runtime(move || {
-                    // DataFusion cannot lock every scalar subquery into a join.
+                    // DataFusion cannot turn every scalar subquery into a join.
                     let Ok((logical, physical)) = Runnable::plans(&mut state, plan) else { return Ok(None) };
                     let job = workers.spread(Arc::unwrap_or_clone(state), physical, writing.as_ref(), tables)?;
                     Ok(job.map(|job| Runnable {

@@ -65,7 +65,7 @@ async fn maintain_table(engine: &Arc<Engine>, catalog: &str, name: &TableName) -
     // A table that cannot be compacted still has its snapshots expired.
     let compacted = run_compaction(&mut planner, address.look_up().await?.existing()?, &Compact::default()).await;
 
-    // It pins the snapshot that it read.
+    // The planner pins the snapshot that it read, which expiry would then keep.
     drop(planner);
     let table = address.look_up().await?.existing()?;
     let retention = table.table.retention()?;

@@ -35,7 +35,7 @@ pub fn survey(records: &mut dyn Records, table: Option<&Schema>, hints: &Hints) 
     let syntax = records.syntax();
     let mut profiles = if syntax == Syntax::JsonDocuments { Vec::new() } else { profile(records, hints)? };
     profiles.resize_with(records.names().len(), Profile::default);
-    let judge = Judge {
+    let conventions = FileConventions {
         hints,
         syntax,
         files_decimal: agreed(profiles.iter().map(|profile| &profile.numbers)),
@@ -52,8 +52,8 @@ pub fn survey(records: &mut dyn Records, table: Option<&Schema>, hints: &Hints) 
         let target = table.map(|table| require_column(table, &name)).transpose()?.map(|field| field.as_ref().clone());
         let (shape, decimal, date_order) = Default::default();
         let mut column = TextColumn { index, name, target, shape, decimal, date_order };
-        judge.settle(&mut column, profile)?;
-        survey.notes.extend(judge.note(&column, profile));
+        conventions.settle(&mut column, profile)?;
+        survey.notes.extend(conventions.note(&column, profile));
         survey.columns.push(column);
     }
     if survey.columns.is_empty() {
@@ -102,14 +102,14 @@ fn agreed<'a>(columns: impl Iterator<Item = &'a Readings>) -> Option<usize> {
 }
 
 /// What holds for the whole file. Readings are indexes into `DecimalMark::BOTH` and `DateOrder::BOTH`.
-struct Judge<'a> {
+struct FileConventions<'a> {
     hints: &'a Hints,
     syntax: Syntax,
     files_decimal: Option<usize>,
     files_date_order: Option<usize>,
 }
 
-impl Judge<'_> {
+impl FileConventions<'_> {
     fn settle(&self, column: &mut TextColumn, profile: &Profile) -> Result<()> {
         let infers = column.target.is_none() && matches!(self.syntax, Syntax::Csv { .. });
         let all_fit = |readings: &Readings| infers && readings.each.iter().any(|reading| reading.fits == profile.texts);

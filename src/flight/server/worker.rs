@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use boathouse_base::error::Result;
-use boathouse_engine::{Engine, Trust};
+use boathouse_engine::{ClusterCredentials, Engine};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::listen::Listener;
@@ -21,13 +21,18 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(engine: &Engine, trust: Trust, address: SocketAddr, tls: Option<&(PathBuf, PathBuf)>) -> Result<Self> {
+    pub fn start(
+        engine: &Engine,
+        credentials: ClusterCredentials,
+        address: SocketAddr,
+        tls: Option<&(PathBuf, PathBuf)>,
+    ) -> Result<Self> {
         let Listener { builder, incoming, url } = Listener::open(address, tls)?;
         let builder = builder
             .http2_max_header_list_size(MAX_HEADER_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_concurrent_streams(None);
-        let serving = builder.serve_with_incoming(engine.worker_service(trust), incoming);
+        let serving = builder.serve_with_incoming(engine.worker_service(credentials), incoming);
         Ok(Self { url, _listener: AbortOnDropHandle::new(tokio::spawn(serving)) })
     }
 }

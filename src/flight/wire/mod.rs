@@ -29,7 +29,7 @@ impl VariantForm {
 
 pub fn result_schema(schema: &Schema, form: VariantForm) -> SchemaRef {
     let column = |field: &FieldRef| {
-        // These two are stored as other types than they are sent.
+        // A result of UInt64 or Null is sent as it is, though a column would store another type.
         let is_named = !matches!(field.data_type(), DataType::UInt64 | DataType::Null);
         column(field, Type::from_arrow_type(field.data_type()).ok().filter(|_| is_named).as_ref(), form)
     };

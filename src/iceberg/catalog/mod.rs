@@ -18,7 +18,7 @@ use boathouse_table::{Catalog, Properties, Table, TableDefinition, TableName, Ta
 
 use self::backend::{Backend, read_version, table_exists};
 use crate::cache::Caches;
-use crate::state::{Standing, TableState, Version};
+use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
 use crate::{define, export};
 
@@ -56,7 +56,7 @@ impl Shared {
         let state = match known.filter(|known| Arc::ptr_eq(&known.version.metadata, &version.metadata)) {
             Some(unchanged) => unchanged,
             None => {
-                let state = Arc::new(TableState::new(version, Standing::Current).map_err(in_table)?);
+                let state = Arc::new(TableState::new(version, StateKind::Current).map_err(in_table)?);
                 self.caches.states.insert(name.clone(), state.clone(), 1);
                 state
             }
@@ -79,8 +79,8 @@ impl Shared {
         let updates = define::replace(definition, &version.metadata)?;
         let mut metadata = version.metadata.updated(&updates);
         metadata.current_snapshot_id = None;
-        let standing = Standing::Replacement { old: version.metadata.clone(), updates };
-        TableState::new(Version { metadata: Arc::new(metadata), ..version.clone() }, standing)
+        let kind = StateKind::Replacement { old: version.metadata.clone(), updates };
+        TableState::new(Version { metadata: Arc::new(metadata), ..version.clone() }, kind)
     }
 }
 
@@ -118,7 +118,7 @@ impl Catalog for IcebergCatalog {
             Some(_) => return Err(table_exists(name)),
             None => {
                 let metadata = self.0.draft_in_free_folder(name, define::create(&definition)?).await?;
-                TableState::new(Version::new("", metadata, &self.0.storage), Standing::New { replaces: replace })?
+                TableState::new(Version::new("", metadata, &self.0.storage), StateKind::New { replaces: replace })?
             }
         };
         Ok(Arc::new(self.0.table(name, Arc::new(state))))
@@ -155,7 +155,7 @@ impl Catalog for IcebergCatalog {
                 version.folder
             )));
         }
-        TableState::new(version.clone(), Standing::Current)?;
+        TableState::new(version.clone(), StateKind::Current)?;
         self.0.backend.register(name, &version).await
     }
 }

@@ -22,7 +22,7 @@ use crate::spec::manifest::ContentFile;
 use crate::spec::manifest_list;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot, SnapshotFields};
 use crate::spec::update::Update;
-use crate::state::{Standing, TableState, Version};
+use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
 
 /// The snapshot that an attempt is making.
@@ -35,15 +35,15 @@ struct NewSnapshot {
 /// `base` is the state that the change was made against.
 pub async fn try_commit(table: &IcebergTable, base: &TableRef, change: &Change) -> Result<Attempt> {
     let (version, since) = (&table.state.version, base.snapshot_id());
-    match &table.state.standing {
-        Standing::New { replaces } => create(table, base, change).await.map_err(|error| match error.kind() {
+    match &table.state.kind {
+        StateKind::New { replaces } => create(table, base, change).await.map_err(|error| match error.kind() {
             // The new files' field ids were not chosen to fit in with that table's.
             ErrorKind::AlreadyExists if *replaces => {
                 Error::conflict(format!("table {} was created meanwhile. Nothing was written.", table.name))
             }
             _ => error,
         }),
-        Standing::Replacement { old, updates } => replace(table, base, old, updates, change).await,
+        StateKind::Replacement { old, updates } => replace(table, base, old, updates, change).await,
         _ if change.is_empty() => Ok(Attempt::Committed),
         _ if since.is_some_and(|since| was_replaced_since(&version.metadata, since)) => Err(replaced(table)),
         _ => attempt(table, base, Proposal::new(version, Vec::new()), change).await,
@@ -96,7 +96,7 @@ async fn replace(
         latest.metadata.current_snapshot_id.map(|_| Update::RemoveSnapshotRef { ref_name: MAIN_BRANCH.into() });
     let updates: Vec<_> = emptying.into_iter().chain(updates.iter().cloned()).collect();
     let emptied = Version { metadata: Arc::new(latest.metadata.updated(&updates)), ..latest.clone() };
-    let emptied = table.with_state(TableState::new(emptied, Standing::Current)?);
+    let emptied = table.with_state(TableState::new(emptied, StateKind::Current)?);
     attempt(&emptied, base, Proposal::new(&latest, updates), change).await
 }
 
@@ -137,7 +137,7 @@ async fn attempt(table: &IcebergTable, base: &TableRef, mut proposal: Proposal, 
 
 /// Spares the next statement from reading back what this one wrote.
 fn remember(table: &IcebergTable, version: Version, snapshot: NewSnapshot, manifests: Option<NewManifests>) {
-    let Ok(state) = TableState::new(version, Standing::Current) else { return };
+    let Ok(state) = TableState::new(version, StateKind::Current) else { return };
     if let Some(manifests) = manifests.filter(|_| state.metadata().current_snapshot_id == Some(snapshot.id)) {
         manifests.replaced.iter().for_each(|old| table.forget_manifest(old));
         for (listed, entries) in manifests.contents {

@@ -42,7 +42,7 @@ impl TableState {
     pub fn export(&self) -> Result<Vec<u8>> {
         let mut schema = self.schema.file.clone();
         schema.options.retain(|key, _| !is_credential(key));
-        // They may carry the schema too.
+        // A snapshot's properties may carry the schema, with its credentials.
         let snapshot = self.snapshot.clone().map(|snapshot| Snapshot { properties: None, ..snapshot });
         serde_json::to_vec(&(&self.identity, schema, snapshot)).map_err(Error::internal)
     }
@@ -73,7 +73,7 @@ impl Folder {
                         Installed::Now => continue,
                         Installed::Before if schema.as_ref().is_none_or(|schema| schema.id < carried.id) => continue,
                         Installed::Before => {}
-                        // Its writer is about to take this snapshot back.
+                        // The writer of this snapshot is about to take it back.
                         Installed::NameTaken => snapshot = None,
                     }
                 }

@@ -15,7 +15,7 @@ const MAX_PARTS: usize = 250_000;
 pub(super) fn check_expression(expr: &Expr) -> Result<()> {
     let (mut count, mut left) = (0_usize, vec![(expr, 1_usize)]);
     while let Some((part, copies)) = left.pop() {
-        // The optimizer makes two comparisons of it.
+        // The optimizer turns BETWEEN into two comparisons.
         let copies = if matches!(part, Expr::Between(_)) { 2 * copies } else { copies };
         let before = left.len();
         part.apply_children(|child| {

@@ -76,7 +76,7 @@ fn common_pair(left: &DataType, right: &DataType, context: CoercionContext) -> O
         _ if contains_variant(left) || contains_variant(right) => None,
         // DataFusion would take the float to a decimal, which holds neither 1e30 nor NaN.
         (float, decimal) | (decimal, float) if float.is_floating() && decimal.is_decimal() => Some(D::Float64),
-        // It would take these to nanoseconds, which end in 2262.
+        // DataFusion would take these times to nanoseconds, which end in 2262.
         (timestamp @ D::Timestamp(..), other) | (other, timestamp @ D::Timestamp(..))
             if other.is_string() || matches!(other, D::Date32 | D::Date64) =>
         {

@@ -51,9 +51,9 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str) -> Result<Sessio
 
 pub fn configure(options: &mut ConfigOptions, time_zone: &str) -> Result<()> {
     options.execution.time_zone = Some(time_zone.into());
-    // That check fails valid plans over differences in nullability alone.
+    // DataFusion's check of an aggregate's input schema fails valid plans over differences in nullability alone.
     options.execution.skip_physical_aggregate_schema_check = true;
-    // That rule moves a field access below the unnesting that yields the struct.
+    // Pushing leaf expressions down moves a field access below the unnesting that yields the struct.
     options.optimizer.enable_leaf_expression_pushdown = false;
     // Keeping only the best groups for a LIMIT loses those whose value is NULL.
     options.optimizer.enable_topk_aggregation = false;

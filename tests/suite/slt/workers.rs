@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use boathouse_engine::{ClusterConfig, EngineConfig, Secret, Trust};
+use boathouse_engine::{ClusterConfig, ClusterCredentials, EngineConfig, Secret};
 use tempfile::TempDir;
 
 use crate::harness::TestServer;
@@ -30,7 +30,7 @@ pub async fn start_cluster() -> (TestServer, Workers) {
     };
     let cluster = ClusterConfig {
         workers: workers.processes.iter_mut().map(url).collect(),
-        trust: Trust { secret: Secret::new(SECRET).unwrap(), tls: Default::default() },
+        credentials: ClusterCredentials { secret: Secret::new(SECRET).unwrap(), tls: Default::default() },
         distribute_from_bytes: 0,
     };
     (TestServer::start_with(EngineConfig { warehouse, cluster: Some(cluster), ..Default::default() }).await, workers)

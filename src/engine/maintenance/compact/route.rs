@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter};
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
-use boathouse_datafile::copy::{Obstacle, Shape, inspect};
+use boathouse_datafile::copy::{ReencodeReason, Shape, inspect};
 use boathouse_datafile::read::ColumnMatch;
 use boathouse_table::{RewriteRule, Split};
 use futures::{StreamExt, TryStreamExt};
@@ -29,7 +29,7 @@ pub enum Fallback {
     Deletes,
     OlderSpec,
     Format(&'static str),
-    Footer(Obstacle),
+    Footer(ReencodeReason),
     SmallRowGroups,
     LoneShape,
 }
@@ -43,9 +43,9 @@ impl Display for Fallback {
             Self::Deletes => f.write_str("deletes to apply"),
             Self::OlderSpec => f.write_str("an older partition spec"),
             Self::Format(reason) => f.write_str(reason),
-            Self::Footer(Obstacle::OtherCodec) => f.write_str("another compression codec than the table's"),
-            Self::Footer(Obstacle::OlderSchema) => f.write_str("an older schema"),
-            Self::Footer(Obstacle::NoFieldIds) => f.write_str("columns without field ids"),
+            Self::Footer(ReencodeReason::OtherCodec) => f.write_str("another compression codec than the table's"),
+            Self::Footer(ReencodeReason::OlderSchema) => f.write_str("an older schema"),
+            Self::Footer(ReencodeReason::NoFieldIds) => f.write_str("columns without field ids"),
             Self::SmallRowGroups => write!(f, "row groups under 1 MiB, which {COPY_ENABLED}=true would copy"),
             Self::LoneShape => f.write_str("a physical Parquet schema that differs from the other files'"),
         }
@@ -116,7 +116,7 @@ async fn route(job: &Job, kind: RunKind, split: &Split, shapes: &Mutex<Vec<Arc<S
     let by_id = matches!(file.columns, ColumnMatch::ById { .. });
     let inspection = inspect(&job.source_file(file), &job.layout, by_id).await?;
     match inspection.shape {
-        Err(obstacle) => fallback(Fallback::Footer(obstacle)),
+        Err(reencode_reason) => fallback(Fallback::Footer(reencode_reason)),
         Ok(_) if is_too_small(inspection.row_group_count) => fallback(Fallback::SmallRowGroups),
         Ok(shape) => {
             let mut shapes = shapes.lock();

@@ -161,7 +161,7 @@ impl Client {
 
     async fn fetch_token(&self, id: Option<&str>, secret: &str) -> Result<Token> {
         #[derive(Deserialize)]
-        struct Granted {
+        struct TokenResponse {
             access_token: String,
             expires_in: Option<u32>,
         }
@@ -183,7 +183,7 @@ impl Client {
             }));
         }
         // The parser's message could quote the token.
-        let granted: Granted = reply.json().map_err(|_| Error::unavailable("the reply holds no token"))?;
+        let granted: TokenResponse = reply.json().map_err(|_| Error::unavailable("the reply holds no token"))?;
         let renew_at = granted.expires_in.map(|seconds| asked_at + Duration::from_secs(seconds.into()) * 4 / 5);
         Ok(Token { value: granted.access_token, renew_at })
     }

@@ -15,12 +15,12 @@ use super::database::Database;
 const METADATA_DEPTH: usize = 4;
 
 #[derive(Default)]
-pub struct Homes {
+pub struct WarehouseLocations {
     current: String,
     former: Vec<String>,
 }
 
-impl Homes {
+impl WarehouseLocations {
     /// `current` is the normalized folder of the SQLite file.
     pub async fn record(database: &Database, current: &str) -> Result<Self> {
         database.change("CREATE TABLE IF NOT EXISTS boathouse_homes (folder TEXT PRIMARY KEY)", &[]).await?;

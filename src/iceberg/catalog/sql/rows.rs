@@ -5,7 +5,7 @@ use boathouse_storage::is_within;
 use boathouse_table::TableName;
 
 use super::database::{Address, Database};
-use super::homes::Homes;
+use super::homes::WarehouseLocations;
 use crate::catalog::folders::parent;
 
 const CREATE_TABLES: [&str; 2] = [
@@ -43,7 +43,7 @@ pub struct Rows {
     catalog: String,
     /// Catalogs from before Iceberg had views lack the column `iceberg_type`.
     has_types: bool,
-    homes: Homes,
+    homes: WarehouseLocations,
 }
 
 impl Rows {
@@ -66,8 +66,10 @@ impl Rows {
             probe => probe.map(|_| true)?,
         };
         let homes = match address {
-            Address::Sqlite { path } if is_within(path, warehouse) => Homes::record(&database, parent(path)).await?,
-            _ => Homes::default(),
+            Address::Sqlite { path } if is_within(path, warehouse) => {
+                WarehouseLocations::record(&database, parent(path)).await?
+            }
+            _ => WarehouseLocations::default(),
         };
         Ok(Self { database, catalog, has_types, homes })
     }

@@ -33,7 +33,7 @@ enum Source {
 
 pub fn read(reader: &FileReader, files: &[Arc<DataFile>], fields: &[Field]) -> Result<BatchStream> {
     let mut files = members(files)?;
-    // These outlive a BLOB or VECTOR column that was dropped.
+    // The files of a BLOB or VECTOR column stay after the column is dropped.
     files.retain(|(_, file)| !file.entry.file.name.ends_with(".blob") && !file.entry.file.name.contains(".vector."));
     files.sort_by_key(|&(_, file)| Reverse((file.entry.file.max_sequence, &file.entry.file.name)));
     // The oldest file has the deletion vector of them all.
@@ -143,7 +143,7 @@ struct Zip {
 impl Zip {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         try_join_all(self.inputs.iter_mut().map(Input::refill)).await?;
-        // They end together, since each file's row count is checked.
+        // The streams end together, since each file's row count is checked.
         let held: Option<Vec<_>> = self.inputs.iter_mut().map(|input| input.rows.as_mut()).collect();
         let Some(mut held) = held else { return Ok(None) };
         self.reservation.resize(held.iter().map(|rows| Footprint::of(rows)).sum());

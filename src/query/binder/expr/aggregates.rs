@@ -60,7 +60,7 @@ impl Binder<'_> {
         let (args, is_distinct, order_by) = match &mut planned {
             Expr::AggregateFunction(call) => (&mut call.params.args, call.params.distinct, &mut call.params.order_by),
             Expr::WindowFunction(call) => {
-                // DataFusion would ignore it.
+                // DataFusion would ignore a FILTER on a function that is no aggregate.
                 if call.params.filter.is_some() && matches!(call.fun, WindowFunctionDefinition::WindowUDF(_)) {
                     return Err(Error::unsupported(format!(
                         "FILTER is not supported on the window function {name}. Use CASE, with IGNORE NULLS."

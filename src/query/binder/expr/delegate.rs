@@ -51,7 +51,7 @@ impl Binder<'_> {
             });
         }
         let template = self.template(node, operands).map_err(|error| match error.kind() {
-            // DataFusion would show its syntax tree.
+            // DataFusion's own message would show the syntax tree.
             ErrorKind::Unsupported => Error::unsupported(format!("{written} is not supported")),
             _ => error,
         })?;

@@ -44,7 +44,7 @@ impl Row {
 }
 
 /// Which rows count as the same.
-enum Sameness {
+enum Distinctness {
     None,
     WholeRow,
     /// Indexes into the [`Row`].
@@ -88,12 +88,12 @@ impl Binder<'_> {
         let mut having = select.having.map(|having| self.having(having, &grouping, &with_outputs)).transpose()?;
         let mut qualify = select.qualify.map(|test| self.condition(test, &with_outputs, "QUALIFY")).transpose()?;
         let mut row = self.ordered_row(order_by, &with_outputs)?;
-        let sameness = match select.distinct {
-            None | Some(Distinct::All) => Sameness::None,
-            Some(Distinct::Distinct) => Sameness::WholeRow,
+        let distinctness = match select.distinct {
+            None | Some(Distinct::All) => Distinctness::None,
+            Some(Distinct::Distinct) => Distinctness::WholeRow,
             Some(Distinct::On(keys)) => {
                 let keys = keys.into_iter().map(|key| self.row_index(key, &mut row, &with_outputs, "DISTINCT ON"));
-                Sameness::On(keys.collect::<Result<_>>()?)
+                Distinctness::On(keys.collect::<Result<_>>()?)
             }
         };
 
@@ -108,7 +108,7 @@ impl Binder<'_> {
         if let Some(qualify) = qualify {
             plan = self.filter(plan, qualify)?;
         }
-        self.finish_rows(plan, row, sameness)
+        self.finish_rows(plan, row, distinctness)
     }
 
     /// ORDER BY after a set operation or VALUES.
@@ -124,7 +124,7 @@ impl Binder<'_> {
         let outputs: Vec<_> = result.columns.iter().map(output).collect();
         let row = self.ordered_row(order_by, &Scope { outputs: &outputs, ..Scope::new(&result.columns, outer) })?;
         row.extras.iter().try_for_each(|key| refuse_aggregates(&key.expr, "ORDER BY after a set operation"))?;
-        self.finish_rows(result.plan, row, Sameness::None)
+        self.finish_rows(result.plan, row, Distinctness::None)
     }
 
     fn having(&mut self, condition: ast::Expr, grouping: &Grouping, scope: &Scope<'_>) -> Result<Expr> {
@@ -184,14 +184,15 @@ impl Binder<'_> {
     }
 
     /// Projects, removes duplicates and sorts.
-    fn finish_rows(&mut self, plan: LogicalPlan, mut row: Row, sameness: Sameness) -> Result<Relation> {
+    fn finish_rows(&mut self, plan: LogicalPlan, mut row: Row, distinctness: Distinctness) -> Result<Relation> {
         let plan = self.join_subqueries(plan, row.exprs())?;
         let plan = self.explode_in_place(plan, &mut row.exprs())?;
-        let is_distinct = matches!(sameness, Sameness::WholeRow);
+        let is_distinct = matches!(distinctness, Distinctness::WholeRow);
         if is_distinct && !row.extras.is_empty() {
             return Err(Error::invalid("with SELECT DISTINCT, each key of ORDER BY must be in the SELECT list"));
         }
-        let (has_extras, width) = (!row.extras.is_empty() || matches!(sameness, Sameness::On(_)), row.outputs.len());
+        let (has_extras, width) =
+            (!row.extras.is_empty() || matches!(distinctness, Distinctness::On(_)), row.outputs.len());
         let (mut values, spellings): (Vec<_>, Vec<_>) = row.outputs.into_iter().map(|o| (o.value, o.spelling)).unzip();
         values.extend(row.extras);
 
@@ -211,10 +212,12 @@ impl Binder<'_> {
         if let Some((_, leading)) = order.split_last_mut() {
             self.tie_zeros(leading, plan.schema())?;
         }
-        plan = match sameness {
-            Sameness::None => plan,
-            Sameness::WholeRow => LogicalPlanBuilder::from(plan).distinct()?.build()?,
-            Sameness::On(keys) => self.first_of_each(plan, keys.iter().map(|index| &columns[*index]), order.clone())?,
+        plan = match distinctness {
+            Distinctness::None => plan,
+            Distinctness::WholeRow => LogicalPlanBuilder::from(plan).distinct()?.build()?,
+            Distinctness::On(keys) => {
+                self.first_of_each(plan, keys.iter().map(|index| &columns[*index]), order.clone())?
+            }
         };
         if !order.is_empty() {
             plan = LogicalPlanBuilder::from(plan).sort(order)?.build()?;

@@ -106,7 +106,7 @@ impl Estimate {
             let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
             ParquetFile::open(file, &widest.columns, &fields, &widest.constants).await
         };
-        // It may be in another format. If it is damaged, the scan says so.
+        // The file need not be Parquet. If it is damaged, the scan reports that.
         footer.await.map_or(stored_row_bytes(widest) * GUESSED_COMPRESSION, |file| file.row_bytes()) as usize
     }
 }

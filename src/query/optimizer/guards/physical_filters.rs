@@ -43,7 +43,7 @@ fn open_columns(node: &Plan) -> Vec<usize> {
         |schema| Schema::fields(schema).iter().for_each(|field| *counts.entry(field.name()).or_default() += 1);
     let join = node.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
     match join {
-        // These also hand a filter to the input that they do not output.
+        // Semi and anti joins also hand a filter to the input that they do not output.
         Some(JoinType::LeftSemi | JoinType::LeftAnti | JoinType::RightSemi | JoinType::RightAnti) => {
             inputs.iter().for_each(|input| count(input));
         }

@@ -38,7 +38,7 @@ impl OptimizerRule for WindowCalls {
 fn without_filter(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::WindowFunction(call) = &mut expr
         && let WindowFunctionDefinition::AggregateUDF(function) = &call.fun
-        // It alone keeps NULLs.
+        // `array_agg` would collect those NULLs, which every other aggregate skips.
         && function.name() != "array_agg"
         && let Some(value) = call.params.args.first_mut()
         && let Some(filter) = call.params.filter.take()

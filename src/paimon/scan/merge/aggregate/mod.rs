@@ -134,7 +134,7 @@ impl Aggregator {
                 collections::collect(column.value(older)?, column.value(newer)?, true)
             }
             _ if column.is_null(&newer) => return Ok(older),
-            // These tidy up even their first value.
+            // These functions normalize even a first value.
             Function::ListAgg { delimiter, is_distinct } => {
                 collections::list_agg(column.value(older)?, column.value(newer)?, delimiter, *is_distinct)
             }
