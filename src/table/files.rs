@@ -53,9 +53,12 @@ pub struct DataFile {
 }
 
 impl DataFile {
+    /// About how much memory one column's decoded statistics take.
+    pub const COLUMN_STATS_BYTES: usize = 256;
+
     /// About how much memory it holds. The format's own record has statistics for every column, encoded.
     pub fn memory_bytes(&self, table: &TableDefinition) -> usize {
-        1024 + 48 * table.fields.len() + 256 * self.stats.len()
+        1024 + 48 * table.fields.len() + Self::COLUMN_STATS_BYTES * self.stats.len()
     }
 }
 

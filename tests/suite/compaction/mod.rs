@@ -1,5 +1,6 @@
 //! Maintenance, where SQL alone cannot show enough: the bytes of files, the calls to storage, and races.
 
+mod batches;
 mod eligibility;
 mod races;
 mod removal;

@@ -1,5 +1,6 @@
 //! Compaction: select the files, route each to copying or re-encoding, write the outputs, and count their rows.
 
+mod batches;
 mod options;
 mod report;
 mod route;
@@ -29,6 +30,7 @@ use boathouse_table::{
     TableWriter,
 };
 
+use self::report::Report;
 use self::route::{Plan, Route};
 use self::select::{RunKind, Selector};
 
@@ -36,6 +38,8 @@ use self::select::{RunKind, Selector};
 const MAX_CONCURRENT_RUNS: usize = 4;
 /// Of the memory limit, for what a run reads ahead and has not yet written.
 const BYTES_PER_RUN: usize = 256 << 20;
+/// The descriptions of one batch's files take up to this part of the memory limit.
+const FILE_LIST_DIVISOR: usize = 4;
 
 pub struct CompactRequest {
     /// A split is considered if it passes one of these, and `is_wanted`. A primary-key bucket is taken whole if any of
@@ -91,22 +95,26 @@ pub async fn compact(
     let has_primary_key = !table.definition().primary_key.is_empty();
     let spec_id = if has_primary_key { 0 } else { job.writer.route(&no_rows).await?.spec_id };
     let selector = Selector { options: job.options, request, has_primary_key, spec_id };
-    let reservation = MemoryConsumer::new("the list of files to compact").register(job.context.memory_pool());
-    let plans = route::plan(&job, selector.runs(table, &reservation).await?).await?;
-
-    let writes: Vec<_> = plans.iter().map(|plan| write(&job, plan)).collect();
+    let candidates = selector.candidates(table, job.limit_bytes() / FILE_LIST_DIVISOR).await?;
     let run_count = (job.limit_bytes() / BYTES_PER_RUN).clamp(1, MAX_CONCURRENT_RUNS);
-    let outputs: Vec<Outputs> = futures::stream::iter(writes).buffered(run_count).try_collect().await?;
+    let (mut change, mut report) = (Change::new(Operation::Compact), Report::default());
+    for batch in candidates.batches() {
+        let reservation = MemoryConsumer::new("the list of files to compact").register(job.context.memory_pool());
+        let plans = route::plan(&job, selector.runs(table, &batch, &reservation).await?).await?;
+        let writes: Vec<_> = plans.iter().map(|plan| write(&job, plan)).collect();
+        let outputs: Vec<Outputs> = futures::stream::iter(writes).buffered(run_count).try_collect().await?;
 
-    let mut change = Change::new(Operation::Compact);
-    change
-        .removed
-        .extend(table, plans.iter().flat_map(|plan| &plan.inputs).map(|(split, _)| split.clone()).collect())
-        .await?;
-    change.added = outputs.iter().flat_map(|outputs| &outputs.files).cloned().collect();
-    change.native = outputs.iter().find_map(|outputs| outputs.native.clone()).or_else(|| job.writer.finish());
+        report.add(&plans, &outputs);
+        let inputs = plans.into_iter().flat_map(|plan| plan.inputs).map(|(split, _)| split);
+        change.removed.extend(table, inputs.collect()).await?;
+        for Outputs { files, native, .. } in outputs {
+            change.added.extend(files);
+            change.native = change.native.or(native);
+        }
+    }
+    change.native = change.native.or_else(|| job.writer.finish());
     let retired_deletes = table.retired_delete_count(&change.removed).await?;
-    Ok(Compaction { report: report::report(&plans, &outputs, &change, retired_deletes)?, change })
+    Ok(Compaction { report: report.finish(&change, retired_deletes)?, change })
 }
 
 impl Job {

@@ -24,30 +24,44 @@ pub fn compaction_schema() -> SchemaRef {
     Arc::new(Schema::new(counts.chain([Field::new("fallback_reason", DataType::Utf8, true)]).collect::<Vec<_>>()))
 }
 
-pub fn report(plans: &[Plan], outputs: &[Outputs], change: &Change, retired_deletes: u64) -> Result<RecordBatch> {
-    let counts: [u64; COUNTS.len()] = [
-        change.removed.file_count(),
-        change.added.len() as u64,
-        plans.iter().flat_map(input_files).map(|file| file.size_bytes).sum(),
-        retired_deletes,
-        outputs.iter().map(|outputs| outputs.copied_row_groups).sum(),
-        outputs.iter().map(|outputs| outputs.reencoded_row_groups).sum(),
-    ];
-    let counts = counts.map(|count| Arc::new(Int64Array::from(vec![count.cast_signed()])) as ArrayRef);
-    let reason: ArrayRef = Arc::new(StringArray::from(vec![fallback_reason(plans)]));
-    Ok(RecordBatch::try_new(compaction_schema(), counts.into_iter().chain([reason]).collect())?)
+#[derive(Default)]
+pub struct Report {
+    rewritten_bytes: u64,
+    copied_row_groups: u64,
+    reencoded_row_groups: u64,
+    /// Counts of files, in the order in which the reasons came up.
+    fallbacks: Vec<(Fallback, usize)>,
 }
 
-fn fallback_reason(plans: &[Plan]) -> Option<String> {
-    let mut counts: Vec<(Fallback, usize)> = Vec::new();
-    for (split, route) in plans.iter().flat_map(|plan| &plan.inputs) {
-        let Route::Reencode(reason) = route else { continue };
-        match counts.iter_mut().find(|(known, _)| known == reason) {
-            Some((_, count)) => *count += split.files().len(),
-            None => counts.push((*reason, split.files().len())),
+impl Report {
+    pub fn add(&mut self, plans: &[Plan], outputs: &[Outputs]) {
+        self.rewritten_bytes += plans.iter().flat_map(input_files).map(|file| file.size_bytes).sum::<u64>();
+        for outputs in outputs {
+            self.copied_row_groups += outputs.copied_row_groups;
+            self.reencoded_row_groups += outputs.reencoded_row_groups;
+        }
+        for (split, route) in plans.iter().flat_map(|plan| &plan.inputs) {
+            let Route::Reencode(reason) = route else { continue };
+            match self.fallbacks.iter_mut().find(|(known, _)| known == reason) {
+                Some((_, count)) => *count += split.files().len(),
+                None => self.fallbacks.push((*reason, split.files().len())),
+            }
         }
     }
-    let describe = |(reason, count)| format!("{count} {}: {reason}", if count == 1 { "file" } else { "files" });
-    let reasons: Vec<String> = counts.into_iter().map(describe).collect();
-    (!reasons.is_empty()).then(|| reasons.join("; "))
+
+    pub fn finish(self, change: &Change, retired_deletes: u64) -> Result<RecordBatch> {
+        let counts: [u64; COUNTS.len()] = [
+            change.removed.file_count(),
+            change.added.len() as u64,
+            self.rewritten_bytes,
+            retired_deletes,
+            self.copied_row_groups,
+            self.reencoded_row_groups,
+        ];
+        let counts = counts.map(|count| Arc::new(Int64Array::from(vec![count.cast_signed()])) as ArrayRef);
+        let describe = |(reason, count)| format!("{count} {}: {reason}", if count == 1 { "file" } else { "files" });
+        let reasons: Vec<String> = self.fallbacks.into_iter().map(describe).collect();
+        let reason: ArrayRef = Arc::new(StringArray::from(vec![(!reasons.is_empty()).then(|| reasons.join("; "))]));
+        Ok(RecordBatch::try_new(compaction_schema(), counts.into_iter().chain([reason]).collect())?)
+    }
 }

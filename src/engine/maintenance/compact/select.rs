@@ -1,16 +1,15 @@
 //! Chooses the files to compact, from table metadata alone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{
-    DataFile, FileGroup, Fingerprint, PartitionSet, ScanFilter, ScanRequest, Split, StatsRequest, TableRef,
-};
+use boathouse_table::{DataFile, FileGroup, ScanFilter, ScanRequest, Split, StatsRequest, TableRef};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 
 use super::CompactRequest;
+use super::batches::{Batch, Candidates};
 use super::options::Options;
 
 /// Splits whose rows go into the same outputs.
@@ -45,25 +44,47 @@ pub struct Selector<'a> {
 }
 
 impl Selector<'_> {
-    /// Finds the wanted splits with no statistics, and then plans only the partitions in which there may be work. The
-    /// splits that it holds are counted in `memory`.
-    pub async fn runs(&self, table: &TableRef, memory: &MemoryReservation) -> Result<Vec<Run>> {
-        let (wanted, partitions) = self.find_wanted(table).await?;
-        if partitions.is_empty() {
-            return Ok(Vec::new());
+    /// The splits that the request chooses and that qualify. It reads no statistics.
+    pub async fn candidates(&self, table: &TableRef, max_batch_bytes: usize) -> Result<Candidates> {
+        // A sort needs all of a partition.
+        let mut candidates = Candidates::new(max_batch_bytes, self.request.order_by.is_empty());
+        let stats_bytes = DataFile::COLUMN_STATS_BYTES * table.definition().fields.len();
+        let memory_bytes = |file: &Arc<DataFile>| {
+            file.memory_bytes(table.definition()) + if self.needs_stats(file.size_bytes) { stats_bytes } else { 0 }
+        };
+        for filter in &self.request.filters {
+            let mut batches = table.plan(&ScanRequest { filter: filter.clone(), ..Default::default() }).await?.splits;
+            while let Some(splits) = batches.try_next().await? {
+                for split in splits.iter().filter(|split| self.has_primary_key || self.qualifies(split)) {
+                    let Some(file) = split.files().iter().find(|file| (self.request.is_wanted)(file)) else { continue };
+                    let is_plain =
+                        split.files().len() == 1 && file.delete_keys.is_empty() && file.group.spec_id == self.spec_id;
+                    let is_work_alone = !is_plain || self.has_primary_key || self.options.rewrite_all;
+                    candidates.insert(split, file, split.files().iter().map(memory_bytes).sum(), is_work_alone);
+                }
+            }
         }
-        let is_wanted = |split: &Split| wanted.contains(&split.fingerprint());
-        // Only a copy of row groups looks at a file's statistics.
+        Ok(candidates)
+    }
+
+    /// Only a copy of row groups looks at a file's statistics.
+    fn needs_stats(&self, size_bytes: u64) -> bool {
         let copies = !self.has_primary_key && self.request.order_by.is_empty() && self.options.copy != Some(false);
-        let stats = if copies { StatsRequest::All } else { StatsRequest::default() };
-        let request = ScanRequest { filter: ScanFilter::of_partitions(partitions), stats };
+        copies && !self.options.is_too_small_to_copy(size_bytes, 1)
+    }
+
+    /// Plans the batch's partitions. The splits that it holds are counted in `memory`.
+    pub async fn runs(&self, table: &TableRef, wanted: &Batch<'_>, memory: &MemoryReservation) -> Result<Vec<Run>> {
+        let is_wanted = |split: &Split| wanted.contains(split);
+        let stats = if self.needs_stats(u64::MAX) { StatsRequest::All } else { StatsRequest::default() };
+        let request = ScanRequest { filter: ScanFilter::of_partitions(wanted.partitions.clone()), stats };
         let (mut batches, mut splits) = (table.plan(&request).await?.splits, Vec::new());
         while let Some(mut batch) = batches.try_next().await? {
             // In a bucket, the files that are left alone decide which others can be joined.
-            batch.retain(|split| is_wanted(split) || split.files().iter().any(|file| file.group.bucket.is_some()));
+            batch.retain(|split| is_wanted(split) || split.files().iter().any(|file| wanted.has_bucket_of(file)));
             for split in &mut batch {
                 if let Split::File(file) = split
-                    && self.options.is_too_small_to_copy(file.size_bytes, 1)
+                    && !self.needs_stats(file.size_bytes)
                 {
                     Arc::make_mut(file).stats.clear();
                 }
@@ -72,36 +93,14 @@ impl Selector<'_> {
                 batch.iter().flat_map(Split::files).map(|file| file.memory_bytes(table.definition())).sum();
             memory.try_grow(held_bytes).map_err(|_| {
                 Error::exhausted(format!(
-                    "memory limit reached: {} has too many files to compact at once. Choose some with partitions or \
-                     where, or raise --memory-limit. Nothing was written.",
+                    "memory limit reached: a bucket or a sorted partition of {} has too many files to compact at once. \
+                     Raise --memory-limit. Nothing was written.",
                     table.name()
                 ))
             })?;
             splits.extend(batch);
         }
         Ok(self.runs_among(&splits, is_wanted))
-    }
-
-    /// The splits that the request chooses and that qualify, and the partitions in which they may be worth a run.
-    async fn find_wanted(&self, table: &TableRef) -> Result<(HashSet<Fingerprint>, PartitionSet)> {
-        let (mut wanted, mut partitions, mut counts) = (HashSet::new(), PartitionSet::default(), HashMap::new());
-        for filter in &self.request.filters {
-            let mut batches = table.plan(&ScanRequest { filter: filter.clone(), ..Default::default() }).await?.splits;
-            while let Some(splits) = batches.try_next().await? {
-                for split in splits.iter().filter(|split| self.has_primary_key || self.qualifies(split)) {
-                    let Some(file) = split.files().iter().find(|file| (self.request.is_wanted)(file)) else { continue };
-                    wanted.insert(split.fingerprint());
-                    let count: &mut usize = counts.entry(file.group.clone()).or_default();
-                    *count += split.files().len();
-                    // A lone small file is common, and no reason to plan its partition again.
-                    let is_lone = *count == 1 && file.delete_keys.is_empty() && file.group.spec_id == self.spec_id;
-                    if !is_lone || self.has_primary_key || self.options.rewrite_all {
-                        partitions.insert(&file.group);
-                    }
-                }
-            }
-        }
-        Ok((wanted, partitions))
     }
 
     fn runs_among(&self, splits: &[Split], is_wanted: impl Fn(&Split) -> bool) -> Vec<Run> {
