@@ -135,6 +135,8 @@ impl Binder<'_> {
                 let element = self.explodable(name, &array)?;
                 Ok(Typed::new(Expr::Unnest(Unnest::new(array.expr)), element))
             }
+            "round" => self.round(args),
+            "sqrt" => exactly(name, args).and_then(|[value]| self.square_root(value)),
             "greatest" | "least" => self.other_function(name, self.unify_scalars(name, args)?),
             "variant_get" | "try_variant_get" if args.len() == 3 => self.typed_variant_get(name, exactly(name, args)?),
             _ if READ_VARIANTS.contains(&name) => self.variant_function(name, args),
@@ -178,7 +180,7 @@ impl Binder<'_> {
         self.builtin(name, first.into_iter().chain(rest).collect::<Result<_>>()?)
     }
 
-    fn other_function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+    pub(super) fn other_function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let own_name = self.find_function(name)?.name();
         check_value_size(own_name, &args, memory::limit_bytes(self.planner.state.runtime_env().memory_pool.as_ref()))?;
         for (index, arg) in args.iter().enumerate() {

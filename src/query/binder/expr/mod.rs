@@ -11,6 +11,7 @@ mod functions;
 mod lists;
 mod literals;
 mod maps;
+mod math;
 mod routines;
 mod structs;
 mod sums;

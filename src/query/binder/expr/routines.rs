@@ -6,7 +6,7 @@ use arrow::array::BooleanArray;
 use boathouse_variant::{self as variant, CastMode};
 
 use super::{
-    arithmetic, comparison, date_patterns, lists, maps, structs, sums, time, time_bins, time_functions, zeros,
+    arithmetic, comparison, date_patterns, lists, maps, math, structs, sums, time, time_bins, time_functions, zeros,
 };
 use crate::binder::kernel::Run;
 
@@ -31,6 +31,7 @@ routines! {
     CHECKED_MULTIPLY = |call| arithmetic::checked(call, arrow::compute::kernels::numeric::mul);
     CHECKED_CHAIN = arithmetic::chain;
     CHECKED_NEGATE = arithmetic::negate;
+    SQUARE_ROOT = math::square_roots;
     WIDEN = sums::widen;
     NARROW = sums::narrow;
     CAST = |call| variant::cast(&call.array(0)?, call.returns, CastMode::Strict, call.time_zone);
