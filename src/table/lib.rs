@@ -4,6 +4,7 @@
 //! vectors. It may use `datafile` and the crates below that.
 
 pub mod avro;
+mod bounds_cache;
 mod catalog;
 mod change;
 mod commit;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use self::bounds_cache::BoundsCache;
 pub use self::catalog::*;
 pub use self::change::*;
 pub use self::commit::*;

@@ -8,7 +8,7 @@ use boathouse_datafile::ColumnStats;
 use datafusion_common::ScalarValue;
 use futures::stream::BoxStream;
 
-use crate::{FileGroup, PartitionSet, Split};
+use crate::{BoundsCache, FileGroup, PartitionSet, Split};
 
 #[derive(Clone, Default)]
 pub struct ScanRequest {
@@ -89,8 +89,8 @@ pub trait RowFilter: Send + Sync {
         None
     }
 
-    /// For each of `row_counts`, false if none of those rows can meet the condition.
-    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>) -> Vec<bool>;
+    /// For each of `row_counts`, false if none of those rows can meet the condition. `cache` is for these very `stats`.
+    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>, cache: Option<&BoundsCache>) -> Vec<bool>;
 }
 
 /// Rules out files. One that passes may still hold no wanted row. By default all pass.
@@ -135,9 +135,35 @@ impl ScanFilter {
                 return;
             }
             let row_counts: Vec<_> = items.iter().map(&row_count).collect();
-            let mut verdicts = filter.may_match(&row_counts, &|index, id| stats(items.get(index)?, id)).into_iter();
+            let verdicts = filter.may_match(&row_counts, &|index, id| stats(items.get(index)?, id), None);
+            let mut verdicts = verdicts.into_iter();
             items.retain(|_| verdicts.next().unwrap_or(true));
         }
+    }
+
+    /// A first pass before [`Self::prune`], over all the entries of one manifest. It passes every entry of a small one,
+    /// since those are tested faster together.
+    pub fn prefilter<'a, T>(
+        &self,
+        entries: &'a [T],
+        cache: &BoundsCache,
+        row_count: impl Fn(&T) -> Option<u64>,
+        stats: impl Fn(&T, i32) -> Option<ColumnStats>,
+    ) -> impl Iterator<Item = &'a T> {
+        let mut passes = vec![true; entries.len()];
+        if self.prefilters(entries.len()) {
+            let row_counts: Vec<_> = entries.iter().map(row_count).collect();
+            for filter in &self.rows {
+                let verdicts = filter.may_match(&row_counts, &|index, id| stats(entries.get(index)?, id), Some(cache));
+                passes.iter_mut().zip(verdicts).for_each(|(passes, verdict)| *passes &= verdict);
+            }
+        }
+        entries.iter().zip(passes).filter_map(|(entry, passes)| passes.then_some(entry))
+    }
+
+    pub fn prefilters(&self, entry_count: usize) -> bool {
+        const MIN_ENTRIES: usize = 128;
+        !self.rows.is_empty() && entry_count >= MIN_ENTRIES
     }
 }
 

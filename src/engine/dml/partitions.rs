@@ -10,8 +10,8 @@ use boathouse_datafile::ColumnStats;
 use boathouse_query::plan::Target;
 use boathouse_query::plan::assignment_cast::AssignmentCast;
 use boathouse_table::{
-    Change, DataFile, PartitionSet, Read, RowFilter, ScanFilter, ScanRequest, Split, StatsOf, TableDefinition,
-    TableRef, Transform, ValueRange,
+    BoundsCache, Change, DataFile, PartitionSet, Read, RowFilter, ScanFilter, ScanRequest, Split, StatsOf,
+    TableDefinition, TableRef, Transform, ValueRange,
 };
 use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
@@ -121,7 +121,7 @@ impl RowFilter for HasValues {
         self.0.iter().flatten().map(|(id, _)| *id).collect()
     }
 
-    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>) -> Vec<bool> {
+    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>, _: Option<&BoundsCache>) -> Vec<bool> {
         let may_hold = |index: usize, (id, value): &(i32, ScalarValue)| {
             let ColumnStats { null_count, lower, upper, .. } = stats(index, *id).unwrap_or_default();
             let is_all_null = null_count.is_some() && null_count == row_counts[index];

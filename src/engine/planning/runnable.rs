@@ -37,7 +37,7 @@ impl Runnable {
     fn local(mut state: Arc<SessionState>, plan: LogicalPlan) -> Result<Self> {
         let (logical, physical) = Self::plans(&mut state, plan)?;
         let physical = Bounds::of(&state).apply(physical, |_| false)?;
-        Ok(Self { logical, physical, context: state.task_ctx(), job: None })
+        Ok(Self { logical, physical, context: local_context(&state), job: None })
     }
 
     /// Sets the batch size in `state`. It blocks.
@@ -61,6 +61,13 @@ impl Runnable {
     pub fn stream(&self) -> Result<BatchStream> {
         Ok(execute_stream(self.physical.clone(), self.context.clone())?.err_into().fuse().boxed())
     }
+}
+
+/// Only a plan that is decoded looks functions up, so this one goes without a copy of their names.
+fn local_context(state: &SessionState) -> Arc<TaskContext> {
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    let (id, config, runtime) = (state.session_id().into(), state.config().clone(), state.runtime_env().clone());
+    Arc::new(TaskContext::new(None, id, config, scalar, higher_order, aggregate, window, runtime))
 }
 
 impl Planner {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
-use boathouse_table::batched;
+use boathouse_table::{BoundsCache, batched};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -17,7 +17,7 @@ use crate::spec::manifest_list::ManifestFile;
 use crate::table::IcebergTable;
 
 /// What an entry takes in memory, besides its path and its metrics.
-const ENTRY_BYTES: u64 = 512;
+const ENTRY_BYTES: u64 = 512 + BoundsCache::BYTES_PER_FILE as u64;
 /// Guesses, only used to judge how much work a manifest is.
 pub(super) const COMPRESSION_RATIO: usize = 4;
 pub(super) const ENTRY_WORK_BYTES: usize = 128;
@@ -27,9 +27,10 @@ const FILES_PER_BATCH: u64 = 4096;
 /// The live entries of one manifest.
 pub struct Manifest {
     pub entries: Vec<Entry>,
+    pub bounds: BoundsCache,
 }
 
-type Batch = Vec<(ManifestFile, Arc<Manifest>)>;
+pub(super) type Batch = Vec<(ManifestFile, Arc<Manifest>)>;
 
 impl IcebergTable {
     pub fn file_key(&self, path: &Arc<str>) -> FileKey {
@@ -57,7 +58,7 @@ impl IcebergTable {
     }
 
     /// The next batch is read while the caller works on this one.
-    fn batches(&self, listed: Vec<ManifestFile>) -> BoxStream<'static, Result<Batch>> {
+    pub(super) fn batches(&self, listed: Vec<ManifestFile>) -> BoxStream<'static, Result<Batch>> {
         let file_count =
             |manifest: &ManifestFile| manifest.counts.map_or(FILES_PER_BATCH, |counts| counts.live_files());
         let table = self.clone();
@@ -89,7 +90,7 @@ impl IcebergTable {
 
     pub fn remember_manifest(&self, listed: &ManifestFile, entries: Vec<Entry>) -> Arc<Manifest> {
         let weight = entries.iter().map(|entry| ENTRY_BYTES + entry.file.encoded_bytes()).sum::<u64>() + ENTRY_BYTES;
-        let manifest = Arc::new(Manifest { entries });
+        let manifest = Arc::new(Manifest { entries, bounds: BoundsCache::default() });
         let key = (self.file_key(&listed.path), listed.first_row_id);
         self.catalog.caches.manifests.insert(key, manifest.clone(), weight);
         manifest

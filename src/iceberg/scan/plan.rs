@@ -9,9 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::delete_index::DeleteIndex;
 use super::describe::Describer;
-use super::manifests::ENTRY_WORK_BYTES;
+use super::manifests::{Batch, ENTRY_WORK_BYTES};
 use super::pruning::{Pruner, may_list_deletes};
-use crate::spec::manifest::Entry;
 use crate::spec::manifest_list::ManifestFile;
 use crate::table::IcebergTable;
 
@@ -31,10 +30,10 @@ pub async fn plan(table: &IcebergTable, request: &ScanRequest) -> Result<ScanPla
 
     let (stats, index) = (request.stats.clone(), DeleteIndex::new(describer.clone()));
     let planner = Planner { table: table.clone(), pruner, describer, stats, unread_deletes, index };
-    let splits = stream::try_unfold((planner, table.entries(data)), |(mut planner, mut batches)| async move {
-        let Some(entries) = batches.try_next().await? else { return Ok(None) };
+    let splits = stream::try_unfold((planner, table.batches(data)), |(mut planner, mut batches)| async move {
+        let Some(batch) = batches.try_next().await? else { return Ok(None) };
         let splits;
-        (planner, splits) = planner.splits(entries).await?;
+        (planner, splits) = planner.splits(batch).await?;
         Ok(Some((splits, (planner, batches))))
     });
     Ok(ScanPlan { splits: splits.boxed(), counts })
@@ -50,9 +49,11 @@ struct Planner {
 }
 
 impl Planner {
-    async fn splits(mut self, mut entries: Vec<Entry>) -> Result<(Self, Vec<Split>)> {
+    async fn splits(mut self, batch: Batch) -> Result<(Self, Vec<Split>)> {
         let (pruner, describer, stats) = (self.pruner.clone(), self.describer.clone(), self.stats.clone());
-        let files = cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
+        let entry_count: usize = batch.iter().map(|(_, manifest)| manifest.entries.len()).sum();
+        let files = cpu::run_if_large(entry_count * ENTRY_WORK_BYTES, move || {
+            let mut entries = batch.iter().flat_map(|(_, manifest)| pruner.prefilter(manifest)).cloned().collect();
             pruner.entries(&mut entries);
             entries.sort_by_key(|entry| entry.sequence_number);
             entries.into_iter().map(|entry| describer.describe(entry, &stats)).collect::<Result<Vec<_>>>()

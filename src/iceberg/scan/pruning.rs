@@ -10,6 +10,7 @@ use boathouse_table::{PartitionSet, ScanFilter, Transform, ValueRange};
 use datafusion_common::ScalarValue;
 
 use super::describe::{Describer, group_of};
+use super::manifests::Manifest;
 use crate::spec::literal::Literal;
 use crate::spec::manifest::Entry;
 use crate::spec::manifest_list::{ManifestFile, PartitionSummary};
@@ -69,11 +70,12 @@ impl Pruner {
         if !self.points.is_empty() || self.filter.partitions.is_some() {
             entries.retain(|entry| self.is_in_wanted_partition(entry));
         }
-        self.filter.prune(
-            entries,
-            |entry| Some(entry.file.record_count),
-            |entry, id| self.describer.bounds(&entry.file, id),
-        );
+        self.filter.prune(entries, row_count, |entry, id| self.describer.bounds(&entry.file, id));
+    }
+
+    pub fn prefilter<'a>(&self, manifest: &'a Manifest) -> impl Iterator<Item = &'a Entry> {
+        let stats = |entry: &Entry, id| self.describer.bounds(&entry.file, id);
+        self.filter.prefilter(&manifest.entries, &manifest.bounds, row_count, stats)
     }
 
     fn is_in_wanted_partition(&self, entry: &Entry) -> bool {
@@ -84,6 +86,10 @@ impl Pruner {
         self.points.get(&file.spec_id).into_iter().flatten().all(has_point)
             && spec.and_then(|spec| group_of(spec, &file.partition)).is_none_or(|group| self.filter.admits(&group))
     }
+}
+
+fn row_count(entry: &Entry) -> Option<u64> {
+    Some(entry.file.record_count)
 }
 
 /// Whether a manifest may list a file of one of these partitions.

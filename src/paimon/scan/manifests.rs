@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::prefilter::Prefilter;
 use crate::catalog::folder::{Folder, READ_CONCURRENCY, Records};
 use crate::spec::manifest::{ADD, Entry, IndexEntry, ManifestMeta};
 use crate::spec::snapshot::Snapshot;
@@ -80,11 +81,15 @@ impl Folder {
 
     /// Every entry of `manifests`. The next batch is read while the caller works on this one.
     pub fn entries(&self, manifests: &[Arc<ManifestMeta>]) -> Entries {
+        self.entries_passing(manifests, None)
+    }
+
+    fn entries_passing(&self, manifests: &[Arc<ManifestMeta>], prefilter: Option<Prefilter>) -> Entries {
         let folder = self.clone();
         let read = move |batch: Vec<Arc<ManifestMeta>>| {
-            let folder = folder.clone();
+            let (folder, prefilter) = (folder.clone(), prefilter.clone());
             async move {
-                let contents = try_join_all(batch.iter().map(|meta| folder.manifest(meta))).await?;
+                let contents = try_join_all(batch.iter().map(|meta| folder.manifest(meta, prefilter.as_ref()))).await?;
                 Ok(contents.iter().flat_map(|entries| entries.iter()).cloned().collect())
             }
         };
@@ -93,7 +98,7 @@ impl Folder {
         stream::iter(batches).map(read).buffered(2).boxed()
     }
 
-    async fn manifest(&self, meta: &ManifestMeta) -> Result<Records<Entry>> {
+    async fn manifest(&self, meta: &ManifestMeta, prefilter: Option<&Prefilter>) -> Result<Records<Entry>> {
         let entries = self.records::<Entry>(&meta.name, Some(meta.size_bytes)).await?;
         // Removals are looked for only where the list counts some.
         if meta.deleted_count == 0 && entries.iter().any(|entry| entry.kind != ADD) {
@@ -102,14 +107,21 @@ impl Folder {
                 "file {location} removes files, and its manifest list says it does not"
             )));
         }
-        Ok(entries)
+        match prefilter {
+            Some(prefilter) => prefilter.clone().apply(self, meta, entries).await,
+            None => Ok(entries),
+        }
     }
 
     /// The entries of `manifests`, less those that cancel each other. A removal whose addition is not among them stays.
     pub async fn net_entries(&self, manifests: &[Arc<ManifestMeta>]) -> Result<Entries> {
+        self.cancel_removals(manifests, self.entries(manifests)).await
+    }
+
+    async fn cancel_removals(&self, manifests: &[Arc<ManifestMeta>], entries: Entries) -> Result<Entries> {
         let with_removals: Vec<_> = manifests.iter().filter(|meta| meta.deleted_count != 0).cloned().collect();
         if with_removals.is_empty() {
-            return Ok(self.entries(manifests));
+            return Ok(entries);
         }
         let count = |mut removals: Removals, entries: Vec<Arc<Entry>>| {
             cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
@@ -118,7 +130,7 @@ impl Folder {
             })
         };
         let removals = self.entries(&with_removals).try_fold(Removals::default(), count).await?;
-        let net = stream::try_unfold((removals, self.entries(manifests)), |(mut removals, mut batches)| async move {
+        let net = stream::try_unfold((removals, entries), |(mut removals, mut batches)| async move {
             let Some(mut entries) = batches.try_next().await? else { return Ok(None) };
             let cancel = cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
                 entries.retain(|entry| removals.keeps(entry));
@@ -131,8 +143,16 @@ impl Folder {
     }
 
     pub async fn live_entries(&self, manifests: &[Arc<ManifestMeta>]) -> Result<Entries> {
+        self.live_entries_passing(manifests, None).await
+    }
+
+    pub(super) async fn live_entries_passing(
+        &self,
+        manifests: &[Arc<ManifestMeta>],
+        prefilter: Option<Prefilter>,
+    ) -> Result<Entries> {
         let additions = |entries: Vec<Arc<Entry>>| entries.into_iter().filter(|entry| entry.kind == ADD).collect();
-        Ok(self.net_entries(manifests).await?.map_ok(additions).boxed())
+        Ok(self.cancel_removals(manifests, self.entries_passing(manifests, prefilter)).await?.map_ok(additions).boxed())
     }
 
     /// The keys of the live entries.

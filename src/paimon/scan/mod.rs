@@ -8,6 +8,7 @@ pub mod manifests;
 pub mod merge;
 pub mod packed;
 pub mod plan;
+mod prefilter;
 pub mod pruning;
 pub mod splits;
 pub mod vectors;

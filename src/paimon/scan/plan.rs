@@ -27,7 +27,7 @@ pub async fn plan(folder: &Folder, state: &Arc<TableState>, request: &ScanReques
 
     let describer = Describer::new(folder, state).with_vectors(&index)?;
     let mut planner = Planner { pruner, describer, stats: request.stats.and(request.filter.field_ids()) };
-    let mut entries = folder.live_entries(&manifests).await?;
+    let mut entries = folder.live_entries_passing(&manifests, planner.pruner.prefilter()).await?;
     // In a bucket, or among files that share rows, a split depends on files that any manifest may list.
     if schema.bucketing != Bucketing::Unaware || schema.options.is_on("data-evolution.enabled") {
         let entry_count = manifests.iter().map(|meta| meta.added_count.unsigned_abs()).sum();

@@ -7,6 +7,7 @@ use boathouse_table::{FileGroup, ScanFilter, Split, ValueRange};
 
 use super::describe::Describer;
 use super::files::Stored;
+use super::prefilter::Prefilter;
 use crate::spec::buckets::BucketFilter;
 use crate::spec::manifest::{Entry, ManifestMeta};
 use crate::spec::schema::Schema;
@@ -92,11 +93,19 @@ impl Pruner {
         Ok(())
     }
 
+    /// Without keys a file's rows are the table's. With them, they count only once they are merged.
+    fn prunes_single_files(&self) -> bool {
+        !self.schema.has_key() && !self.schema.options.is_on("data-evolution.enabled")
+    }
+
+    pub(super) fn prefilter(&self) -> Option<Prefilter> {
+        self.prunes_single_files().then(|| Prefilter { schema: self.schema.clone(), filter: self.filter.clone() })
+    }
+
     /// `describer` knows the entries' schemas.
     pub fn files(&self, entries: &mut Vec<Arc<Entry>>, describer: &Describer) {
         let schema_of = |entry: &Entry| describer.written_schema(entry).ok();
-        // Without keys a file's rows are the table's. With them, they count only once they are merged.
-        if !self.schema.has_key() && !self.schema.options.is_on("data-evolution.enabled") {
+        if self.prunes_single_files() {
             entries.retain(|entry| schema_of(entry).is_none_or(|written| self.has_bucket(entry, written)));
             let stats = |entry: &Arc<Entry>, id| stats::decode_column(&entry.file, schema_of(entry)?, &self.schema, id);
             self.filter.prune(entries, |entry| entry.file.row_count.try_into().ok(), stats);

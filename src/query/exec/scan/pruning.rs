@@ -12,7 +12,7 @@ use boathouse_base::error::Result;
 use boathouse_base::schema::{Field, Type};
 use boathouse_datafile::ColumnStats;
 use boathouse_datafile::read::{Bounds, ParquetFile};
-use boathouse_table::{DataFile, RowFilter, Split, StatsOf};
+use boathouse_table::{BoundsCache, DataFile, RowFilter, Split, StatsOf};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
@@ -34,8 +34,12 @@ impl RowFilter for Tests {
         Some(&self.points).filter(|points| !points.is_empty())
     }
 
-    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>) -> Vec<bool> {
-        let load = |field: &Field| bounds_of((0..row_counts.len()).map(|index| stats(index, field.id)), field);
+    fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>, cache: Option<&BoundsCache>) -> Vec<bool> {
+        let decode = |field: &Field| bounds_of((0..row_counts.len()).map(|index| stats(index, field.id)), field);
+        let load = |field: &Field| match cache {
+            Some(cache) => cache.get_or_decode(field, || decode(field)),
+            None => decode(field),
+        };
         self.run(self.whole.as_ref(), row_counts.iter().collect(), &load)
     }
 }
@@ -63,7 +67,7 @@ pub(super) fn is_nan_free(field: &Field, stats: Option<&ColumnStats>) -> bool {
 
 impl Tests {
     pub fn may_match_split(&self, split: &Split) -> bool {
-        self.may_match(&[split.row_count()], &|_, id| split.stats().get(&id).cloned()) != [false]
+        self.may_match(&[split.row_count()], &|_, id| split.stats().get(&id).cloned(), None) != [false]
     }
 
     pub fn row_groups(&self, file: Opened<'_>) -> Vec<bool> {
