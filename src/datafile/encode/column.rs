@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
 use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BATCH_ROWS;
 use boathouse_base::schema::{Field, Type};
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves,
@@ -25,6 +26,9 @@ use crate::parquet_schema::encoding_schema;
 use crate::{FileLayout, StatsMode};
 
 const BLOOM_FILTER_FALSE_POSITIVES: f64 = 0.01;
+/// Where a column has no NULLs, the library ends a page only between two batches, so this is a multiple of their usual
+/// size. A longer page slows the read of one row, and zstd packs one of over 256 KiB less tightly.
+const PAGE_ROWS: usize = 2 * BATCH_ROWS;
 
 /// A column of a layout.
 #[derive(Clone)]
@@ -119,6 +123,7 @@ impl Column {
             .set_compression(self.layout.compression)
             .set_dictionary_enabled(uses_dictionary)
             .set_data_page_size_limit(self.page_bytes())
+            .set_data_page_row_count_limit(PAGE_ROWS)
             .set_write_batch_size((self.page_bytes() / 16).clamp(1, 1024))
             .set_statistics_truncate_length(bound_bytes);
         for (leaf, column) in leaves.into_iter().zip(schema.columns()) {

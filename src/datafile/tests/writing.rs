@@ -106,6 +106,24 @@ async fn many_slabs_and_row_groups_keep_their_order() {
 }
 
 #[tokio::test]
+async fn pages_are_as_short_without_nulls_as_with_them() {
+    let (folder, layout) = (Folder::new(), Arc::new(layout_of([Type::BigInt, Type::BigInt])));
+    for batch_rows in [8_192, 16_384, 65_536] {
+        let mut writer = ParquetWriter::create(&folder.storage, &folder.new_location(), layout.clone()).await.unwrap();
+        for start in (0..65_536).step_by(batch_rows) {
+            let ids = start..start + batch_rows as i64;
+            let some: Int64Array = ids.clone().map(|id| (id % 3 > 0).then_some(id)).collect();
+            writer.write(batch(vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(some)])).await.unwrap();
+        }
+        let reader = open(&writer.finish().await.unwrap());
+        for column in &reader.metadata().offset_index().unwrap()[0] {
+            let starts: Vec<_> = column.page_locations.iter().map(|page| page.first_row_index).collect();
+            assert_eq!(starts, [0, 16_384, 32_768, 49_152], "batches of {batch_rows}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn times_are_stored_in_each_formats_unit() {
     let folder = Folder::new();
     let rows = batch(vec![
