@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from .bench import Bench, agree, seconds
+from .bench import Bench, Work, agree, seconds
 from .inputs import SHAPES, read_batches
 from .peers import copy_bytes, open_duckdb, spark_seconds
 from .report import Figure
@@ -88,8 +88,12 @@ def measure(
         target.unlink(missing_ok=True)
         os.sync()
 
-    byte_copy = figure(f"byte copy of {len(files)} files", bench.median(partial(copy_bytes, files, target), reset))
-    copied = figure(kind, bench.median(partial(compact, server, table), reset))
+    def fastest(work: Work) -> float:
+        # A virtual machine can take five times as long to fill its page cache in one run as in the next.
+        return min(bench.times(work, reset, repeats=3))
+
+    byte_copy = figure(f"byte copy of {len(files)} files", fastest(partial(copy_bytes, files, target)))
+    copied = figure(kind, fastest(partial(compact, server, table)))
     agree(f"{kind} {shape}", server.rows(CHECKS[shape].format(table)), expected)
     reset()
     reencoded = figure(f"{kind}, re-encoding", seconds(partial(compact, server, table, copies=False)))
