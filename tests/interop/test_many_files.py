@@ -40,12 +40,13 @@ def test_a_change_to_one_partition_keeps_the_others(db, many_files):
     ]
 
 
-def test_the_files_that_were_packed_are_read_and_deleted_from(db, many_files):
-    """The condition is one that statistics cannot use, and its row lies in the last file that is planned."""
-    # With every column's statistics, only the first few thousand files stay unpacked.
-    partitions = range(many_files.target_partition - 40, many_files.target_partition + 1)
-    row = many_files.rows(many_files.target_partition)[-1]
-    condition = f"part BETWEEN {partitions[0]} AND {partitions[-1]} AND CAST(id AS STRING) = '{row[1]}'"
+def test_the_files_that_were_packed_are_read_and_deleted_from(db, catalog, many_files):
+    """The condition is one that statistics cannot use, and its row lies in the last partition that is planned."""
+    # With every column's statistics, only the first 3,300 files stay unpacked. Iceberg plans the last manifest first.
+    target = many_files.target_partition
+    first, last = (target, target + 42) if catalog == "iceberg" else (target - 36, target)
+    row = many_files.rows(target)[-1]
+    condition = f"part BETWEEN {first} AND {last} AND id % 1000003 = {row[1]}"
     assert db.rows(f"SELECT * FROM t WHERE {condition}") == [row]
     db.execute(f"UPDATE t SET id = -1 WHERE {condition}")
     assert db.rows("SELECT * FROM t WHERE id < 0") == [(row[0], -1, *row[2:])]
