@@ -55,13 +55,13 @@ fn rows(layout: &ArrayRef) -> impl Iterator<Item = (&[u8], &[u8])> {
 /// Encodes the rows of `layout` against one unsorted dictionary, which unused names pad to `size_bytes`.
 fn with_one_dictionary(layout: &ArrayRef, size_bytes: usize) -> (Vec<u8>, BinaryArray) {
     let names = rows(layout).flat_map(|(metadata, _)| VariantMetadata::new(metadata).iter().collect::<Vec<_>>());
-    let (used, _) = VariantBuilder::new().with_field_names(names).finish();
+    let (used, _) = VariantBuilder::new().with_field_names(names).with_value(Variant::Null).finish();
     let builder = || VariantBuilder::new().with_field_names(VariantMetadata::new(&used).iter());
     // The unused names come last, so the values are the same without them.
     let encode = |(metadata, value)| builder().with_value(Variant::new(metadata, value)).finish().1;
     let unused: Vec<_> =
         (0..size_bytes.saturating_sub(used.len()) / 20).map(|n| format!("unused_name_{n:06}")).collect();
-    let (padded, _) = builder().with_field_names(unused.iter().map(String::as_str)).finish();
+    let (padded, _) = builder().with_field_names(unused.iter().map(String::as_str)).with_value(Variant::Null).finish();
     (padded, BinaryArray::from_iter_values(rows(layout).map(encode)))
 }
 
