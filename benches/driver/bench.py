@@ -17,8 +17,6 @@ from .servers import Row, Server
 
 FORMATS = ["iceberg", "paimon"]
 
-Work = Callable[[], object]
-
 
 @dataclass(frozen=True)
 class Bench:
@@ -40,20 +38,17 @@ class Bench:
     def sail(self) -> AbstractContextManager[Server]:
         return servers.sail(self.new_folder())
 
-    def times(self, work: Work, before: Work | None = None, repeats: int = 1) -> list[float]:
-        """The seconds of `work`, in `repeats` times the usual number of runs. `before` is not timed."""
+    def median(self, work: Callable[[], object], before: Callable[[], object] | None = None, repeats: int = 1) -> float:
+        """The median seconds of `work`, over `repeats` times the usual number of runs. `before` is not timed."""
         times = []
         for _ in range(self.runs * repeats):
             if before:
                 before()
             times.append(seconds(work))
-        return times
-
-    def median(self, work: Work, before: Work | None = None, repeats: int = 1) -> float:
-        return statistics.median(self.times(work, before, repeats))
+        return statistics.median(times)
 
 
-def seconds(work: Work) -> float:
+def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started

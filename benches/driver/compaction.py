@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from .bench import Bench, Work, agree, seconds
+from .bench import Bench, agree, seconds
 from .inputs import SHAPES, read_batches
 from .peers import copy_bytes, open_duckdb, spark_seconds
 from .report import Figure
@@ -80,20 +80,20 @@ def measure(
     """Times our copy, the byte copy and our re-encoding, and leaves the table uncompacted."""
     table, figure = f"{shape}{version or ''}", partial(bench.report.figure, f"Compaction of {shape}")
     snapshot = load(server, table, bench.inputs.files(shape), version)
-    files = sorted(server.table_folder("iceberg" if version else "paimon", table).rglob("*.parquet"))
-    target = bench.scratch / "copy"
+    folder = server.table_folder("iceberg" if version else "paimon", table)
+    files, target = sorted(folder.rglob("*.parquet")), bench.scratch / "copy"
 
     def reset() -> None:
         server.roll_back(table, snapshot)
-        target.unlink(missing_ok=True)
+        # A virtual machine fills pages that were just freed several times as fast, so both sides free their output.
+        live = {Path(path).name for (path,) in server.rows(f"SELECT file_path FROM {table}$files")}
+        for file in {target, *folder.rglob("*.parquet")} - set(files):
+            if file.name not in live:
+                file.unlink(missing_ok=True)
         os.sync()
 
-    def fastest(work: Work) -> float:
-        # A virtual machine can take five times as long to fill its page cache in one run as in the next.
-        return min(bench.times(work, reset, repeats=3))
-
-    byte_copy = figure(f"byte copy of {len(files)} files", fastest(partial(copy_bytes, files, target)))
-    copied = figure(kind, fastest(partial(compact, server, table)))
+    byte_copy = figure(f"byte copy of {len(files)} files", bench.median(partial(copy_bytes, files, target), reset))
+    copied = figure(kind, bench.median(partial(compact, server, table), reset))
     agree(f"{kind} {shape}", server.rows(CHECKS[shape].format(table)), expected)
     reset()
     reencoded = figure(f"{kind}, re-encoding", seconds(partial(compact, server, table, copies=False)))
