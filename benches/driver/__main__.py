@@ -10,7 +10,21 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from . import chart, commits, compaction, crowd, growth, ingest, json_queries, memory, planning, streams, tpch, workers
+from . import (
+    chart,
+    commits,
+    compaction,
+    crowd,
+    growth,
+    ingest,
+    json_queries,
+    keyed,
+    memory,
+    planning,
+    streams,
+    tpch,
+    workers,
+)
 from .bench import FORMATS, Bench
 from .inputs import Inputs
 from .report import Report
@@ -33,6 +47,10 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "streams-s3": streams.distant_store,
     "streams-select": streams.select_one,
     "streams-scan": streams.scan_after_commits,
+    "keyed-reads": keyed.reads,
+    "keyed-merge": keyed.merge,
+    "keyed-bytes": keyed.bytes_written,
+    "keyed-upserts": keyed.upserts,
     "growth-ingest": growth.ingest,
     "growth-compaction": growth.compaction,
     "growth-merge": growth.merge,
