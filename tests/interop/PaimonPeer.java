@@ -4,11 +4,16 @@ import java.nio.file.*;
 import java.util.*;
 import org.apache.paimon.AppendOnlyFileStore;
 import org.apache.paimon.append.UnawareAppendTableCompactionCoordinator;
+import org.apache.paimon.crosspartition.*;
 import org.apache.paimon.data.*;
+import org.apache.paimon.deletionvectors.BitmapDeletionVector;
+import org.apache.paimon.deletionvectors.append.AppendDeletionFileMaintainer;
 import org.apache.paimon.disk.IOManager;
 import org.apache.paimon.fs.Path;
 import org.apache.paimon.fs.local.LocalFileIO;
-import org.apache.paimon.index.HashBucketAssigner;
+import org.apache.paimon.index.*;
+import org.apache.paimon.io.*;
+import org.apache.paimon.manifest.FileKind;
 import org.apache.paimon.options.ExpireConfig;
 import org.apache.paimon.predicate.PredicateBuilder;
 import org.apache.paimon.schema.*;
@@ -70,10 +75,15 @@ public class PaimonPeer {
     if (command.equals("sketch")) return HexFormat.of().formatHex(sketch(request.get("function").asText(), request.get("numbers")));
     if (command.equals("describe")) return describe(request.get("function").asText(), HexFormat.of().parseHex(request.get("sketch").asText()));
     var table = FileStoreTableFactory.create(new Disk(), path);
+    if (request.has("options")) table = table.copy(JSON.convertValue(request.get("options"), Map.class));
     switch (command) {
       case "read" -> {
         return read(table, request.get("where"));
       }
+      case "stream" -> {
+        return stream(table, request.get("start").asLong());
+      }
+      case "mark_deleted" -> markDeleted(table, Set.of(JSON.convertValue(request.get("keys"), Integer[].class)));
       case "write" -> {
         TimeZone.setDefault(TimeZone.getTimeZone(request.path("zone").asText("UTC")));
         try {
@@ -189,17 +199,84 @@ public class PaimonPeer {
     return Map.of("files", splits.stream().mapToInt(split -> ((DataSplit) split).dataFiles().size()).sum(), "rows", rows);
   }
 
+  /** What a streaming reader gets from the snapshot `start` on: each row after its snapshot, its bucket and its kind. */
+  static Object stream(FileStoreTable table, long start) throws Exception {
+    var builder = table.newReadBuilder();
+    var scan = builder.newStreamScan();
+    scan.restore(start);
+    var changes = new ArrayList<Object>();
+    while (scan.checkpoint() <= table.snapshotManager().latestSnapshotId()) {
+      for (Split any : scan.plan().splits()) {
+        var split = (DataSplit) any;
+        builder.newRead().createReader(split).forEachRemaining(
+            row -> changes.add(List.of(split.snapshotId(), split.bucketPath(), row.getRowKind().shortString(), show(row, table.rowType()))));
+      }
+    }
+    return changes;
+  }
+
+  /** Deletes by vector the rows of an append table that have one of `keys` in their first column. */
+  static void markDeleted(FileStoreTable table, Set<Integer> keys) throws Exception {
+    var indexes = table.store().newIndexFileHandler();
+    Long snapshot = table.snapshotManager().latestSnapshotId();
+    var buckets = new HashMap<List<Object>, AppendDeletionFileMaintainer>();
+    for (var entry : table.store().newScan().plan().files()) {
+      var split = DataSplit.builder().withPartition(entry.partition()).withBucket(entry.bucket()).withDataFiles(List.of(entry.file()))
+          .withBucketPath(table.store().pathFactory().bucketPath(entry.partition(), entry.bucket()).toString()).build();
+      var stored = new ArrayList<Integer>();
+      table.newRead().createReader(split).forEachRemaining(row -> stored.add(row.getInt(0)));
+      var vector = new BitmapDeletionVector();
+      for (int position = 0; position < stored.size(); position++) {
+        if (keys.contains(stored.get(position))) vector.delete(position);
+      }
+      if (vector.isEmpty()) continue;
+      buckets.computeIfAbsent(List.of(entry.partition(), entry.bucket()), absent -> table.bucketMode() == BucketMode.BUCKET_UNAWARE
+              ? AppendDeletionFileMaintainer.forUnawareAppend(indexes, snapshot, entry.partition())
+              : AppendDeletionFileMaintainer.forBucketedAppend(indexes, snapshot, entry.partition(), entry.bucket()))
+          .notifyNewDeletionVector(entry.file().fileName(), vector);
+    }
+    var messages = new ArrayList<CommitMessage>();
+    for (var bucket : buckets.values()) {
+      var index = new IndexIncrement(new ArrayList<>(), new ArrayList<>());
+      for (var entry : bucket.persist()) (entry.kind() == FileKind.ADD ? index.newIndexFiles() : index.deletedIndexFiles()).add(entry.indexFile());
+      messages.add(new CommitMessageImpl(bucket.getPartition(), bucket.getBucket(), DataIncrement.emptyIncrement(), CompactIncrement.emptyIncrement(), index));
+    }
+    commit(table, writer -> messages);
+  }
+
+  /** Routes rows as Flink does where the primary key lacks a partition column. */
+  static void writeAcrossPartitions(FileStoreTable table, BatchTableWrite writer, List<InternalRow> rows) throws Exception {
+    var routed = new ArrayList<Pair<InternalRow, Integer>>();
+    try (var scratch = IOManager.create(System.getProperty("java.io.tmpdir")); var assigner = new GlobalIndexAssigner(table)) {
+      assigner.open(0, scratch, 1, 0, (row, bucket) -> routed.add(Pair.of(row, bucket)));
+      try (var stored = new IndexBootstrap(table).bootstrap(1, 0).toCloseableIterator()) {
+        while (stored.hasNext()) assigner.bootstrapKey(stored.next());
+      }
+      assigner.endBoostrap(false);
+      for (var row : rows) assigner.processInput(row);
+    }
+    for (var row : routed) writer.write(row.getLeft(), row.getRight());
+  }
+
   static void write(FileStoreTable table, JsonNode rows, String usualKind, JsonNode kinds) throws Exception {
     var keys = new RowPartitionKeyExtractor(table.schema());
     var assigner = new HashBucketAssigner(table.snapshotManager(), "peer", table.store().newIndexFileHandler(), 1, 1, 0,
         table.coreOptions().dynamicBucketTargetRowNum());
+    var parsed = new ArrayList<InternalRow>();
+    for (JsonNode values : rows) {
+      var row = new GenericRow(RowKind.fromShortString(kinds.path(parsed.size()).asText(usualKind)), values.size());
+      for (int i = 0; i < values.size(); i++) row.setField(i, parse(values.get(i), table.rowType().getTypeAt(i)));
+      parsed.add(row);
+    }
     commit(table, writer -> {
-      int index = 0;
-      for (JsonNode values : rows) {
-        var row = new GenericRow(RowKind.fromShortString(kinds.path(index++).asText(usualKind)), values.size());
-        for (int i = 0; i < values.size(); i++) row.setField(i, parse(values.get(i), table.rowType().getTypeAt(i)));
-        if (table.bucketMode() != BucketMode.HASH_DYNAMIC) writer.write(row);
-        else writer.write(row, assigner.assign(keys.partition(row), keys.trimmedPrimaryKey(row).hashCode()));
+      switch (table.bucketMode()) {
+        case CROSS_PARTITION -> writeAcrossPartitions(table, writer, parsed);
+        case HASH_DYNAMIC -> {
+          for (var row : parsed) writer.write(row, assigner.assign(keys.partition(row), keys.trimmedPrimaryKey(row).hashCode()));
+        }
+        default -> {
+          for (var row : parsed) writer.write(row);
+        }
       }
       return writer.prepareCommit();
     });
@@ -208,7 +285,10 @@ public class PaimonPeer {
   static void compact(FileStoreTable table) throws Exception {
     commit(table, writer -> {
       if (table.bucketMode() != BucketMode.BUCKET_UNAWARE) {
-        for (var entry : table.store().newScan().plan().files()) writer.compact(entry.partition(), entry.bucket(), true);
+        var seen = new HashSet<List<Object>>();
+        for (var entry : table.store().newScan().plan().files()) {
+          if (seen.add(List.of(entry.partition(), entry.bucket()))) writer.compact(entry.partition(), entry.bucket(), true);
+        }
         return writer.prepareCommit();
       }
       var eager = table.copy(Map.of("compaction.min.file-num", "2", "compaction.max.file-num", "2"));

@@ -42,6 +42,10 @@ def needed_by_paimon(folder):
             file = (entry["_FILE"]["_FILE_NAME"], entry["_FILE"]["_LEVEL"])
             live.add(file) if entry["_KIND"] == 0 else live.remove(file)
         names |= {*lists, *manifests, *(name for name, _ in live)}
+        if changelog := snapshot.get("changelogManifestList"):
+            logs = [record["_FILE_NAME"] for record in _records(folder / "manifest" / changelog)]
+            entries = [entry for name in logs for entry in _records(folder / "manifest" / name)]
+            names |= {changelog, *logs, *(entry["_FILE"]["_FILE_NAME"] for entry in entries)}
         if index := snapshot.get("indexManifest"):
             names |= {index, *(record["_FILE_NAME"] for record in _records(folder / "manifest" / index))}
     hints = {folder / "snapshot/LATEST", folder / "snapshot/EARLIEST"} & present(folder)

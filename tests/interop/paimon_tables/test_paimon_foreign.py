@@ -50,8 +50,11 @@ def test_deletion_vectors_apply_and_level_0_is_not_yet_visible(db, adopt, data):
     assert in_order(db.rows("SELECT * FROM t FOR VERSION AS OF 2")) == snapshots[1]
     assert in_order(db.rows("SELECT * FROM t")) == snapshots[3]
     assert db.value("SELECT count(*) FROM t") == 8
-    with pytest.raises(Error, match="deletion-vectors.enabled"):
-        db.execute("DELETE FROM t")
+    # Compaction brings out the rows of level 0.
+    db.execute("CALL sys.compact('default.t')")
+    assert in_order(db.rows("SELECT * FROM t")) == snapshots[5]
+    db.execute("DELETE FROM t WHERE f0 = 'Skye'")
+    assert in_order(db.rows("SELECT * FROM t")) == [row for row in snapshots[5] if row[0] != "Skye"]
 
 
 def test_partial_updates(db, adopt):
@@ -62,8 +65,8 @@ def test_partial_updates(db, adopt):
         (1, 1, 133.3, False, "banana"),
         (2, 1, 144.4, True, "orange"),
     ]
-    with pytest.raises(Error, match="partial-update"):
-        db.execute("INSERT INTO t (k0, k1) VALUES (9, 9)")
+    db.execute("INSERT INTO t VALUES (1, 0, NULL, NULL, 'pear')")
+    assert db.rows("SELECT * FROM t WHERE k0 = 1 AND k1 = 0") == [(1, 0, 2.0, False, "pear")]
 
 
 def test_changed_types_and_swapped_names(db, adopt):
@@ -132,15 +135,15 @@ ENGINES = [
 
 
 @pytest.mark.parametrize("options, row", ENGINES, ids=[next(iter(options.values())) for options, _ in ENGINES])
-def test_other_ways_to_merge_are_read(db, t, java, options, row):
+def test_other_ways_to_merge_are_read_and_written(db, t, java, options, row):
     columns = {"k": "INT NOT NULL", "a": "INT", "b": "INT"}
     java.create(t, columns=columns, options={"primary-key": "k", "bucket": "1", **options})
     java.write(t, rows=[(1, 10, 7), (2, 0, 0)])
     java.write(t, rows=[(1, 2, None)])
     assert as_text(db.rows("SELECT * FROM t")) == java.rows(t) == as_text([row, (2, 0, 0)])
     assert db.rows(f"SELECT k FROM t WHERE a = {row[1]}") == [(1,)]
-    with pytest.raises(Error, match=next(iter(options))):
-        db.execute("INSERT INTO t VALUES (3, 3, 3)")
+    db.execute("INSERT INTO t VALUES (3, 3, 3)")
+    assert as_text(db.rows("SELECT * FROM t")) == java.rows(t) == as_text([row, (2, 0, 0), (3, 3, 3)])
 
 
 def test_a_change_of_type_that_we_would_misread_is_refused(db, t, java):

@@ -9,7 +9,7 @@ from pathlib import Path
 from .server import environment
 
 HERE = Path(__file__).parent
-SPARK_JARS = ["hadoop-client", "slf4j-api", "commons-logging", "zstd-jni", "snappy-java", "lz4-java"]
+SPARK_JARS = ["hadoop-client", "slf4j-api", "commons-logging", "zstd-jni", "snappy-java", "lz4-java", "rocksdbjni"]
 
 
 class Peer:
