@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use arrow::array::RecordBatch;
 use boathouse_base::schema::Field;
 use parquet::basic::Compression;
 
@@ -51,6 +52,16 @@ pub struct FileLayout {
 }
 
 impl FileLayout {
+    /// Cuts `rows` so that a file's size can be looked at a few times on the way to the target.
+    pub fn steps(&self, rows: RecordBatch) -> impl Iterator<Item = RecordBatch> + use<> {
+        const STEPS_PER_FILE: u64 = 4;
+        const MIN_STEP_ROWS: usize = 128;
+        let size_bytes = rows.get_array_memory_size() as u64;
+        let count = (size_bytes * STEPS_PER_FILE).div_ceil(self.target_file_size_bytes.max(1)).max(1);
+        let (row_count, step) = (rows.num_rows(), rows.num_rows().div_ceil(count as usize).max(MIN_STEP_ROWS));
+        (0..row_count).step_by(step).map(move |start| rows.slice(start, step.min(row_count - start)))
+    }
+
     pub(super) fn stats_mode(&self, field_id: i32) -> StatsMode {
         self.stats_modes.get(&field_id).copied().unwrap_or(self.default_stats_mode)
     }

@@ -140,6 +140,17 @@ impl ParquetWriter {
         self.size_bytes() >= self.layout.target_file_size_bytes.max(1)
     }
 
+    /// Like [`Self::is_full`], but the size is an estimate until the row group has ended, so a file that seems full is
+    /// asked again after that.
+    pub async fn has_filled(&mut self) -> Result<bool> {
+        let target_bytes = self.layout.target_file_size_bytes;
+        if self.size_bytes() < target_bytes {
+            return Ok(false);
+        }
+        self.flush().await?;
+        Ok(self.size_bytes() >= target_bytes - target_bytes / 16)
+    }
+
     /// About how large the file would be if it were finished now.
     pub fn size_bytes(&self) -> u64 {
         self.stored_bytes + self.encoder.size_bytes() + self.sample.as_ref().map_or(0, Sample::size_bytes) as u64

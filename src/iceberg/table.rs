@@ -182,7 +182,7 @@ impl Table for IcebergTable {
         self.state.options().row_changes(operation).unwrap_or(RowChanges::Rewrite)
     }
 
-    async fn writer(&self, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
+    async fn writer(&self, _: Operation, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
         self.check_writable()?;
         self.check_format_version()?;
         // Every write is refused where a compaction is.

@@ -53,7 +53,7 @@ impl Writer {
         match extra {
             ExtraColumns::None => {}
             ExtraColumns::RowLineage => fields.extend([Field::row_id(), Field::last_updated_sequence()]),
-            ExtraColumns::Tombstones | ExtraColumns::Sequences | ExtraColumns::SequencesAndKinds => {
+            ExtraColumns::Tombstones => {
                 return Err(Error::internal("an Iceberg table has no primary key"));
             }
         }
@@ -100,7 +100,7 @@ impl TableWriter for Writer {
         Ok(Routes { spec_id: self.state.metadata().default_spec_id, partition, buckets: None })
     }
 
-    fn new_file(&self, group: &FileGroup) -> Result<Box<dyn NewFile>> {
+    fn new_file(&self, group: &FileGroup, _: boathouse_table::Provenance) -> Result<Box<dyn NewFile>> {
         let spec = self.state.spec(group.spec_id)?;
         let values = group.partition.iter().zip(spec.rules()?);
         let partition =

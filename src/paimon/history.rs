@@ -122,6 +122,10 @@ impl History for PaimonTable {
         let snapshot = match point {
             AsOf::Snapshot(id) => self.snapshot_or_tagged(*id).await?,
             AsOf::Tag(tag) => self.tagged(tag).await?,
+            AsOf::Watermark(least) => {
+                let found = self.history().await?.into_iter().find(|snapshot| snapshot.watermark >= Some(*least));
+                found.ok_or_else(|| self.no_such(format!("snapshot with a watermark of {least} or more")))?
+            }
             AsOf::TimeMs(time_ms) => {
                 let found = self.history().await?.into_iter().rfind(|snapshot| snapshot.time_millis <= *time_ms);
                 let time = chrono::DateTime::from_timestamp_millis(*time_ms).unwrap_or_default();

@@ -7,13 +7,14 @@
 
 mod catalog;
 mod commit;
+mod compact;
 mod define;
 mod history;
 mod reachable;
 mod scan;
 mod spec;
 mod table;
-mod writer;
+mod write;
 
 use std::sync::Arc;
 

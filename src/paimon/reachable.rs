@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT, READ_CONCURRENCY, number_of};
 use crate::spec::manifest::ManifestMeta;
 use crate::spec::schema::Schema;
-use crate::spec::snapshot::Snapshot;
+use crate::spec::snapshot::{REWRITES_PROPERTY, Snapshot};
 
 /// Other engines keep state in these, which no snapshot names.
 const KEPT_FOLDERS: [&str; 5] = ["tag", "consumer", "changelog", "service", "branch"];
@@ -104,7 +104,7 @@ impl Walk<'_, '_> {
         self.found([table.manifest_path(&snapshot.base_manifest_list)])?;
         self.manifests(&table.base_manifests(snapshot).await?)?;
         self.additions(branch, &snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await?;
-        if !follows {
+        if !follows || snapshot.has_property(REWRITES_PROPERTY) {
             self.entries(branch, &table.manifests(Some(snapshot)).await?).await?;
         }
         self.found(snapshot.statistics.iter().map(|name| table.path(&format!("statistics/{name}"))))?;

@@ -10,9 +10,9 @@ use boathouse_base::memory::BatchSize;
 use boathouse_datafile::read::{BatchStream, ColumnPath};
 use boathouse_storage::{Storage, Uncommitted};
 use boathouse_table::{
-    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, MergedSplit, Native, Operation, RowChanges,
-    ScanFilter, ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef, TableWriter,
-    WriterSequences, Writers,
+    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, MergeTree, MergedSplit, Native, Operation,
+    RowChanges, ScanFilter, ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef,
+    TableWriter, WriterSequences, Writers,
 };
 use datafusion_execution::memory_pool::MemoryPool;
 use futures::TryStreamExt;
@@ -28,12 +28,15 @@ use crate::commit::survey::NextSequences;
 use crate::define::alter;
 use crate::scan::describe::Describer;
 use crate::scan::files::Stored;
+use crate::scan::merge::FileReader;
 use crate::scan::{diff, merge, packed, plan};
 use crate::spec::features;
 use crate::spec::guards::{self, Action};
-use crate::spec::schema::{Bucketing, Schema, SchemaFile, row_kind_field, sequence_field};
+use crate::spec::manifest::WRITTEN;
+use crate::spec::merging::ChangelogProducer;
+use crate::spec::schema::{Bucketing, Schema, SchemaFile};
 use crate::spec::snapshot::{OVERWRITE, Snapshot, to_json};
-use crate::writer::Writer;
+use crate::write::{Purpose, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -79,7 +82,7 @@ impl PaimonTable {
             .await
     }
 
-    fn in_table(&self, error: Error) -> Error {
+    pub fn in_table(&self, error: Error) -> Error {
         error.context(format!("table {}", self.name))
     }
 
@@ -216,18 +219,15 @@ impl Table for PaimonTable {
         &self,
         split: &MergedSplit,
         columns: &[ColumnPath],
-        extra: ExtraColumns,
         batch_size: BatchSize,
         pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
-        let extra = match extra {
-            ExtraColumns::Sequences => vec![sequence_field()],
-            ExtraColumns::SequencesAndKinds => vec![sequence_field(), row_kind_field()],
-            _ => Vec::new(),
-        };
-        let columns = columns.iter().cloned().chain(extra.into_iter().map(Arc::new).map(ColumnPath::whole)).collect();
-        let rows = merge::read(self.storage(), &self.state.schema, split, columns, batch_size, pool);
-        rows.map_err(|error| self.in_table(error))
+        let reader = FileReader::new(&self.folder, batch_size, pool);
+        merge::read(reader, &self.state.schema, split, columns.to_vec()).await.map_err(|error| self.in_table(error))
+    }
+
+    fn merge_tree(&self) -> Option<&dyn MergeTree> {
+        self.state.schema.has_key().then_some(self)
     }
 
     fn has_row_lineage(&self) -> bool {
@@ -247,14 +247,29 @@ impl Table for PaimonTable {
     }
 
     fn row_changes(&self, _: Operation) -> RowChanges {
-        if self.state.schema.has_key() { RowChanges::Changelog } else { RowChanges::Rewrite }
+        match &self.state.schema {
+            schema if schema.has_key() => RowChanges::Changelog,
+            schema if schema.has_vectors() => RowChanges::Positions,
+            _ => RowChanges::Rewrite,
+        }
     }
 
-    async fn writer(&self, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
+    async fn writer(&self, operation: Operation, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
         self.check_writable()?;
         // Every write is refused where a compaction is.
         self.check_guards(Operation::Compact)?;
-        Ok(Arc::new(Writer::new(&self.folder, &self.state, extra).await?))
+        let may_replace = self.role == Role::Staged { replaces: true } && self.state.schema.needs_lookup();
+        let purpose = match extra {
+            ExtraColumns::Tombstones => Purpose::Change,
+            _ if operation == Operation::Overwrite => Purpose::Overwrite,
+            _ if may_replace && !self.folder.list_ids("schema").await?.is_empty() => Purpose::Overwrite,
+            _ => Purpose::Insert,
+        };
+        Ok(Arc::new(Writer::new(&self.folder, &self.state, purpose).await.map_err(|error| self.in_table(error))?))
+    }
+
+    fn is_pending_insert(&self, split_id: i64) -> bool {
+        self.state.pending_inserts.contains(&split_id)
     }
 
     fn overwrites_dynamically(&self) -> bool {
@@ -263,7 +278,12 @@ impl Table for PaimonTable {
     }
 
     fn writers(&self) -> Writers {
-        match self.state.schema.bucketing {
+        let schema = &self.state.schema;
+        let is_logged = schema.changelog_producer() == ChangelogProducer::Input;
+        match schema.bucketing {
+            _ if is_logged || !schema.last_write_wins() || schema.needs_lookup() || schema.crosses_partitions() => {
+                Writers::One
+            }
             Bucketing::Unaware => Writers::Any,
             Bucketing::Fixed(_) => Writers::OnePerBucket,
             _ => Writers::One,
@@ -316,7 +336,11 @@ impl Table for PaimonTable {
 
     async fn preview(&self, change: &Change, files: &Uncommitted) -> Result<TableRef> {
         let snapshot = self.next_snapshot(&(Arc::new(self.clone()) as TableRef), change, files).await?;
-        Ok(Arc::new(self.at(self.state.schema.clone(), Some(snapshot), Role::Current)))
+        let is_insert = |file: &&Arc<DataFile>| Stored::of(file).is_ok_and(|it| it.entry.file.source == Some(WRITTEN));
+        let inserts = change.added.iter().filter(is_insert).map(|file| Split::File(file.clone()).id()).collect();
+        let state =
+            TableState::preview(self.state.identity.clone(), self.state.schema.clone(), Some(snapshot), inserts);
+        Ok(Arc::new(Self { state, role: Role::Current, ..self.clone() }))
     }
 
     async fn squash_native(&self, earlier: Option<Native>, later: Option<Native>) -> Result<Option<Native>> {

@@ -11,14 +11,6 @@ pub(super) fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
     for TokenWithSpan { token, span } in tokens {
         let at = || format!("at line {}, column {}", span.start.line, span.start.column);
         match (last, last_significant, token) {
-            (.., Token::Whitespace(Whitespace::MultiLineComment(text))) if text.starts_with('+') => {
-                let name = text[1..].trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next();
-                return Err(Error::unsupported(format!(
-                    "the hint {} is not supported, {}. Remove it, or its + to make it a comment.",
-                    name.unwrap_or_default(),
-                    at()
-                )));
-            }
             // The rest of `10d` or `1e` would become an alias.
             (Token::Number(digits, _), _, Token::Word(word))
                 if word.quote_style.is_none() && !digits.starts_with('.') =>

@@ -11,6 +11,7 @@ mod cursor;
 mod ddl;
 mod dialect;
 mod dml;
+mod hints;
 mod lambdas;
 mod lexical;
 pub mod script;

@@ -5,6 +5,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::dialect::Lakehouse;
+use crate::hints::read_hints;
 use crate::lambdas::mark_lambdas;
 use crate::lexical::{disambiguate, refuse_misread};
 
@@ -39,10 +40,11 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
         first.pop();
         check_depth(&first)?;
     }
-    let mut tokens = Tokenizer::new(&Lakehouse, text).tokenize_with_location().map_err(|error| {
+    let tokens = Tokenizer::new(&Lakehouse, text).tokenize_with_location().map_err(|error| {
         let (line, column) = (error.location.line, error.location.column);
         Error::invalid(format!("syntax error: {} at line {line}, column {column}", error.message))
     })?;
+    let mut tokens = read_hints(tokens)?;
     refuse_misread(&tokens)?;
     tokens.retain(is_significant);
     check_depth(&tokens)?;

@@ -45,6 +45,8 @@ pub struct Change {
     pub operation: Operation,
     /// In row order within each group.
     pub added: Vec<Arc<DataFile>>,
+    /// Files for streaming readers, which are no part of the table's rows.
+    pub changelog: Vec<Arc<DataFile>>,
     /// The format also retires the deletes that applied only to these.
     pub removed: SplitList,
     /// The newly deleted positions of files that stay.
@@ -65,6 +67,7 @@ impl Change {
             id: uuid::Uuid::new_v4(),
             operation,
             added: Vec::new(),
+            changelog: Vec::new(),
             removed: SplitList::default(),
             deleted: Vec::new(),
             reads: Vec::new(),

@@ -22,7 +22,7 @@ impl ChangedSplits {
             files.sort_unstable();
             Fingerprint::of(&files)
         };
-        let request = ScanRequest { filter, ..ScanRequest::default() };
+        let request = ScanRequest { filter, hides_pending: true, ..ScanRequest::default() };
         let (mut before, mut after) = (HashMap::new(), Vec::new());
         let mut batches = earlier.plan(&request).await?.splits;
         while let Some(splits) = batches.try_next().await? {

@@ -23,6 +23,18 @@ pub fn encode(positions: &RoaringTreemap, out: &mut Vec<u8>) -> Result<()> {
     frame(&body, out)
 }
 
+/// Appends the 32-bit form.
+pub fn encode_32(positions: &RoaringTreemap, out: &mut Vec<u8>) -> Result<()> {
+    if positions.max().is_some_and(|last| last > i32::MAX as u64) {
+        return Err(Error::exhausted("a file has too many rows for a 32-bit deletion vector"));
+    }
+    let mut bitmap = positions.bitmaps().next().map_or_else(RoaringBitmap::new, |(_, bitmap)| bitmap.clone());
+    bitmap.optimize();
+    let mut body = MAGIC_32.to_vec();
+    bitmap.serialize_into(&mut body)?;
+    frame(&body, out)
+}
+
 fn frame(body: &[u8], out: &mut Vec<u8>) -> Result<()> {
     let length = i32::try_from(body.len()).map_err(|_| Error::exhausted("a deletion vector is larger than 2 GiB"))?;
     out.extend(length.to_be_bytes());
@@ -72,11 +84,10 @@ mod tests {
                 encode(&positions, &mut bytes).unwrap();
                 return (positions, bytes);
             }
-            let low: RoaringBitmap = all.map(|position| position as u32).collect();
-            let mut body = 1_581_511_376_u32.to_be_bytes().to_vec();
-            low.serialize_into(&mut body).unwrap();
-            frame(&body, &mut bytes).unwrap();
-            (low.iter().map(u64::from).collect(), bytes)
+            let low = all.map(|position| position % (1 << 31)).collect();
+            encode_32(&low, &mut bytes).unwrap();
+            assert_eq!(bytes[4..8], 1_581_511_376_u32.to_be_bytes());
+            (low, bytes)
         })
     }
 

@@ -5,13 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
 use boathouse_datafile::FileStats;
 use boathouse_datafile::read::{ColumnMatch, Lookup};
 use datafusion_common::ScalarValue;
 use roaring::RoaringTreemap;
 
-use crate::{Fingerprint, TableDefinition};
+use crate::{Fingerprint, TableDefinition, TableName};
 
 /// A format's own record, which the engine only hands back to it.
 pub type Native = Arc<dyn Any + Send + Sync>;
@@ -44,8 +45,6 @@ pub struct DataFile {
     pub first_row_id: Option<i64>,
     /// What `_last_updated_sequence_number` is where the file stores none, if there is a `first_row_id`.
     pub sequence_number: i64,
-    /// Its level in a primary-key bucket, where 0 has the newest rows. Otherwise 0.
-    pub level: i32,
     /// A key for each delete file or vector that applies, sorted. Equal lists mean equal deletes.
     pub delete_keys: Vec<Arc<str>>,
     /// How many rows are deleted, where metadata tells.
@@ -57,6 +56,14 @@ pub struct DataFile {
 impl DataFile {
     /// About how much memory one column's decoded statistics take.
     pub const COLUMN_STATS_BYTES: usize = 256;
+
+    pub fn check_rewritable(&self, table: &TableName) -> Result<()> {
+        let RewriteRule::Refused(feature) = self.rewrite else { return Ok(()) };
+        Err(Error::unsupported(format!(
+            "cannot compact {table}: rewriting {} would lose its {feature}. Nothing was written.",
+            self.location
+        )))
+    }
 
     /// About how much memory it holds. The format's own record has statistics for every column, encoded.
     pub fn memory_bytes(&self, table: &TableDefinition) -> usize {
@@ -83,18 +90,32 @@ pub enum Split {
 }
 
 /// Files of one group that only the format can turn into rows, such as those whose keys overlap.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MergedSplit {
     pub files: Vec<Arc<DataFile>>,
     /// Bounds that hold for the merged rows. Counts are upper limits.
     pub stats: FileStats,
-    /// If only some primary keys are wanted: their values in one of the key's columns.
-    pub keys: Option<Lookup>,
+    /// If only some primary keys are wanted: their values in some of the key's columns.
+    pub keys: Vec<Lookup>,
+    /// How many of `files`, from the first on, are [the base](Self::base).
+    pub base_count: usize,
+}
+
+impl MergedSplit {
+    /// Parquet files with most of the rows, and each key once. They are scanned like any other, less the
+    /// [rows that the others change](crate::MergeTree::changed_positions), and the merge gives only the others' keys.
+    pub fn base(&self) -> &[Arc<DataFile>] {
+        &self.files[..self.base_count]
+    }
+
+    pub fn others(&self) -> &[Arc<DataFile>] {
+        &self.files[self.base_count..]
+    }
 }
 
 impl Split {
     pub fn merged(files: Vec<Arc<DataFile>>, stats: FileStats) -> Self {
-        Self::Merged(Arc::new(MergedSplit { files, stats, keys: None }))
+        Self::Merged(Arc::new(MergedSplit { files, stats, keys: Vec::new(), base_count: 0 }))
     }
 
     pub fn files(&self) -> &[Arc<DataFile>] {

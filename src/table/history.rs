@@ -31,6 +31,8 @@ pub enum AsOf {
     Snapshot(i64),
     Tag(String),
     TimeMs(i64),
+    /// The first snapshot whose watermark is at least this.
+    Watermark(i64),
 }
 
 /// From the table's properties, or the format's defaults.

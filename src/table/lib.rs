@@ -14,6 +14,7 @@ pub mod deletion_vector;
 mod files;
 mod fingerprint;
 mod history;
+mod merge_tree;
 mod partitions;
 mod scan;
 mod split_list;
@@ -35,6 +36,7 @@ pub use self::conflict::{Difference, check_still_applies, expired_meanwhile};
 pub use self::files::*;
 pub use self::fingerprint::*;
 pub use self::history::*;
+pub use self::merge_tree::*;
 pub use self::partitions::*;
 pub use self::scan::*;
 pub use self::split_list::*;
@@ -96,17 +98,20 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
     /// The rows of `file` that were deleted after it was written.
     async fn deletes(&self, file: &DataFile) -> Result<Deletes>;
 
-    /// The live rows of a merged split, always in the same order. The `extra` columns, which are sequence numbers or
-    /// those and kinds, follow `columns`. With kinds, tombstones are among the rows.
+    /// The live rows of a merged split, always in the same order, but for those that its base gives.
     async fn read_merged(
         &self,
         _split: &MergedSplit,
         _columns: &[ColumnPath],
-        _extra: ExtraColumns,
         _batch_size: BatchSize,
         _pool: &Arc<dyn MemoryPool>,
     ) -> Result<BatchStream> {
         Err(Error::internal("this format has no merged splits"))
+    }
+
+    /// Present with a primary key.
+    fn merge_tree(&self) -> Option<&dyn MergeTree> {
+        None
     }
 
     /// Whether rows have a `_row_id` and a `_last_updated_sequence_number`.
@@ -127,7 +132,13 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
     }
 
     /// Starts writing data files. Refuses, by the property's name, a table whose data files we cannot write.
-    async fn writer(&self, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>>;
+    async fn writer(&self, operation: Operation, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>>;
+
+    /// Whether this is a preview, and the split with this [`Split::id`] has rows that its transaction has inserted. Only
+    /// a format whose writers [separate inserts](TableWriter::separates_inserts) tells.
+    fn is_pending_insert(&self, _split_id: i64) -> bool {
+        false
+    }
 
     fn writers(&self) -> Writers {
         Writers::Any

@@ -15,6 +15,8 @@ pub struct ScanRequest {
     pub filter: ScanFilter,
     /// The statistics that the splits carry.
     pub stats: StatsRequest,
+    /// Leaves out the files whose rows the format shows only once they are compacted.
+    pub hides_pending: bool,
 }
 
 impl ScanRequest {

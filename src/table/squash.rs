@@ -61,6 +61,7 @@ pub async fn squash(base: &TableRef, change: &mut Change, later: Change) -> Resu
         (Operation::Overwrite, _) | (_, Operation::Overwrite) => Operation::Overwrite,
         _ => Operation::Merge,
     };
+    change.changelog.extend(later.changelog);
     change.reads.extend(later.reads);
     change.tokens.extend(later.tokens);
     change.tokens.dedup();

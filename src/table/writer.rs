@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch};
 use async_trait::async_trait;
 use boathouse_base::error::Result;
 use boathouse_datafile::{FileLayout, WrittenFile};
+use boathouse_storage::Uncommitted;
 use bytes::Bytes;
+use datafusion_execution::TaskContext;
 
 use crate::{DataFile, FileGroup, Native};
 
@@ -18,10 +20,6 @@ pub enum ExtraColumns {
     RowLineage,
     /// A BOOLEAN that is true for a tombstone. Primary-key tables only.
     Tombstones,
-    /// The BIGINT sequence numbers that rows keep when their whole bucket is compacted. Primary-key tables only.
-    Sequences,
-    /// Those, and each row's TINYINT kind, when only some of a bucket's files are compacted and tombstones must stay.
-    SequencesAndKinds,
 }
 
 /// How many processes can write the files of one statement.
@@ -29,8 +27,16 @@ pub enum ExtraColumns {
 pub enum Writers {
     Any,
     OnePerBucket,
-    /// Buckets are assigned as the rows come.
+    /// Buckets are assigned as the rows come, or the write looks stored keys up.
     One,
+}
+
+/// Whether a file's rows are new to the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Provenance {
+    Inserted,
+    /// Updated, or moved from another file.
+    Stored,
 }
 
 /// The group of each row of a batch.
@@ -42,15 +48,29 @@ pub struct Routes {
 }
 
 /// Shared by all the tasks of one write.
-///
-/// For a primary-key table, the files of a group are written one after the other, in key order, with each key once.
 #[async_trait]
 pub trait TableWriter: Send + Sync {
     fn layout(&self) -> &Arc<FileLayout>;
 
     async fn route(&self, rows: &RecordBatch) -> Result<Routes>;
 
-    fn new_file(&self, group: &FileGroup) -> Result<Box<dyn NewFile>>;
+    /// Which of the rows that a statement inserts the table takes. `None` for all.
+    fn accepted(&self, _rows: &RecordBatch) -> Result<Option<BooleanArray>> {
+        Ok(None)
+    }
+
+    /// Whether rows of different [`Provenance`] must not share a file, so that streaming readers can be given the new ones.
+    fn separates_inserts(&self) -> bool {
+        false
+    }
+
+    /// Not for a primary-key table.
+    fn new_file(&self, group: &FileGroup, provenance: Provenance) -> Result<Box<dyn NewFile>>;
+
+    /// What writes the files of a primary-key table.
+    fn keyed(&self, _context: &TaskContext, _files: &Arc<Uncommitted>) -> Result<Option<Box<dyn KeyedWriter>>> {
+        Ok(None)
+    }
 
     /// New files as a manifest, for `decode_files` in the process that commits them.
     fn encode_files(&self, files: &[Arc<DataFile>]) -> Result<Bytes>;
@@ -66,10 +86,33 @@ pub trait TableWriter: Send + Sync {
 pub trait NewFile: Send {
     fn location(&self) -> &str;
 
-    /// Turns the next rows into the layout's columns. Not called for a file made by row-group copy.
-    fn stored_rows(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
-        Ok(rows)
-    }
-
     fn finish(self: Box<Self>, written: WrittenFile) -> Result<DataFile>;
+}
+
+/// Takes rows that are sorted by group, by key, and then in the order of their arrival.
+#[async_trait]
+pub trait KeyedWriter: Send {
+    async fn write(&mut self, group: &FileGroup, rows: RecordBatch) -> Result<()>;
+
+    fn buffered_bytes(&self) -> usize;
+
+    /// Lets go of some of [`Self::buffered_bytes`], if there are any.
+    async fn flush(&mut self) -> Result<()>;
+
+    async fn finish(self: Box<Self>) -> Result<KeyedFiles>;
+}
+
+#[derive(Default)]
+pub struct KeyedFiles {
+    pub data: Vec<Arc<DataFile>>,
+    pub changelog: Vec<Arc<DataFile>>,
+    pub row_group_count: u64,
+}
+
+impl KeyedFiles {
+    pub fn append(&mut self, other: Self) {
+        self.data.extend(other.data);
+        self.changelog.extend(other.changelog);
+        self.row_group_count += other.row_group_count;
+    }
 }

@@ -1,6 +1,7 @@
 //! What `--memory-limit` means: a pool for the rows that are held, and sizes for the rows on their way.
 
 mod admission;
+mod budget;
 mod compact;
 mod expanded;
 mod footprint;
@@ -12,6 +13,7 @@ use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryLimit, MemoryPool};
 
 pub use self::admission::{Admission, Grant};
+pub use self::budget::Budget;
 pub use self::compact::{compacted, detached, has_views};
 pub use self::expanded::{expanded_bytes, split, split_keeping_metadata};
 pub use self::footprint::{Footprint, used_bytes};

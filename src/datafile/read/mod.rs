@@ -17,6 +17,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -31,6 +32,7 @@ pub use self::decoder::{Decoder, Selection};
 pub use self::file::{ChunkId, ChunkSize, ParquetFile};
 pub use self::footer::FileRef;
 pub use self::lookup::Lookup;
+use self::lookup::parts_within;
 pub use self::packed::Packed;
 
 use boathouse_base::error::Result;
@@ -67,35 +69,26 @@ pub async fn read_file(
     batch_size: BatchSize,
 ) -> Result<BatchStream> {
     let paths: Vec<_> = fields.iter().cloned().map(Arc::new).map(ColumnPath::whole).collect();
-    read_paths(FileRef::new(storage, location, size_bytes)?, columns, &paths, None, batch_size).await
+    let file = ParquetFile::open(FileRef::new(storage, location, size_bytes)?, columns, &paths, &[]).await?;
+    Ok(file.read(&paths, file.row_groups(), batch_size))
 }
 
-/// Like [`read_file`], for columns or parts of them. It may leave out rows that `lookup` does not match.
-pub async fn read_paths(
-    file: FileRef,
-    columns: &ColumnMatch,
-    paths: &[ColumnPath],
-    lookup: Option<&Lookup>,
-    batch_size: BatchSize,
-) -> Result<BatchStream> {
-    let mut file = ParquetFile::open(file, columns, paths, &[]).await?;
-    let schema = ColumnPath::schema(paths);
-    let column_of =
-        |lookup: &Lookup| paths.iter().position(|path| path.is_whole() && path.column().id == lookup.field_id);
-    let positions = match lookup.zip(lookup.and_then(column_of)) {
-        Some((lookup, column)) => lookup.positions(&mut file, column).await?,
-        None => file.row_groups().iter().map(|whole| vec![whole.clone()]).collect(),
-    };
-    let wanted = positions.into_iter().enumerate().filter(|(_, ranges)| !ranges.is_empty());
-    let batches = stream::iter(wanted).flat_map(move |(row_group, ranges)| {
-        let decoder =
-            file.decoder(row_group, (0..file.column_count()).collect(), Selection::Ranges(ranges), batch_size);
-        stream::try_unfold((decoder, schema.clone(), file.file.clone()), async |(mut decoder, schema, file)| {
-            let row_count @ 1.. = decoder.available().await? else { return Ok(None) };
-            let options = RecordBatchOptions::new().with_row_count(Some(row_count));
-            let batch = RecordBatch::try_new_with_options(schema.clone(), decoder.take(row_count).await?, &options);
-            Ok(Some((batch.map_err(|error| file.blame(error.into()))?, (decoder, schema, file))))
-        })
-    });
-    Ok(batches.boxed())
+impl ParquetFile {
+    /// The rows at some ascending `positions`. `paths` are those that the file was opened with.
+    pub fn read(&self, paths: &[ColumnPath], positions: &[Range<u64>], batch_size: BatchSize) -> BatchStream {
+        let (file, schema) = (self.clone(), ColumnPath::schema(paths));
+        let parts = self.row_groups().iter().map(|whole| Vec::from_iter(parts_within(positions, whole.clone())));
+        let wanted: Vec<_> = parts.enumerate().filter(|(_, ranges)| !ranges.is_empty()).collect();
+        let batches = stream::iter(wanted).flat_map(move |(row_group, ranges)| {
+            let decoder =
+                file.decoder(row_group, (0..file.column_count()).collect(), Selection::Ranges(ranges), batch_size);
+            stream::try_unfold((decoder, schema.clone(), file.file.clone()), async |(mut decoder, schema, file)| {
+                let row_count @ 1.. = decoder.available().await? else { return Ok(None) };
+                let options = RecordBatchOptions::new().with_row_count(Some(row_count));
+                let batch = RecordBatch::try_new_with_options(schema.clone(), decoder.take(row_count).await?, &options);
+                Ok(Some((batch.map_err(|error| file.blame(error.into()))?, (decoder, schema, file))))
+            })
+        });
+        batches.boxed()
+    }
 }

@@ -27,6 +27,7 @@ use crate::dml::insert::write_inserted;
 use crate::locks::LockGuard;
 use crate::names::{Address, OpenTable};
 use crate::planning::Planner;
+use crate::procedures::compact::compact_pending;
 
 /// A slow statement gets this many attempts, however long they take.
 const MIN_ATTEMPTS: u32 = 5;
@@ -221,6 +222,9 @@ pub(crate) async fn commit_locked(
     let proposed = [Proposed { base: &table.table, change: &change, files: &files }];
     planner.engine.to_the_end(&planner.process, table::commit(&proposed, start)).await?;
     planner.engine.background.note_commit(table, &change);
+    if change.operation != Operation::Compact {
+        compact_pending(planner, table).await;
+    }
     Ok(())
 }
 

@@ -14,9 +14,9 @@ use boathouse_query::plan::insert::PARAMETER_TABLE;
 use boathouse_sql::Name;
 use boathouse_table::{AsOf, TableName};
 use datafusion::catalog::{MemTable, TableProvider};
-use sqlparser::ast::{Expr, TableVersion, Value, ValueWithSpan, Visit, visit_expressions};
+use sqlparser::ast::{Expr, Value, ValueWithSpan, Visit, visit_expressions};
 
-use super::constants::{as_text, epoch_ms};
+use super::constants::as_text;
 use super::views::NameContext;
 use super::{Planner, Scan};
 use crate::names::{self, Address, Lookup, OpenTable};
@@ -146,7 +146,7 @@ impl Planner {
         }
         // A statement is described before its parameters are bound, and then the present stands in for the past.
         if let Some(version) = reference.version.as_ref().filter(|version| self.is_known(*version)) {
-            table = table.as_of(&self.point_in_history(version).await?).await?;
+            table = table.as_of(&self.point_in_history(&table.table, version).await?).await?;
         }
         match suffix {
             Some(suffix) => Ok(bound(metadata_tables::provider(&table.table, suffix).await?)),
@@ -201,29 +201,6 @@ impl Planner {
         let provider = source.provider();
         self.scans.push(Scan { table, source, provider: provider.clone() });
         Ok(BoundTable { provider, spellings, full_name })
-    }
-
-    async fn point_in_history(&mut self, version: &TableVersion) -> Result<AsOf> {
-        match version {
-            // The parser's spelling of VERSION AS OF.
-            TableVersion::ForSystemTimeAsOf(expr) => {
-                let value = self.constant(expr).await?;
-                if value.is_null() {
-                    return Err(Error::invalid("VERSION AS OF takes a snapshot id or a tag, not NULL"));
-                }
-                let text = as_text(&value).ok_or_else(|| {
-                    Error::invalid("VERSION AS OF takes a snapshot id or a tag, not a time. Use FOR TIME AS OF.")
-                })?;
-                Ok(text.parse().map_or_else(|_| AsOf::Tag(text), AsOf::Snapshot))
-            }
-            TableVersion::TimestampAsOf(expr) => {
-                let value = self.constant(expr).await?;
-                epoch_ms(&value, "TIME AS OF", &self.settings).map(AsOf::TimeMs)
-            }
-            other => {
-                Err(Error::unsupported(format!("{other} is not supported. Use FOR VERSION AS OF or FOR TIME AS OF.")))
-            }
-        }
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use boathouse_base::error::Result;
+use boathouse_base::error::{Error, Result};
+use boathouse_base::status::loggable;
 use boathouse_query::binder::Purpose;
 use boathouse_query::exec::Demand;
 use boathouse_query::plan::{Lowered, TARGET_TABLE};
 use boathouse_sql::synthesize;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Properties, ScanFilter};
+use boathouse_table::{self as table, Properties, Proposed, ScanFilter, Start, Strategy};
 use sqlparser::ast;
 
 use super::arguments::Arguments;
@@ -28,6 +29,7 @@ pub(crate) struct Compact {
     condition: Option<ast::Expr>,
     order_by: String,
     options: Properties,
+    strategy: Option<Strategy>,
 }
 
 pub(crate) async fn compact_by_arguments(
@@ -35,7 +37,17 @@ pub(crate) async fn compact_by_arguments(
     table: OpenTable,
     arguments: &Arguments<'_>,
 ) -> Result<RecordBatch> {
+    let strategy = match arguments.text("compact_strategy")?.map(|name| name.trim().to_lowercase()).as_deref() {
+        None => None,
+        Some("full") => Some(Strategy::Full),
+        Some("minor") => Some(Strategy::Minor),
+        Some(other) => return Err(Error::invalid(format!("compact_strategy is 'full' or 'minor', not '{other}'"))),
+    };
+    if strategy == Some(Strategy::Minor) && table.table.merge_tree().is_none() {
+        return Err(Error::unsupported("compact_strategy => 'minor' is for primary-key tables. Leave it out."));
+    }
     let compact = Compact {
+        strategy,
         partitions: arguments.text("partitions")?,
         condition: arguments.condition("where")?,
         order_by: arguments.text("order_by")?.unwrap_or_default(),
@@ -85,12 +97,36 @@ async fn try_compact(
         is_wanted: Arc::new(move |file| partitions.contains(file)),
         options: compact.options.clone(),
         order_by: sort_keys(table.table.definition(), &planner.settings, &compact.order_by)?,
+        strategy: compact.strategy.unwrap_or(Strategy::Auto),
     };
     // How much it rewrites is known only once it has chosen its files.
     let demand = Demand { passing_bytes: usize::MAX, held_bytes: 0, output_bytes: usize::MAX };
     let (Compaction { change, report }, files) = write_compaction(planner, table, request, demand).await?;
     commit(planner, table, change, files, lock).await?;
     Ok(report)
+}
+
+/// Follows a commit, under its write lock, in a table whose new rows other engines see only once they are compacted.
+/// The write stands whatever happens here, and the next compaction makes up for a failure.
+pub(crate) async fn compact_pending(planner: &Planner, written: &OpenTable) {
+    if !written.table.merge_tree().is_some_and(|tree| tree.compacts_after_writes()) {
+        return;
+    }
+    let attempt = async || {
+        let (table, request) = (written.refreshed().await?, CompactRequest::of_table(Strategy::Pending));
+        let (Compaction { change, .. }, files) = write_compaction(planner, &table, request, Demand::default()).await?;
+        if change.is_empty() {
+            return Ok(());
+        }
+        table::commit(&[Proposed { base: &table.table, change: &change, files: &files }], Start::Base).await
+    };
+    let mut attempts = Attempts::new();
+    while let Err(error) = attempt().await {
+        if !attempts.retries(&error).await {
+            let table = written.address.to_string();
+            return tracing::warn!(?table, error = loggable(&error), "the compaction after a write failed");
+        }
+    }
 }
 
 pub(crate) async fn write_compaction(

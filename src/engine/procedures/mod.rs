@@ -36,7 +36,7 @@ enum Procedure {
 
 /// Names, and parameters in their order.
 const PROCEDURES: &[(&str, Procedure, &[&str])] = &[
-    ("compact", Procedure::Compact, &["table", "partitions", "where", "options", "order_by"]),
+    ("compact", Procedure::Compact, &["table", "partitions", "where", "options", "order_by", "compact_strategy"]),
     ("rewrite_data_files", Procedure::Compact, &["table", "where", "options", "order_by|sort_order"]),
     ("expire_snapshots", Procedure::ExpireSnapshots, &["table", "older_than", "retain_last|retain_min", "retain_max"]),
     ("remove_orphan_files", Procedure::RemoveOrphanFiles, &["table", "older_than", "dry_run", "force"]),

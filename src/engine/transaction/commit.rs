@@ -16,6 +16,7 @@ use crate::dml::spool::plan_of;
 use crate::dml::{discard_on_error, write_rows};
 use crate::names::Address;
 use crate::planning::Planner;
+use crate::procedures::compact::compact_pending;
 use crate::process::State;
 use crate::query::table_rows_schema;
 
@@ -86,7 +87,10 @@ async fn commit_together(planner: &Planner, tables: &mut [Arc<Pending>]) -> Resu
     let catalog = tables.first().filter(|_| changes.len() > 1).map(|first| &first.base.address.catalog);
     let _no_reader = planner.process.wait_for(OptionFuture::from(catalog.map(|it| it.joint_commits.write()))).await?;
     planner.engine.to_the_end(&planner.process, table::commit(&changes, Start::Latest)).await?;
-    changed().for_each(|pending| planner.engine.background.note_commit(&pending.base, &pending.change));
+    for pending in changed() {
+        planner.engine.background.note_commit(&pending.base, &pending.change);
+        compact_pending(planner, &pending.base).await;
+    }
     Ok(())
 }
 
@@ -95,7 +99,8 @@ async fn commit_together(planner: &Planner, tables: &mut [Arc<Pending>]) -> Resu
 async fn renumber_upserts(planner: &Planner, pending: &mut Arc<Pending>) -> Result<()> {
     let Pending { base, change, files, .. } = pending.as_ref();
     let definition = base.table.definition();
-    if definition.primary_key.is_empty() || change.operation != Operation::Append || !change.reads.is_empty() {
+    let can_replay = base.table.merge_tree().is_some_and(|tree| tree.can_replay_inserts());
+    if !can_replay || change.operation != Operation::Append || !change.reads.is_empty() {
         return Ok(());
     }
     let latest = base.refreshed().await?;
@@ -104,7 +109,10 @@ async fn renumber_upserts(planner: &Planner, pending: &mut Arc<Pending>) -> Resu
     }
     let mut buckets = HashMap::<_, Vec<_>>::new();
     change.added.iter().for_each(|file| buckets.entry(&file.group).or_default().push(file.clone()));
-    let splits: Vec<_> = buckets.into_values().map(|files| Split::merged(files, Default::default())).collect();
+    let splits: Vec<_> = match change.changelog.is_empty() {
+        true => buckets.into_values().map(|files| Split::merged(files, Default::default())).collect(),
+        false => change.changelog.iter().cloned().map(Split::File).collect(),
+    };
     let (table, context) = (base.table.clone(), planner.task_context());
     let read = move |split: Split| {
         let (table, context) = (table.clone(), context.clone());

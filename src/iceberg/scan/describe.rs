@@ -91,7 +91,6 @@ impl Describer {
             constants,
             first_row_id: entry.first_row_id,
             sequence_number: entry.sequence_number,
-            level: 0,
             delete_keys: Vec::new(),
             deleted_row_count: Some(0),
             rewrite: if file.spec_id == self.default_spec_id {

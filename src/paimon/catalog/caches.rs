@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use boathouse_table::Fingerprint;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -16,6 +17,7 @@ use crate::spec::schema::Schema;
 const MAX_TABLES: usize = 256;
 const MAX_SCHEMAS: usize = 1024;
 const MAX_PARSED_BYTES: u64 = 96 << 20;
+const MAX_MERGED_BYTES: u64 = 32 << 20;
 
 /// Well beyond the time for which a commit is retried.
 const DOUBT_LIFETIME: Duration = Duration::from_secs(3600);
@@ -30,6 +32,8 @@ pub struct Caches {
     pub schemas: Cache<(String, Arc<str>, i64), Arc<Schema>>,
     /// Manifests and indexes by location. Their names are never used twice.
     parsed: Cache<String, (Arc<dyn Any + Send + Sync>, usize), BySize>,
+    /// What merges have made of files that never change, by all that it depends on.
+    merged: Cache<Fingerprint, (Arc<dyn Any + Send + Sync>, usize), BySize>,
     /// The id of the snapshot that a change may or may not have become.
     doubts: Mutex<HashMap<Uuid, (i64, Instant)>>,
 }
@@ -40,6 +44,7 @@ impl Caches {
             last_seen: Cache::new(MAX_TABLES),
             schemas: Cache::new(MAX_SCHEMAS),
             parsed: Cache::with_weighter(ESTIMATED_LARGE_ITEMS, MAX_PARSED_BYTES, BySize),
+            merged: Cache::with_weighter(ESTIMATED_LARGE_ITEMS, MAX_MERGED_BYTES, BySize),
             doubts: Mutex::default(),
         }
     }
@@ -55,6 +60,16 @@ impl Caches {
     /// Makes room at once for what supersedes a file.
     pub fn forget_parsed(&self, location: &str) {
         self.parsed.remove(location);
+    }
+
+    pub fn merged<T: Any + Send + Sync>(&self, key: Fingerprint) -> Option<Arc<T>> {
+        self.merged.get(&key)?.0.downcast().ok()
+    }
+
+    pub fn keep_merged<T: Any + Send + Sync>(&self, key: Fingerprint, content: T, size_bytes: usize) -> Arc<T> {
+        let content = Arc::new(content);
+        self.merged.insert(key, (content.clone(), size_bytes));
+        content
     }
 
     pub fn record_doubt(&self, change: Uuid, snapshot_id: i64) {
@@ -74,5 +89,12 @@ pub struct BySize;
 impl<T> Weighter<String, (T, usize)> for BySize {
     fn weight(&self, location: &String, (_, size_bytes): &(T, usize)) -> u64 {
         (location.len() + size_bytes) as u64
+    }
+}
+
+impl<T> Weighter<Fingerprint, (T, usize)> for BySize {
+    fn weight(&self, _: &Fingerprint, (_, size_bytes): &(T, usize)) -> u64 {
+        const ENTRY_BYTES: usize = 1024;
+        (ENTRY_BYTES + size_bytes) as u64
     }
 }

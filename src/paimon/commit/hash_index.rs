@@ -1,4 +1,7 @@
 //! Dynamic buckets. Each bucket has an index file of its keys' hashes, and a key never leaves its bucket.
+//!
+//! Java takes one index file for a bucket, so one new key rewrites all its hashes. A write therefore adds keys only to a
+//! bucket whose index is small beside the write itself, and otherwise starts a new one.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -20,6 +23,12 @@ use crate::spec::schema::Schema;
 
 type Partition = Vec<ScalarValue>;
 
+/// A write may rewrite an index of this many keys, which costs about as much as the rest of a commit.
+const FREE_KEYS: u64 = 2048;
+/// More for each bucket, whose entry every commit rewrites too. So buckets grow with the square root of the keys.
+const FREE_KEYS_PER_BUCKET: u64 = 64;
+const FREE_KEYS_PER_ROW: u64 = 16;
+
 #[derive(Clone)]
 struct Bucket {
     id: i32,
@@ -34,6 +43,8 @@ pub struct Assigner {
     schema: Arc<Schema>,
     keys_per_bucket: u64,
     max_buckets: usize,
+    /// The write replaces its partitions, so their keys are placed anew.
+    starts_afresh: bool,
     /// The index as the write found it.
     stored: HashMap<Partition, Vec<Arc<IndexEntry>>>,
     /// The partitions with a bucket that has rows and no index.
@@ -51,7 +62,7 @@ fn by_partition(schema: &Schema, index: &[Arc<IndexEntry>]) -> Result<HashMap<Pa
 }
 
 impl Assigner {
-    pub async fn new(folder: &Folder, state: &TableState) -> Result<Arc<Self>> {
+    pub async fn new(folder: &Folder, state: &TableState, starts_afresh: bool) -> Result<Arc<Self>> {
         let schema = state.schema.clone();
         let stored = by_partition(&schema, &folder.index_entries(state.snapshot.as_ref()).await?)?;
         let with_rows = NextSequences::of(folder, state).await?;
@@ -64,6 +75,7 @@ impl Assigner {
             max_buckets: schema.options.max_dynamic_buckets()?,
             unindexed: unindexed.map(|group| group.partition.clone()).collect(),
             schema,
+            starts_afresh,
             stored,
             partitions: Mutex::default(),
         }))
@@ -80,7 +92,7 @@ impl Assigner {
             }
             partitions.insert(partition, buckets);
         }
-        let squashed = Self::new(&later.folder, base).await?;
+        let squashed = Self::new(&later.folder, base, false).await?;
         *squashed.partitions.lock() = partitions;
         Ok(squashed)
     }
@@ -99,20 +111,26 @@ impl Assigner {
             let mut partitions = this.partitions.lock();
             for (partition, hashes) in keys {
                 let buckets = partitions.entry(partition).or_default();
-                hashes.into_iter().for_each(|(row, hash)| assigned[row] = this.place(buckets, hash));
+                let affordable =
+                    FREE_KEYS + FREE_KEYS_PER_BUCKET * buckets.len() as u64 + FREE_KEYS_PER_ROW * hashes.len() as u64;
+                hashes.into_iter().for_each(|(row, hash)| assigned[row] = this.place(buckets, hash, affordable));
             }
             Ok(assigned.into())
         })
         .await
     }
 
-    fn place(&self, buckets: &mut Vec<Bucket>, hash: u32) -> i32 {
+    fn place(&self, buckets: &mut Vec<Bucket>, hash: u32, affordable_keys: u64) -> i32 {
         if let Some(bucket) = buckets.iter().find(|bucket| bucket.hashes.contains(hash)) {
             return bucket.id;
         }
-        let position = match buckets.iter().position(|bucket| bucket.key_count < self.keys_per_bucket) {
+        let is_last = buckets.len() >= self.max_buckets;
+        let with_room = || (0..buckets.len()).filter(|&position| buckets[position].key_count < self.keys_per_bucket);
+        let smallest = || with_room().min_by_key(|&position| buckets[position].key_count);
+        let cheapest = || smallest().filter(|&position| is_last || buckets[position].key_count <= affordable_keys);
+        let position = match with_room().rfind(|&position| buckets[position].has_grown).or_else(cheapest) {
             Some(position) => position,
-            None if buckets.len() >= self.max_buckets => hash as usize % buckets.len(),
+            None if is_last => hash as usize % buckets.len(),
             None => {
                 let id = buckets.iter().map(|bucket| bucket.id + 1).max().unwrap_or(0);
                 buckets.push(Bucket { id, hashes: Arc::default(), key_count: 0, has_grown: true });
@@ -127,6 +145,9 @@ impl Assigner {
     }
 
     async fn load(&self, partition: &Partition) -> Result<Vec<Bucket>> {
+        if self.starts_afresh {
+            return Ok(Vec::new());
+        }
         if self.unindexed.contains(partition) {
             return Err(Error::unsupported(format!(
                 "{} has dynamic buckets without a hash index, so a write could store a key twice",
@@ -172,9 +193,13 @@ impl Assigner {
         }
         let (mut superseded, mut added) = (HashSet::new(), Vec::new());
         for (partition, buckets) in partitions {
-            for bucket in buckets.into_iter().filter(|bucket| bucket.has_grown) {
-                let old = current.get(&partition).into_iter().flatten().filter(|entry| entry.bucket == bucket.id);
+            if buckets.iter().any(|bucket| bucket.has_grown) {
+                let kept: HashSet<_> =
+                    buckets.iter().filter(|bucket| !bucket.has_grown).map(|bucket| bucket.id).collect();
+                let old = current.get(&partition).into_iter().flatten().filter(|entry| !kept.contains(&entry.bucket));
                 superseded.extend(old.map(|entry| &entry.name));
+            }
+            for bucket in buckets.into_iter().filter(|bucket| bucket.has_grown) {
                 added.push(Arc::new(self.write(&partition, bucket, files).await?));
             }
         }

@@ -58,6 +58,14 @@ impl<'a> ManifestWriter<'a> {
         Ok(std::mem::take(&mut self.closed))
     }
 
+    /// Call this when no entry waits for its manifest.
+    pub async fn manifests_of(&mut self, entries: Vec<Arc<Entry>>) -> Result<Vec<Arc<ManifestMeta>>> {
+        for entry in entries {
+            self.push(entry).await?;
+        }
+        self.take_manifests().await
+    }
+
     async fn close(&mut self) -> Result<()> {
         let entries = std::mem::take(&mut self.open);
         let added_count = entries.iter().filter(|entry| entry.kind == ADD).count() as i64;

@@ -1,10 +1,12 @@
-//! From a change to manifest entries: their places in a bucket's order, and the conflicts that only Paimon has.
+//! From a change to a snapshot's manifest entries and its index.
 
+mod conflicts;
 pub mod hash_index;
 mod manifests;
 pub mod publish;
 pub mod rollback;
 pub mod survey;
+mod vectors;
 mod writers;
 
 use std::collections::{HashMap, HashSet};
@@ -12,7 +14,7 @@ use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, DataFile, FileGroup, Operation, PartitionSet, Split, StatsRequest, TableRef};
+use boathouse_table::{Change, DataFile, FileGroup, Operation, PartitionSet, Split, TableRef};
 use futures::TryStreamExt;
 
 use self::hash_index::Assigner;
@@ -21,13 +23,12 @@ use self::publish::Draft;
 use self::survey::{BucketSummary, Survey, entries_of};
 use crate::catalog::folder::Folder;
 use crate::catalog::latest::TableState;
-use crate::scan::describe::Describer;
 use crate::scan::diff::identity;
 use crate::scan::files::{Stored, group_of};
-use crate::spec::manifest::{Entry, IndexEntry};
+use crate::spec::manifest::{Entry, IndexEntry, REWRITTEN};
 use crate::spec::schema::{Bucketing, Schema};
 use crate::spec::snapshot::{APPEND, COMPACT, OVERWRITE};
-use crate::writer::AT_THE_END;
+use crate::write::files::AT_THE_END;
 
 type Buckets = HashMap<FileGroup, BucketSummary>;
 
@@ -49,53 +50,52 @@ pub async fn draft<'a>(
     change: &Change,
     files: &'a Uncommitted,
 ) -> Result<Draft<'a>> {
-    if !change.deleted.is_empty() {
-        return Err(Error::internal("a Paimon table records no deleted positions"));
-    }
     let schema = &state.schema;
     let writers =
         if change.tokens.is_empty() { None } else { Some(folder.advance_writers(state, &change.tokens).await?) };
     let mut entries = ManifestWriter::new(folder, schema, files);
     // The most common commit needs nothing of the table's files, however many there are.
-    let is_plain_append = schema.bucketing == Bucketing::Unaware && change.removed.is_empty();
+    let is_plain_append = schema.bucketing == Bucketing::Unaware && !change.removes_rows();
     let touched =
         if is_plain_append { Touched::default() } else { remove(folder, state, base, change, &mut entries).await? };
 
-    let added = change.added.iter().map(|file| Ok(Entry::clone(&Stored::of(file)?.entry)));
-    let mut added = added.collect::<Result<Vec<_>>>()?;
-    if change.operation == Operation::Compact {
-        place_compacted(schema, change, &mut added, &touched)?;
-    } else {
-        // Only an overwrite sends all its rows through today's buckets.
-        let kept_rows = touched.removed.iter().filter(|_| change.operation != Operation::Overwrite);
-        check_bucket_counts(change, &added, touched.staying.iter().chain(kept_rows))?;
-        if schema.has_key() {
-            check_later_wins(folder, state, change, &touched).await?;
+    let entry_of = |file: &Arc<DataFile>| {
+        let mut entry = Entry::clone(&Stored::of(file)?.entry);
+        // A table that replaces another learns its schema's id only now.
+        if base.is_staged() {
+            entry.file.schema_id = schema.id();
+        }
+        Ok(entry)
+    };
+    let mut added = change.added.iter().map(entry_of).collect::<Result<Vec<_>>>()?;
+    match (change.operation, schema.has_key()) {
+        (Operation::Compact, true) => conflicts::check_levels_unchanged(folder, state, base, &touched).await?,
+        (Operation::Compact, false) => keep_bucket_counts(change, &mut added, &touched)?,
+        (operation, has_key) => {
+            // Only an overwrite sends all its rows through today's buckets.
+            let kept_rows = touched.removed.iter().filter(|_| operation != Operation::Overwrite);
+            conflicts::check_bucket_counts(change, &added, touched.staying.iter().chain(kept_rows))?;
+            if has_key {
+                conflicts::check_later_wins(folder, state, change, &touched).await?;
+            }
+            if schema.crosses_partitions() && !added.is_empty() {
+                conflicts::check_keys_stay_unique(folder, state, base, change).await?;
+            }
         }
     }
     if !schema.has_key() {
         number_rows(change, &mut added, &touched);
     }
-    for mut entry in added {
-        // A table that replaces another learns its schema's id only now.
-        if base.is_staged() {
-            entry.file.schema_id = schema.id();
+    let (commit_kind, mut rewritten) = (commit_kind(schema, change, &added), Vec::new());
+    for entry in added.into_iter().map(Arc::new) {
+        match commit_kind == APPEND && entry.file.source == Some(REWRITTEN) {
+            true => rewritten.push(entry),
+            false => entries.push(entry).await?,
         }
-        entries.push(Arc::new(entry)).await?;
     }
-    let commit_kind = match change.operation {
-        Operation::Compact => COMPACT,
-        Operation::Overwrite => OVERWRITE,
-        _ if change.removed.is_empty() => APPEND,
-        _ => OVERWRITE,
-    };
+    let changelog = change.changelog.iter().map(|file| entry_of(file).map(Arc::new)).collect::<Result<_>>()?;
     let index = next_index(folder, state, change, &touched, &mut entries).await?;
-    Ok(Draft { id: change.id, commit_kind, index, entries, writers, starts_table: false })
-}
-
-fn conflict(cause: &str, file: &DataFile) -> Error {
-    let folder = file.location.rsplit_once('/').map_or("", |(folder, _)| folder);
-    Error::conflict(format!("{cause} {folder}. Nothing was written."))
+    Ok(Draft { rewritten, changelog, index, writers, ..Draft::new(change.id, commit_kind, entries) })
 }
 
 /// Finds the live entries of the change's removed files, and gives `entries` a removal for each.
@@ -106,7 +106,8 @@ async fn remove(
     change: &Change,
     entries: &mut ManifestWriter<'_>,
 ) -> Result<Touched> {
-    let mut partitions: PartitionSet = change.added.iter().map(|file| &file.group).collect();
+    let changed = change.added.iter().chain(change.deleted.iter().map(|(file, _)| file));
+    let mut partitions: PartitionSet = changed.map(|file| &file.group).collect();
     let mut wanted = HashSet::new();
     let mut batches = change.removed.read_all(base);
     while let Some(splits) = batches.try_next().await? {
@@ -116,10 +117,14 @@ async fn remove(
         }
     }
     let (mut removed, mut staying) = (Survey::default(), Survey::default());
-    let index = if wanted.is_empty() { Vec::new() } else { folder.index_entries(state.snapshot.as_ref()).await? };
+    let index = if change.removes_rows() { folder.index_entries(state.snapshot.as_ref()).await? } else { Vec::new() };
     let vectors = index.iter().flat_map(|entry| entry.vectors.iter().flatten());
     let (named, mut with_vectors): (HashSet<_>, _) =
         (vectors.map(|vector| &vector.data_file).collect(), HashSet::new());
+    // A file that only moves to another level keeps its vector.
+    for file in change.added.iter().filter(|file| !file.delete_keys.is_empty()) {
+        with_vectors.insert(Stored::of(file)?.entry.file.name.clone());
+    }
     let mut batches = entries_of(folder, state, partitions.clone()).await?;
     while let Some(batch) = batches.try_next().await? {
         for entry in batch {
@@ -140,80 +145,25 @@ async fn remove(
     Ok(Touched { partitions, removed, staying, with_vectors })
 }
 
-/// A bucket's rows stay under the number of buckets that they were hashed for. With a key, a whole bucket goes to the top
-/// level, and the merge of only some of its files stays on level 0, where the writer has put it.
-fn place_compacted(schema: &Schema, change: &Change, added: &mut [Entry], touched: &Touched) -> Result<()> {
-    let on_level_0 = added.iter().zip(&change.added).filter(|(entry, _)| entry.file.level == 0);
-    let partly_merged: HashSet<_> = on_level_0.map(|(_, file)| &file.group).collect();
-    let top_level = if schema.has_key() { schema.options.top_level()? } else { 0 };
-    let level_of = |removed: &BucketSummary| removed.top_level.max(top_level);
-    // Files of one level must not overlap. Another engine can move a file up without rewriting it.
-    let is_in_the_way = |(group, removed): (&FileGroup, &BucketSummary)| {
-        !partly_merged.contains(group)
-            && touched.staying.get(group).is_some_and(|staying| staying.top_level >= level_of(removed))
-    };
-    if schema.has_key() && touched.removed.iter().any(is_in_the_way) {
-        return Err(Error::conflict("another compaction reached the same bucket. Nothing was written."));
-    }
+/// A bucket's rows stay under the number of buckets that they were hashed for.
+fn keep_bucket_counts(change: &Change, added: &mut [Entry], touched: &Touched) -> Result<()> {
     for (entry, file) in added.iter_mut().zip(&change.added) {
         let removed = touched.removed.get(&file.group).ok_or_else(|| Error::internal("rows changed buckets"))?;
         entry.total_buckets = removed.bucket_counts.first().copied().unwrap_or(entry.total_buckets);
-        entry.file.level = if partly_merged.contains(&file.group) { 0 } else { level_of(removed) };
-        entry.file.source = Some(1);
     }
     Ok(())
 }
 
-/// Within a partition, all files must have been hashed into the same number of buckets.
-fn check_bucket_counts<'a>(
-    change: &Change,
-    added: &[Entry],
-    mut others: impl Iterator<Item = (&'a FileGroup, &'a BucketSummary)>,
-) -> Result<()> {
-    let Some(ours) = added.first().map(|entry| entry.total_buckets).filter(|count| *count > 0) else { return Ok(()) };
-    let labels: HashMap<_, _> =
-        change.added.iter().map(|file| (&file.group.partition, &file.partition_label)).collect();
-    let differing = others.find_map(|(group, summary)| {
-        Some((labels.get(&group.partition)?, summary.bucket_counts.iter().find(|count| **count != ours)?))
-    });
-    let Some((label, theirs)) = differing else { return Ok(()) };
-    let place = if label.is_empty() { "the table".into() } else { format!("partition {label}") };
-    Err(Error::invalid(format!(
-        "{place} has {theirs} buckets, and this write has {ours}. After a change of the property 'bucket', rewrite it \
-         with INSERT OVERWRITE. Nothing was written."
-    )))
-}
-
-/// Our rows were numbered above all that their buckets held when the write began. Any write since then has drawn level
-/// with them, which matters if it may have one of our keys. A compaction keeps the numbers that it finds.
-async fn check_later_wins(folder: &Folder, state: &Arc<TableState>, change: &Change, touched: &Touched) -> Result<()> {
-    let mut overtaken = Vec::new();
-    for file in &change.added {
-        let ours = Stored::of(file)?;
-        if touched.staying.get(&file.group).is_some_and(|bucket| bucket.next_sequence > ours.entry.file.min_sequence) {
-            overtaken.push((file, ours));
-        }
+/// Streaming readers take the files that an APPEND snapshot's delta adds, and by default skip an OVERWRITE one.
+fn commit_kind(schema: &Schema, change: &Change, added: &[Entry]) -> &'static str {
+    let has_inserts = added.iter().any(|entry| entry.file.source != Some(REWRITTEN));
+    match change.operation {
+        Operation::Compact => COMPACT,
+        Operation::Overwrite => OVERWRITE,
+        _ if !change.removes_rows() => APPEND,
+        _ if has_inserts && !schema.options.is_on("streaming-read-append-overwrite") => APPEND,
+        _ => OVERWRITE,
     }
-    let Some(lowest) = overtaken.iter().map(|(_, ours)| ours.entry.file.min_sequence).min() else { return Ok(()) };
-    let mut describer = Describer::new(folder, state);
-    let mut batches = entries_of(folder, state, overtaken.iter().map(|(file, _)| &file.group).collect()).await?;
-    while let Some(mut entries) = batches.try_next().await? {
-        entries.retain(|entry| entry.file.max_sequence >= lowest);
-        describer.load_schemas(&entries).await?;
-        for entry in entries {
-            let other = describer.describe(&entry, &StatsRequest::default())?;
-            let Stored { min_key, max_key, .. } = Stored::of(&other)?;
-            let clash = overtaken.iter().find(|(file, ours)| {
-                file.group == other.group
-                    && entry.file.max_sequence >= ours.entry.file.min_sequence
-                    && ours.may_share_keys(min_key, max_key)
-            });
-            if let Some((file, _)) = clash {
-                return Err(conflict("another write was first to reach", file));
-            }
-        }
-    }
-    Ok(())
 }
 
 /// An append table's files hold no sequence numbers, and its readers order them by those in the manifest. A file that
@@ -244,7 +194,7 @@ async fn next_index(
     files: &mut ManifestWriter<'_>,
 ) -> Result<Option<Vec<Arc<IndexEntry>>>> {
     let assigner = change.native.as_ref().and_then(|native| native.downcast_ref::<Assigner>());
-    if assigner.is_none() && change.removed.is_empty() {
+    if assigner.is_none() && !change.removes_rows() {
         return Ok(None);
     }
     let mut index = folder.index_entries(state.snapshot.as_ref()).await?;
@@ -270,5 +220,9 @@ async fn next_index(
         });
         has_changed |= index.len() < count;
     }
-    Ok(has_changed.then_some(index))
+    if !change.deleted.is_empty() {
+        let is_live = |name: &str| touched.with_vectors.contains(name);
+        vectors::add(folder, &state.schema, &mut index, &change.deleted, is_live, files).await?;
+    }
+    Ok((has_changed || !change.deleted.is_empty()).then_some(index))
 }

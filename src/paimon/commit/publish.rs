@@ -14,8 +14,10 @@ use uuid::Uuid;
 use super::manifests::{ManifestWriter, merge_start};
 use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT};
 use crate::catalog::latest::{Installed, TableState};
-use crate::spec::manifest::IndexEntry;
-use crate::spec::snapshot::{SCHEMA_PROPERTY, Snapshot, WRITERS_PROPERTY, now_ms, to_json};
+use crate::spec::manifest::{Entry, IndexEntry};
+use crate::spec::snapshot::{
+    LEVEL_0_PROPERTY, REWRITES_PROPERTY, SCHEMA_PROPERTY, Snapshot, WRITERS_PROPERTY, now_ms, to_json,
+};
 
 const SNAPSHOT_VERSION: i32 = 3;
 
@@ -28,12 +30,22 @@ pub struct Draft<'a> {
     pub commit_kind: &'static str,
     /// It has been given the snapshot's entries.
     pub entries: ManifestWriter<'a>,
+    /// Files that it adds in its base list, where streaming readers do not look.
+    pub rewritten: Vec<Arc<Entry>>,
+    pub changelog: Vec<Arc<Entry>>,
     /// The whole new index. `None` keeps the parent's.
     pub index: Option<Vec<Arc<IndexEntry>>>,
     /// Those of all writers. `None` keeps the parent's.
     pub writers: Option<WriterSequences>,
     /// The snapshot creates or replaces the table: it inherits no file, and carries its schema.
     pub starts_table: bool,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(id: Uuid, commit_kind: &'static str, entries: ManifestWriter<'a>) -> Self {
+        let (rewritten, changelog, index, writers) = Default::default();
+        Self { id, commit_kind, entries, rewritten, changelog, index, writers, starts_table: false }
+    }
 }
 
 /// Makes one attempt to follow the snapshot of `state`. `files` are kept unless it is known to have failed.
@@ -91,7 +103,14 @@ pub async fn create_once(folder: &Folder, location: &str, bytes: Bytes) -> Resul
 
 pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'_>) -> Result<Snapshot> {
     let (schema, mut writer) = (&state.schema, draft.entries);
-    let (delta, row_delta) = (writer.take_manifests().await?, writer.row_balance);
+    let (delta, has_rewritten) = (writer.take_manifests().await?, !draft.rewritten.is_empty());
+    let rewritten = writer.manifests_of(draft.rewritten).await?;
+    let row_delta = writer.row_balance;
+    let changelog_rows = draft.changelog.iter().map(|entry| entry.file.row_count).sum();
+    let changelog = match writer.manifests_of(draft.changelog).await? {
+        manifests if manifests.is_empty() => None,
+        manifests => Some(writer.add("manifest-list", manifests).await?.0),
+    };
     let parent = state.snapshot.as_ref().filter(|_| !draft.starts_table);
     let mut base = folder.manifests(parent).await?;
     let rows_before = match parent.and_then(|parent| parent.total_record_count) {
@@ -105,7 +124,7 @@ pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'
             writer.push(entry).await?;
         }
     }
-    base.extend(writer.take_manifests().await?);
+    base.extend(writer.take_manifests().await?.into_iter().chain(rewritten));
     let (base, delta) = (writer.add("manifest-list", base).await?, writer.add("manifest-list", delta).await?);
     let index_manifest = match draft.index {
         None => parent.and_then(|parent| parent.index_manifest.clone()),
@@ -121,6 +140,8 @@ pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'
     if draft.starts_table {
         properties.insert(SCHEMA_PROPERTY.into(), serde_json::to_string(&schema.file).map_err(Error::internal)?);
     }
+    let flags = [(LEVEL_0_PROPERTY, schema.hides_level_0()), (REWRITES_PROPERTY, has_rewritten)];
+    properties.extend(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name.into(), "true".into())));
     let writers = match &draft.writers {
         Some(writers) => Some(serde_json::to_string(writers).map_err(Error::internal)?),
         None => parent.and_then(Snapshot::carried_writers).map(str::to_owned),
@@ -134,7 +155,7 @@ pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'
         base_manifest_list_size: Some(base.1),
         delta_manifest_list: delta.0,
         delta_manifest_list_size: Some(delta.1),
-        changelog_manifest_list: None,
+        changelog_manifest_list: changelog,
         index_manifest,
         commit_user: draft.id.to_string(),
         commit_identifier: i64::MAX,
@@ -143,7 +164,7 @@ pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'
         log_offsets: parent.and_then(|parent| parent.log_offsets.clone()).or(Some(serde_json::json!({}))),
         total_record_count: Some(rows_before + row_delta),
         delta_record_count: Some(row_delta),
-        changelog_record_count: Some(0),
+        changelog_record_count: Some(changelog_rows),
         watermark: parent.and_then(|parent| parent.watermark),
         statistics: parent
             .filter(|parent| parent.schema_id == schema.id())
@@ -226,7 +247,8 @@ async fn is_in_history(folder: &Folder, state: &TableState, ours: &Snapshot) -> 
         Some(successor) if successor.carried_schema().is_some() => Ok(true),
         Some(successor) => {
             let inherited = folder.live_keys(&folder.base_manifests(&successor).await?).await?;
-            Ok(inherited == folder.live_keys(&folder.manifests(Some(ours)).await?).await?)
+            let own = folder.live_keys(&folder.manifests(Some(ours)).await?).await?;
+            Ok(own == inherited || (successor.has_property(REWRITES_PROPERTY) && own.is_subset(&inherited)))
         }
     }
 }

@@ -73,14 +73,7 @@ impl<'a> Copier<'a> {
             }
             index.push(if index_now.contains(&entry) { entry } else { Arc::new(self.copy_index(&entry).await?) });
         }
-        Ok(Draft {
-            id: uuid::Uuid::new_v4(),
-            commit_kind: OVERWRITE,
-            entries,
-            index: Some(index),
-            writers: None,
-            starts_table: false,
-        })
+        Ok(Draft { index: Some(index), ..Draft::new(uuid::Uuid::new_v4(), OVERWRITE, entries) })
     }
 
     /// A file index is named after its data file. It only speeds up reads, so the copy does without.

@@ -22,7 +22,6 @@ use crate::spec::schema::Schema;
 pub struct BucketSummary {
     /// The number that follows all their sequence numbers.
     pub next_sequence: i64,
-    pub top_level: i32,
     /// The numbers of buckets that they were hashed for. There is one, but for a moment after the number was changed.
     pub bucket_counts: Vec<i32>,
 }
@@ -38,7 +37,7 @@ impl Survey {
             None => self.0.entry(entry.partition.clone()).or_default(),
         };
         let summary = buckets.entry(entry.bucket).or_default();
-        summary.add(entry.file.max_sequence.saturating_add(1), entry.file.level, entry.total_buckets);
+        summary.add(entry.file.max_sequence.saturating_add(1), entry.total_buckets);
     }
 
     /// Writers can encode one partition in different bytes.
@@ -47,7 +46,7 @@ impl Survey {
         for (partition, buckets) in self.0 {
             for (bucket, part) in buckets {
                 let summary = groups.entry(group_of(schema, &partition, bucket)?).or_default();
-                part.bucket_counts.iter().for_each(|count| summary.add(part.next_sequence, part.top_level, *count));
+                part.bucket_counts.iter().for_each(|count| summary.add(part.next_sequence, *count));
             }
         }
         Ok(groups)
@@ -55,9 +54,8 @@ impl Survey {
 }
 
 impl BucketSummary {
-    fn add(&mut self, next_sequence: i64, level: i32, bucket_count: i32) {
+    fn add(&mut self, next_sequence: i64, bucket_count: i32) {
         self.next_sequence = self.next_sequence.max(next_sequence);
-        self.top_level = self.top_level.max(level);
         if !self.bucket_counts.contains(&bucket_count) {
             self.bucket_counts.push(bucket_count);
         }

@@ -7,6 +7,7 @@ use boathouse_table::TableDefinition;
 use super::column_options::rename_column;
 use super::create::{SCHEMA_VERSION, check_schema};
 use super::evolve::widens;
+use super::merging;
 use crate::spec::guards;
 use crate::spec::schema::{Bucketing, Schema, SchemaFile, TABLE_ID_OPTION};
 use crate::spec::snapshot::now_ms;
@@ -66,6 +67,7 @@ pub fn next_schema(old: &Schema, definition: &TableDefinition) -> Result<SchemaF
         ..old.file.clone()
     })?;
     check_schema(&new)?;
+    merging::check_change(old, &new)?;
     guards::check_none_added(Some(&old.options), &new.options)?;
     if matches!(old.bucketing, Bucketing::Fixed(_)) != matches!(new.bucketing, Bucketing::Fixed(_)) {
         return Err(Error::invalid("the property 'bucket' cannot be changed from or to -1"));

@@ -8,8 +8,14 @@ use crate::spec::schema::Schema;
 const FIELDS: &str = "fields.";
 const BLOOM_FILTER: &str = "parquet.bloom.filter.enabled#";
 /// Their values list columns.
-const LISTS: [&str; 3] =
-    ["changelog-producer.row-deduplicate-ignore-fields", "clustering.columns", "record-level.time-field"];
+const LISTS: [&str; 6] = [
+    "changelog-producer.row-deduplicate-ignore-fields",
+    "clustering.columns",
+    "record-level.time-field",
+    "partial-update.remove-record-on-sequence-group",
+    "rowkind.field",
+    "sequence.field",
+];
 
 /// The part of an option that lists columns, and where that starts in the key, unless it is the value.
 fn column_list<'a>(key: &'a str, value: &'a str) -> Option<(&'a str, Option<usize>)> {
@@ -23,7 +29,8 @@ fn column_list<'a>(key: &'a str, value: &'a str) -> Option<(&'a str, Option<usiz
     if let ["file-index", kind, column, _] = key.split('.').collect::<Vec<_>>()[..] {
         return Some((column, Some("file-index.".len() + kind.len() + 1)));
     }
-    (LISTS.contains(&key) || (key.starts_with("file-index.") && key.ends_with(".columns"))).then_some((value, None))
+    ((LISTS.contains(&key) && !value.is_empty()) || (key.starts_with("file-index.") && key.ends_with(".columns")))
+        .then_some((value, None))
 }
 
 /// A file index may name one key of a map, as in `tags[site]`.
@@ -56,6 +63,7 @@ pub fn rename_column(options: Properties, from: &str, to: &str) -> Properties {
     };
     let options = options.into_iter().map(|(key, value)| match column_list(&key, &value) {
         Some((list, Some(start))) => {
+            let value = if key.ends_with(".sequence-group") { renamed(&key, &value) } else { value.clone() };
             (format!("{}{}{}", &key[..start], renamed(&key, list), &key[start + list.len()..]), value)
         }
         Some((list, None)) => (key.clone(), renamed(&key, list)),

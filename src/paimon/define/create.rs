@@ -8,6 +8,7 @@ use boathouse_base::schema::{Field, Type, find_field};
 use boathouse_table::{TableDefinition, Transform};
 
 use super::column_options::check_columns_exist;
+use super::merging;
 use crate::spec::guards;
 use crate::spec::options::Options;
 use crate::spec::schema::{Bucketing, KEY_PREFIX, Schema, SchemaFile, TABLE_ID_OPTION};
@@ -105,7 +106,8 @@ pub fn check_schema(schema: &Schema) -> Result<()> {
     options.keys_per_dynamic_bucket()?;
     options.max_dynamic_buckets()?;
     option_types::check_values(options)?;
-    check_columns_exist(schema)
+    check_columns_exist(schema)?;
+    merging::check(schema)
 }
 
 fn check_keys(schema: &Schema) -> Result<()> {
@@ -137,6 +139,9 @@ fn check_keys(schema: &Schema) -> Result<()> {
         };
     }
     match bucket_key.fields.as_slice() {
+        _ if schema.crosses_partitions() => {
+            invalid("a primary key that lacks a partition column needs dynamic buckets. Leave 'bucket' out.")
+        }
         [] => invalid("an append table with fixed buckets needs the property 'bucket-key'"),
         fields if fields.iter().any(|field| partition.contains(field.id)) => {
             invalid("the property 'bucket-key' must not name a partition column")

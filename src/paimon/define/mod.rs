@@ -4,3 +4,4 @@ pub mod alter;
 mod column_options;
 pub mod create;
 pub mod evolve;
+mod merging;

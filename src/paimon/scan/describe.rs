@@ -120,7 +120,6 @@ pub fn describe(
         group,
         first_row_id: None,
         sequence_number: meta.min_sequence,
-        level: if current.has_key() { meta.level } else { 0 },
         delete_keys: Vec::new(),
         deleted_row_count: Some(0),
         rewrite: rewrite_rule(&stored, current),

@@ -49,7 +49,8 @@ pub async fn diff(
         for filter in filters {
             let (pruner, stats) =
                 (Pruner::new(&latest.schema, filter), StatsRequest::default().and(filter.field_ids()));
-            let (_, splits) = Planner { pruner, describer: describer.clone(), stats }.splits(entries.clone()).await?;
+            let planner = Planner { pruner, describer: describer.clone(), stats, hides_level_0: false };
+            let (_, splits) = planner.splits(entries.clone()).await?;
             adds_match |= !splits.is_empty();
         }
         for entry in entries.iter().filter(|_| latest.schema.has_key()) {

@@ -11,7 +11,7 @@ use super::vectors::Vector;
 use crate::catalog::folder::Folder;
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::schema::{Bucketing, Schema};
-use crate::spec::{partition, row};
+use crate::spec::{features, partition, row};
 
 /// What a [`DataFile`] of ours keeps as its `native`.
 #[derive(Clone)]
@@ -36,6 +36,19 @@ impl Stored {
 
     pub fn is_parquet(&self) -> bool {
         self.entry.file.name.ends_with(".parquet")
+    }
+
+    /// Whether a Parquet scan gives its columns as they are.
+    pub fn is_plain(&self) -> bool {
+        self.is_parquet() && features::map_layout(&self.schema).is_none()
+    }
+
+    pub fn level(&self) -> i32 {
+        self.entry.file.level
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.may_share_keys(&other.min_key, &other.max_key)
     }
 
     /// Old writers did not count them.

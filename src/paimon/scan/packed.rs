@@ -8,7 +8,7 @@ use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_datafile::FileStats;
 use boathouse_table::avro::{Reader, Shape, Writer};
-use boathouse_table::{Split, StatsRequest};
+use boathouse_table::{MergedSplit, Split, StatsRequest};
 
 use super::describe::{Describer, with_vector};
 use super::files::Stored;
@@ -21,7 +21,8 @@ type PackedFile = (Arc<Entry>, Option<Vector>);
 pub fn encode_splits(splits: &[Split]) -> Result<Vec<u8>> {
     let mut out = Writer::default();
     for split in splits {
-        out.long(matches!(split, Split::Merged(_)));
+        let base_count = if let Split::Merged(merged) = split { Some(merged.base_count as i64) } else { None };
+        out.optional(base_count, Writer::long);
         let files = split.files().iter().map(|file| Stored::of(file)).collect::<Result<Vec<_>>>()?;
         out.array(&files, |out, Stored { entry, vector, .. }| {
             Entry { file: entry.file.without_stats(), partition: entry.partition.clone(), ..**entry }.encode(out);
@@ -43,7 +44,7 @@ pub async fn decode_splits(mut describer: Describer, encoded: Vec<u8>) -> Result
         let (mut reader, mut splits) = (Reader::new(&encoded), Vec::new());
         let shape = Shape::parse(Entry::SCHEMA.as_bytes(), &[])?;
         while !reader.is_empty() {
-            splits.push((reader.varint()? != 0, reader.items(|reader| decode_file(reader, &shape))?));
+            splits.push((reader.optional(Reader::varint)?, reader.items(|reader| decode_file(reader, &shape))?));
         }
         Ok(splits)
     };
@@ -51,13 +52,14 @@ pub async fn decode_splits(mut describer: Describer, encoded: Vec<u8>) -> Result
     let entries: Vec<_> = splits.iter().flat_map(|(_, files)| files).map(|(entry, _)| entry.clone()).collect();
     describer.load_schemas(&entries).await?;
 
-    let split = move |(is_merged, files): (bool, Vec<PackedFile>)| {
+    let split = move |(base_count, files): (Option<i64>, Vec<PackedFile>)| {
         let describe = |(entry, vector): (_, Option<_>)| {
             with_vector(describer.describe(&entry, &StatsRequest::default())?, vector.as_ref()).map(Arc::new)
         };
         let mut files = files.into_iter().map(describe).collect::<Result<Vec<_>>>()?;
-        if is_merged {
-            return Ok(Split::merged(files, FileStats::new()));
+        if let Some(base_count) = base_count.map(|count| files.len().min(count as usize)) {
+            let merged = MergedSplit { files, stats: FileStats::new(), keys: Vec::new(), base_count };
+            return Ok(Split::Merged(Arc::new(merged)));
         }
         files.pop().map(Split::File).ok_or_else(|| Error::internal("a packed split has no file"))
     };

@@ -26,7 +26,9 @@ pub async fn plan(folder: &Folder, state: &Arc<TableState>, request: &ScanReques
         PlanCounts { files: files.try_into().ok(), manifests: manifest_count, chosen_manifests: manifests.len() };
 
     let describer = Describer::new(folder, state).with_vectors(&index)?;
-    let mut planner = Planner { pruner, describer, stats: request.stats.and(request.filter.field_ids()) };
+    let (stats, hides_level_0) =
+        (request.stats.and(request.filter.field_ids()), request.hides_pending && state.hides_level_0());
+    let mut planner = Planner { pruner, describer, stats, hides_level_0 };
     let mut entries = folder.live_entries_passing(&manifests, planner.pruner.prefilter()).await?;
     // In a bucket, or among files that share rows, a split depends on files that any manifest may list.
     if schema.bucketing != Bucketing::Unaware || schema.options.is_on("data-evolution.enabled") {
@@ -53,6 +55,7 @@ pub struct Planner {
     pub pruner: Pruner,
     pub describer: Describer,
     pub stats: StatsRequest,
+    pub hides_level_0: bool,
 }
 
 impl Planner {
@@ -71,7 +74,8 @@ impl Planner {
         let (this, entries) = self.choose(entries).await?;
         cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {
             let files = entries.iter().map(|entry| this.describer.describe(entry, &this.stats).map(Arc::new));
-            let mut splits = splits::plan(this.describer.schema(), &files.collect::<Result<Vec<_>>>()?)?;
+            let files = files.collect::<Result<Vec<_>>>()?;
+            let mut splits = splits::plan(this.describer.schema(), &files, this.hides_level_0)?;
             this.pruner.splits(&mut splits);
             Ok((this, splits))
         })

@@ -1,15 +1,17 @@
 //! Decides which files can be read as they are, and which must be merged.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use boathouse_base::error::Result;
 use boathouse_datafile::{FileStats, merge_stats};
-use boathouse_table::{DataFile, Split};
+use boathouse_table::{DataFile, MergedSplit, Split};
 use datafusion_common::ScalarValue;
 use foldhash::{HashMap, HashMapExt};
 
 use super::files::Stored;
+use super::merge::keys::{MAX_LOOKED_UP_KEYS, first_key_field};
 use crate::spec::features;
 use crate::spec::schema::{Bucketing, Schema};
 
@@ -20,21 +22,23 @@ pub fn members(files: &[Arc<DataFile>]) -> Result<Vec<Member<'_>>> {
     files.iter().map(|file| Ok((file, Stored::of(file)?))).collect()
 }
 
-/// Whether the table merges when it compacts, and until then new rows are not part of it.
-pub fn hides_level_0(schema: &Schema) -> bool {
-    let (options, has_vectors) = (&schema.options, schema.options.is_on("deletion-vectors.enabled"));
-    let merges_early = schema.has_key() && (has_vectors || options.merge_engine() == "first-row");
-    merges_early && !(has_vectors && options.is_on("deletion-vectors.merge-on-read"))
-}
+/// A file with fewer rows is merged faster than it is scanned apart.
+const MIN_BASE_ROWS: u64 = 4096;
+/// A base has this many times the rows of the other files, whose keys are held in memory.
+const BASE_FACTOR: u64 = 4;
 
-pub fn plan(schema: &Schema, files: &[Arc<DataFile>]) -> Result<Vec<Split>> {
-    let (options, hides_level_0) = (&schema.options, hides_level_0(schema));
+pub fn plan(schema: &Schema, files: &[Arc<DataFile>], hides_level_0: bool) -> Result<Vec<Split>> {
     let mut files = members(files)?;
-    files.retain(|(_, file)| file.entry.bucket >= 0 && !(hides_level_0 && file.entry.file.level == 0));
+    files.retain(|(_, file)| file.entry.bucket >= 0 && !(hides_level_0 && file.level() == 0));
 
-    let is_column_wise = options.is_on("data-evolution.enabled");
-    let sets: Vec<Vec<Member<'_>>> = if schema.has_key() && !hides_level_0 {
-        by_group(files).into_iter().flat_map(sections).collect()
+    let (is_column_wise, merges_on_write) = (schema.options.is_on("data-evolution.enabled"), schema.merges_on_write());
+    let sets: Vec<Vec<Member<'_>>> = if schema.has_key() {
+        let sets =
+            |bucket: Vec<_>| match merges_on_write && bucket.iter().all(|(_, file): &Member<'_>| file.level() > 0) {
+                true => bucket.into_iter().map(|file| vec![file]).collect(),
+                false => sections(bucket),
+            };
+        by_group(files).into_iter().flat_map(sets).collect()
     } else if is_column_wise {
         by_group(files).into_iter().flat_map(same_rows).collect()
     } else if matches!(schema.bucketing, Bucketing::Fixed(_)) && !schema.has_key() {
@@ -48,12 +52,35 @@ pub fn plan(schema: &Schema, files: &[Arc<DataFile>]) -> Result<Vec<Split>> {
             Split::File(file.clone())
         }
         _ => {
-            let files: Vec<_> = set.into_iter().map(|(file, _)| file.clone()).collect();
+            let (base, others) =
+                if is_plain && first_key_field(schema).is_some() { base_of(set) } else { (Vec::new(), set) };
+            let files: Vec<_> = base.iter().chain(&others).map(|(file, _)| Arc::clone(file)).collect();
             let stats = merged_stats(schema, &files);
-            Split::merged(files, stats)
+            Split::Merged(Arc::new(MergedSplit { files, stats, keys: Vec::new(), base_count: base.len() }))
         }
     };
     Ok(sets.into_iter().map(split).collect())
+}
+
+/// Divides a section into its [base](MergedSplit::base), in key order, and the other files.
+fn base_of(section: Vec<Member<'_>>) -> (Vec<Member<'_>>, Vec<Member<'_>>) {
+    let mut large = Vec::from_iter((0..section.len()).filter(|&index| section[index].0.row_count >= MIN_BASE_ROWS));
+    large.sort_by_key(|&index| Reverse(section[index].0.row_count));
+    // The section is ordered by first keys, so only a file's neighbours in the base can overlap it.
+    let mut chosen = BTreeSet::<usize>::new();
+    for index in large.into_iter().filter(|&index| section[index].1.is_plain()) {
+        let neighbours = [chosen.range(..index).next_back(), chosen.range(index..).next()];
+        if !neighbours.into_iter().flatten().any(|&other| section[other].1.overlaps(section[index].1)) {
+            chosen.insert(index);
+        }
+    }
+    let base_rows: u64 = chosen.iter().map(|&index| section[index].0.row_count).sum();
+    let other_rows = section.iter().map(|(file, _)| file.row_count).sum::<u64>() - base_rows;
+    if other_rows > MAX_LOOKED_UP_KEYS.min(base_rows / BASE_FACTOR) {
+        chosen.clear();
+    }
+    let mut indexes = 0..;
+    section.into_iter().partition(|_| indexes.next().is_some_and(|index| chosen.contains(&index)))
 }
 
 /// Only where a merged row is one of the stored rows do the files' bounds hold for all its columns.

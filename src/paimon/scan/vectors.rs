@@ -1,4 +1,4 @@
-//! Deletion vectors, which we read and never write.
+//! Finds and reads deletion vectors.
 
 use std::collections::HashMap;
 use std::sync::Arc;

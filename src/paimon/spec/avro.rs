@@ -28,8 +28,11 @@ pub fn write<'a, T: Record>(records: impl IntoIterator<Item = &'a T>) -> Result<
 }
 
 pub fn read<T: Record>(location: &str, bytes: &[u8]) -> Result<Vec<T>> {
-    if bytes.starts_with(b"ORC") || bytes.starts_with(b"PAR1") {
-        return Err(Error::unsupported(format!("{location}: a 'manifest.format' other than avro is not supported")));
+    let formats = [(&b"ORC"[..], "ORC"), (b"PAR1", "Parquet")];
+    if let Some((_, format)) = formats.into_iter().find(|(magic, _)| bytes.starts_with(magic)) {
+        return Err(Error::unsupported(format!(
+            "the manifest {location} is in {format}, and Boathouse reads only those of 'manifest.format' = 'avro'"
+        )));
     }
     let mut records = Vec::new();
     read_records(bytes, T::REQUIRED, |reader, shape| T::decode(reader, shape).map(|record| records.push(record)))

@@ -2,18 +2,18 @@
 
 use boathouse_base::error::{Error, Result};
 
+use super::merging::ChangelogProducer;
 use super::schema::{Bucketing, Schema};
 
 /// Options that we honour only at this value, which is also their default. An empty one must not be set.
 const NEEDED_FOR_READING: [(&str, &str); 4] =
     [("branch", "main"), ("scan.fallback-branch", ""), ("scan.primary-branch", ""), ("chain-table.enabled", "false")];
 
-const NEEDED_FOR_WRITING: [(&str, &str); 10] = [
-    ("merge-engine", "deduplicate"),
-    ("sequence.field", ""),
+const NEEDED_WITHOUT_KEY: [(&str, &str); 4] =
+    [("merge-engine", "deduplicate"), ("sequence.field", ""), ("rowkind.field", ""), ("changelog-producer", "none")];
+
+const NEEDED_FOR_WRITING: [(&str, &str); 6] = [
     ("sequence.snapshot-ordering", "false"),
-    ("rowkind.field", ""),
-    ("changelog-producer", "none"),
     ("row-tracking.enabled", "false"),
     ("data-evolution.enabled", "false"),
     ("file.format", "parquet"),
@@ -44,7 +44,7 @@ pub fn map_layout(schema: &Schema) -> Option<&str> {
 }
 
 fn unwritable(schema: &Schema) -> Option<String> {
-    let (file, options) = (&schema.file, &schema.options);
+    let options = &schema.options;
     if let Some(feature) = unreadable(schema).or_else(|| first_unmet(schema, &NEEDED_FOR_WRITING)) {
         return Some(feature);
     }
@@ -54,13 +54,14 @@ fn unwritable(schema: &Schema) -> Option<String> {
     if !matches!(options.word("bucket-function.type", "default").as_str(), "default" | "mod") {
         return Some(setting(schema, "bucket-function.type"));
     }
-    if schema.has_key() {
-        if let Some(column) = file.partition_keys.iter().find(|column| !file.primary_keys.contains(column)) {
-            return Some(format!("a primary key that lacks the partition column '{column}'"));
-        }
-        if options.is_on("deletion-vectors.enabled") {
-            return Some(format!("a primary key and {}", setting(schema, "deletion-vectors.enabled")));
-        }
+    if let Some(feature) = first_unmet(schema, &NEEDED_WITHOUT_KEY).filter(|_| !schema.has_key()) {
+        return Some(format!("{feature} and no primary key"));
+    }
+    if !matches!(options.merge_engine().as_str(), "deduplicate" | "partial-update" | "aggregation" | "first-row") {
+        return Some(setting(schema, "merge-engine"));
+    }
+    if ChangelogProducer::parse(&options.word("changelog-producer", "none")).is_none() {
+        return Some(setting(schema, "changelog-producer"));
     }
     map_layout(schema).map(|key| setting(schema, key))
 }

@@ -10,6 +10,11 @@ pub const ADD: i32 = 0;
 pub const DELETE: i32 = 1;
 
 pub const HASH_INDEX: &str = "HASH";
+pub const VECTORS_INDEX: &str = "DELETION_VECTORS";
+
+/// The `_FILE_SOURCE` of a file of new rows, and that of one whose rows were stored before.
+pub const WRITTEN: i32 = 0;
+pub const REWRITTEN: i32 = 1;
 
 /// What the allocator adds to the dozen parts of an entry.
 const ALLOCATION_BYTES: usize = 192;
@@ -141,7 +146,7 @@ pub struct FileMeta {
     pub created_at_ms: Option<i64>,
     pub tombstone_count: Option<i64>,
     pub embedded_index: Option<Vec<u8>>,
-    /// 0 for a write, 1 for a compaction.
+    /// [`WRITTEN`] or [`REWRITTEN`].
     pub source: Option<i32>,
     /// The columns of `value_stats`, if they are not all of the file's.
     pub stats_columns: Option<Vec<String>>,

@@ -5,6 +5,7 @@ pub mod buckets;
 pub mod features;
 pub mod guards;
 pub mod manifest;
+pub mod merging;
 pub mod option_types;
 pub mod options;
 pub mod partition;

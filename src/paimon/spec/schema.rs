@@ -77,7 +77,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    fn named<'a>(all: &[Field], names: impl IntoIterator<Item = &'a String>) -> Result<Self> {
+    pub fn named<'a>(all: &[Field], names: impl IntoIterator<Item = &'a String>) -> Result<Self> {
         let mut columns = Self::default();
         for name in names {
             let found = all.iter().enumerate().find(|(_, field)| field.name == *name);

@@ -13,6 +13,12 @@ pub const SCHEMA_PROPERTY: &str = "boathouse.schema";
 /// The last sequence number of each commit token's writer, as JSON.
 pub const WRITERS_PROPERTY: &str = "boathouse.writers";
 
+/// Set on each snapshot of ours, if Java's readers leave the table's level 0 out. We read it, so our writes show at once.
+pub const LEVEL_0_PROPERTY: &str = "boathouse.shows-level-0";
+
+/// Set if the snapshot's base list adds files too: rewritten rows, which streaming readers must not take for new ones.
+pub const REWRITES_PROPERTY: &str = "boathouse.rewrites-in-base";
+
 pub const APPEND: &str = "APPEND";
 pub const COMPACT: &str = "COMPACT";
 pub const OVERWRITE: &str = "OVERWRITE";
@@ -53,6 +59,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn carried_schema(&self) -> Option<&str> {
         self.properties.as_ref()?.get(SCHEMA_PROPERTY).map(String::as_str)
+    }
+
+    pub fn has_property(&self, name: &str) -> bool {
+        self.properties.as_ref().is_some_and(|properties| properties.contains_key(name))
     }
 
     pub fn carried_writers(&self) -> Option<&str> {

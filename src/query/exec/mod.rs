@@ -1,7 +1,6 @@
 //! The scan and the sink, which both formats share, and the operators that keep a plan within the memory limit.
 
 mod bounded;
-mod budget;
 mod changes;
 pub mod functions;
 mod range_join;

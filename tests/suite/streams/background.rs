@@ -33,7 +33,7 @@ fn small_files_are_merged_unless_the_table_is_write_only() {
             client.run("ALTER TABLE left_alone SET TBLPROPERTIES ('write-only' = 'true')").await;
             insert_each(&client, "left_alone", 0..17).await;
             insert_each(&client, "t", 0..17).await;
-            eventually("a compaction", async || count(&client, "t$files").await <= 2).await;
+            eventually("a compaction", async || count(&client, "t$files").await < 5).await;
             assert_eq!(client.rows("SELECT count(*), sum(v) FROM t").await, ["17 136"]);
             assert_eq!(count(&client, "left_alone$files").await, 17, "{table}");
         }
@@ -76,7 +76,7 @@ fn it_waits_for_a_transaction_that_depends_on_the_files() {
             tokio::time::sleep(Duration::from_millis(200)).await;
             assert_eq!(count(&other, "t$files").await, 21);
             client.run("COMMIT").await;
-            eventually("a compaction", async || count(&client, "t$files").await <= 2).await;
+            eventually("a compaction", async || count(&client, "t$files").await < 5).await;
             assert_eq!(other.rows("SELECT count(*), sum(v) FROM t").await, ["21 1190"], "{table}");
         }
     });

@@ -1,6 +1,7 @@
 //! Compaction: select the files, route each to copying or re-encoding, write the outputs, and count their rows.
 
 mod batches;
+mod keyed;
 mod options;
 mod report;
 mod route;
@@ -23,11 +24,11 @@ pub use self::tiers::choose_tiers;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::arrow_schema;
 use boathouse_datafile::copy::{Shape, SourceFile};
-use boathouse_datafile::{FileLayout, ShreddingMode, merge_stats};
+use boathouse_datafile::{FileLayout, ShreddingMode};
 use boathouse_query::exec::{self, Rewrite, SortKey};
 use boathouse_storage::Uncommitted;
 use boathouse_table::{
-    Change, DataFile, ExtraColumns, Native, Operation, Properties, ScanFilter, Split, TableRef, TableWriter,
+    Change, DataFile, ExtraColumns, Native, Operation, Properties, ScanFilter, Split, Strategy, TableRef, TableWriter,
 };
 
 use self::report::Report;
@@ -42,13 +43,21 @@ const BYTES_PER_RUN: usize = 256 << 20;
 const FILE_LIST_DIVISOR: usize = 4;
 
 pub struct CompactRequest {
-    /// A split is considered if it passes one of these, and `is_wanted`. Then all the files of a primary-key bucket are
-    /// taken that `is_wanted`. Unless those are the whole bucket, they must be neighbours in time on level 0.
+    /// A split is considered if it passes one of these, and `is_wanted`. With a primary key, so is its whole bucket.
     pub filters: Vec<ScanFilter>,
     pub is_wanted: Arc<dyn Fn(&DataFile) -> bool + Send + Sync>,
     /// As the user gave them. An unknown one is an error.
     pub options: Properties,
     pub order_by: Vec<SortKey>,
+    /// For a primary-key table.
+    pub strategy: Strategy,
+}
+
+impl CompactRequest {
+    pub fn of_table(strategy: Strategy) -> Self {
+        let (filters, options) = (vec![ScanFilter::default()], Properties::new());
+        Self { filters, is_wanted: Arc::new(|_| true), options, order_by: Vec::new(), strategy }
+    }
 }
 
 /// A compaction that is written, and not yet committed.
@@ -89,11 +98,12 @@ pub async fn compact(
     context: Arc<TaskContext>,
     files: &Arc<Uncommitted>,
 ) -> Result<Compaction> {
+    if let Some(tree) = table.merge_tree() {
+        return keyed::compact(table, tree, request, context, files).await;
+    }
     let job = Arc::new(Job::new(table, request, context, files).await?);
     let no_rows = RecordBatch::new_empty(arrow_schema(&table.definition().fields));
-    let has_primary_key = !table.definition().primary_key.is_empty();
-    let spec_id = if has_primary_key { 0 } else { job.writer.route(&no_rows).await?.spec_id };
-    let selector = Selector { options: job.options, request, has_primary_key, spec_id };
+    let selector = Selector { options: job.options, request, spec_id: job.writer.route(&no_rows).await?.spec_id };
     let candidates = selector.candidates(table, job.limit_bytes() / FILE_LIST_DIVISOR).await?;
     let run_count = (job.limit_bytes() / BYTES_PER_RUN).clamp(1, MAX_CONCURRENT_RUNS);
     let (mut change, mut report) = (Change::new(Operation::Compact), Report::default());
@@ -113,7 +123,7 @@ pub async fn compact(
     }
     change.native = change.native.or_else(|| job.writer.finish());
     let retired_deletes = table.retired_delete_count(&change.removed).await?;
-    Ok(Compaction { report: report.finish(&change, retired_deletes)?, change })
+    Ok(Compaction { report: report.finish(retired_deletes)?, change })
 }
 
 impl Job {
@@ -129,16 +139,8 @@ impl Job {
     ) -> Result<Self> {
         let options = Options::new(&request.options, table)?;
         table.check_writable()?;
-        let extra = match (table.definition().primary_key.is_empty(), table.has_row_lineage()) {
-            (false, _) if !request.order_by.is_empty() => {
-                let cause = "the files of a primary-key table are sorted by the key";
-                return Err(Error::unsupported(format!("cannot compact {} with order_by: {cause}", table.name())));
-            }
-            (false, _) => ExtraColumns::Sequences,
-            (true, true) => ExtraColumns::RowLineage,
-            (true, false) => ExtraColumns::None,
-        };
-        let writer = table.writer(extra).await?;
+        let extra = if table.has_row_lineage() { ExtraColumns::RowLineage } else { ExtraColumns::None };
+        let writer = table.writer(Operation::Compact, extra).await?;
         let target_file_size_bytes = options.target_file_size_bytes;
         let mut layout = FileLayout { target_file_size_bytes, ..FileLayout::clone(writer.layout()) };
         layout.shredding_mode = layout.shredding_mode.for_compaction();
@@ -191,17 +193,9 @@ async fn write(job: &Arc<Job>, plan: &Plan) -> Result<Outputs> {
 }
 
 async fn reencode(job: &Job, plan: &Plan) -> Result<Outputs> {
-    let splits = if plan.kind == RunKind::Keyed {
-        let files: Vec<_> = input_files(plan).cloned().collect();
-        let stats = merge_stats(files.iter().map(|file| (&file.stats, file.row_count)));
-        vec![Split::merged(files, stats)]
-    } else {
-        plan.inputs.iter().map(|(split, _)| split.clone()).collect()
-    };
     let rewrite = Rewrite {
         operation: Operation::Compact,
-        splits: splits.into_iter().map(|split| (split, RoaringTreemap::new())).collect(),
-        keeps_tombstones: plan.kind == RunKind::KeyedPart,
+        splits: plan.inputs.iter().map(|(split, _)| (split.clone(), RoaringTreemap::new())).collect(),
         order_by: job.order_by.clone(),
         layout: Some(job.layout.clone()),
     };
@@ -217,7 +211,7 @@ async fn reencode(job: &Job, plan: &Plan) -> Result<Outputs> {
 
 /// The outputs must hold every row that was copied or decoded, and those must be as many as metadata says.
 async fn check_row_count(job: &Job, plan: &Plan, outputs: &Outputs) -> Result<()> {
-    let (mut copied, mut to_decode) = (0, (plan.kind != RunKind::Keyed).then_some(0));
+    let (mut copied, mut to_decode) = (0, Some(0));
     for (split, route) in &plan.inputs {
         match (split, route) {
             (Split::File(file), Route::Copy(_)) => copied += file.row_count,

@@ -1,7 +1,7 @@
 //! A compaction's options: from the call, else from the table's properties.
 
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{Properties, TableRef};
+use boathouse_table::{MergeOptions, Properties, Strategy, TableRef};
 
 pub const COPY_ENABLED: &str = "append.compaction.row-group-copy.enabled";
 pub const ALL_FILES: &str = "rewrite-all";
@@ -48,13 +48,18 @@ impl Options {
         })
     }
 
-    /// No output but a run's last is small, which is why a second call finds nothing to do.
+    pub fn for_merge_tree(&self, strategy: Strategy) -> MergeOptions {
+        let Self { rewrite_all, min_input_files, target_file_size_bytes, .. } = *self;
+        MergeOptions { strategy, rewrite_all, min_input_files, target_file_size_bytes }
+    }
+
     /// A thousand tiny row groups read no faster than a thousand tiny files.
     pub fn is_too_small_to_copy(&self, size_bytes: u64, row_group_count: usize) -> bool {
         const MIN_COPIED_ROW_GROUP_BYTES: u64 = 1 << 20;
         self.copy.is_none() && size_bytes < MIN_COPIED_ROW_GROUP_BYTES * row_group_count as u64
     }
 
+    /// No output but a run's last is small, which is why a second call finds nothing to do.
     pub fn is_small(&self, size_bytes: u64) -> bool {
         u128::from(size_bytes) * 4 < u128::from(self.target_file_size_bytes) * 3
     }

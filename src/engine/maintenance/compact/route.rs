@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter};
 use std::sync::Arc;
 
-use boathouse_base::error::{Error, Result};
+use boathouse_base::error::Result;
 use boathouse_datafile::copy::{ReencodeReason, Shape, inspect};
 use boathouse_datafile::read::ColumnMatch;
 use boathouse_table::{RewriteRule, Split};
@@ -61,15 +61,7 @@ pub struct Plan {
 }
 
 pub async fn plan(job: &Job, runs: Vec<Run>) -> Result<Vec<Plan>> {
-    for file in runs.iter().flat_map(Run::files) {
-        if let RewriteRule::Refused(feature) = file.rewrite {
-            return Err(Error::unsupported(format!(
-                "cannot compact {}: rewriting {} would lose its {feature}. Nothing was written.",
-                job.table.name(),
-                file.location
-            )));
-        }
-    }
+    runs.iter().flat_map(Run::files).try_for_each(|file| file.check_rewritable(job.table.name()))?;
     // Equal shapes are one allocation, so that memory does not grow with the files' schemas.
     let shapes = Mutex::new(vec![job.own_shape.clone()]);
     let splits = runs.iter().flat_map(|run| run.splits.iter().map(|split| (run.kind, split)));
@@ -99,7 +91,6 @@ pub async fn plan(job: &Job, runs: Vec<Run>) -> Result<Vec<Plan>> {
 async fn route(job: &Job, kind: RunKind, split: &Split, shapes: &Mutex<Vec<Arc<Shape>>>) -> Result<Route> {
     let fallback = |reason| Ok(Route::Reencode(reason));
     let file = match split {
-        _ if matches!(kind, RunKind::Keyed | RunKind::KeyedPart) => return fallback(Fallback::PrimaryKey),
         _ if !job.order_by.is_empty() => return fallback(Fallback::OrderBy),
         _ if job.options.copy == Some(false) => return fallback(Fallback::Disabled),
         _ if kind == RunKind::OlderSpec => return fallback(Fallback::OlderSpec),

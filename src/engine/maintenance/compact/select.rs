@@ -1,4 +1,4 @@
-//! Chooses the files to compact, from table metadata alone.
+//! Chooses the files to compact in a table without a primary key, from table metadata alone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,10 +24,6 @@ pub enum RunKind {
     Partition,
     /// Neighbours in a bucket whose rows keep their order.
     Ordered,
-    /// A whole bucket of a primary-key table.
-    Keyed,
-    /// Some of the files of such a bucket, as one merged split.
-    KeyedPart,
     /// Files of earlier partition specs, whose rows must be partitioned anew.
     OlderSpec,
 }
@@ -41,7 +37,6 @@ impl Run {
 pub struct Selector<'a> {
     pub options: Options,
     pub request: &'a CompactRequest,
-    pub has_primary_key: bool,
     pub spec_id: i32,
 }
 
@@ -57,11 +52,11 @@ impl Selector<'_> {
         for filter in &self.request.filters {
             let mut batches = table.plan(&ScanRequest { filter: filter.clone(), ..Default::default() }).await?.splits;
             while let Some(splits) = batches.try_next().await? {
-                for split in splits.iter().filter(|split| self.has_primary_key || self.qualifies(split)) {
+                for split in splits.iter().filter(|split| self.qualifies(split)) {
                     let Some(file) = split.files().iter().find(|file| (self.request.is_wanted)(file)) else { continue };
                     let is_plain =
                         split.files().len() == 1 && file.delete_keys.is_empty() && file.group.spec_id == self.spec_id;
-                    let is_work_alone = !is_plain || self.has_primary_key || self.options.rewrite_all;
+                    let is_work_alone = !is_plain || self.options.rewrite_all;
                     candidates.insert(split, file, split.files().iter().map(memory_bytes).sum(), is_work_alone);
                 }
             }
@@ -71,7 +66,7 @@ impl Selector<'_> {
 
     /// Only a copy of row groups looks at a file's statistics.
     fn needs_stats(&self, size_bytes: u64) -> bool {
-        let copies = !self.has_primary_key && self.request.order_by.is_empty() && self.options.copy != Some(false);
+        let copies = self.request.order_by.is_empty() && self.options.copy != Some(false);
         copies && !self.options.is_too_small_to_copy(size_bytes, 1)
     }
 
@@ -79,7 +74,8 @@ impl Selector<'_> {
     pub async fn runs(&self, table: &TableRef, wanted: &Batch<'_>, memory: &MemoryReservation) -> Result<Vec<Run>> {
         let is_wanted = |split: &Split| wanted.contains(split);
         let stats = if self.needs_stats(u64::MAX) { StatsRequest::All } else { StatsRequest::default() };
-        let request = ScanRequest { filter: ScanFilter::of_partitions(wanted.partitions.clone()), stats };
+        let request =
+            ScanRequest { filter: ScanFilter::of_partitions(wanted.partitions.clone()), stats, hides_pending: false };
         let (mut batches, mut splits) = (table.plan(&request).await?.splits, Vec::new());
         while let Some(mut batch) = batches.try_next().await? {
             // In a bucket, the files that are left alone decide which others can be joined.
@@ -110,14 +106,6 @@ impl Selector<'_> {
         for (kind, group) in self.groups(splits) {
             let run = |splits: &[&Split]| Run { kind, splits: splits.iter().map(|&split| split.clone()).collect() };
             match kind {
-                RunKind::Keyed if group.iter().any(|split| is_wanted(split)) => {
-                    let files = group.iter().flat_map(|split| split.files()).cloned();
-                    let (wanted, others): (Vec<_>, Vec<_>) = files.partition(|file| (self.request.is_wanted)(file));
-                    let part =
-                        || Run { kind: RunKind::KeyedPart, splits: vec![Split::merged(wanted, Default::default())] };
-                    runs.push(if others.is_empty() { run(&group) } else { part() });
-                }
-                RunKind::Keyed | RunKind::KeyedPart => {}
                 RunKind::Ordered => runs.extend(group.split(|split| !is_wanted(split)).map(run)),
                 RunKind::Partition | RunKind::OlderSpec => {
                     runs.push(run(&group.into_iter().filter(|split| is_wanted(split)).collect::<Vec<_>>()));
@@ -135,7 +123,6 @@ impl Selector<'_> {
         for split in splits {
             let Some(group) = split.files().first().map(|file| &file.group) else { continue };
             let kind = match group.bucket {
-                _ if self.has_primary_key => RunKind::Keyed,
                 _ if group.spec_id != self.spec_id => RunKind::OlderSpec,
                 Some(_) => RunKind::Ordered,
                 None => RunKind::Partition,
@@ -155,17 +142,8 @@ impl Selector<'_> {
     }
 
     fn is_worthwhile(&self, run: &Run) -> bool {
-        let mut mergeable_count = 0;
-        for split in &run.splits {
-            let files = split.files();
-            let is_merged = run.kind == RunKind::Keyed && matches!(split, Split::Merged(_));
-            // A file that needs merging on its own holds tombstones.
-            let has_deletes = files.iter().any(|file| !file.delete_keys.is_empty()) || (is_merged && files.len() == 1);
-            if has_deletes || self.options.rewrite_all {
-                return true;
-            }
-            mergeable_count += files.iter().filter(|file| is_merged || self.options.is_small(file.size_bytes)).count();
-        }
-        mergeable_count >= self.options.min_input_files.max(2)
+        let small_count = run.files().filter(|file| self.options.is_small(file.size_bytes)).count();
+        run.files().any(|file| self.options.rewrite_all || !file.delete_keys.is_empty())
+            || small_count >= self.options.min_input_files.max(2)
     }
 }

@@ -143,7 +143,7 @@ impl Splicer<'_> {
             Some(output) => output,
             None => {
                 let job = self.job;
-                let file = job.writer.new_file(self.group)?;
+                let file = job.writer.new_file(self.group, boathouse_table::Provenance::Stored)?;
                 job.files.track(file.location());
                 let mut writer = CopyWriter::new(job.table.storage(), file.location(), layout.clone(), shape)?;
                 if !job.options.preserve_page_index {

@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use boathouse_base::error::Result;
 use boathouse_table::{
-    DataFile, FileGroup, Fingerprint, PartitionSet, Properties, RewriteRule, ScanFilter, ScanRequest, Split, TableRef,
+    DataFile, FileGroup, Fingerprint, PartitionSet, Properties, RewriteRule, ScanFilter, ScanRequest, Split, Strategy,
+    TableRef,
 };
 use futures::TryStreamExt;
 
 use super::CompactRequest;
+use super::keyed::due_buckets;
 use super::options::{ALL_FILES, Options};
 
 const FAN_IN: u64 = 16;
-/// A merge by key has all its files open at once.
-const MAX_KEYED_FILES: usize = 256;
 const MAX_FILES: usize = 4096;
 /// Further partitions wait for the next compaction, so that one which a writer undoes has not cost much.
 const MAX_BYTES: u64 = 256 << 20;
@@ -31,8 +31,6 @@ struct Candidate {
     location: Fingerprint,
     row_count: u64,
     size_bytes: u64,
-    sequence_number: i64,
-    level: i32,
     is_rewritable: bool,
     has_many_deletes: bool,
 }
@@ -44,8 +42,6 @@ impl Candidate {
             location: Fingerprint::of(&file.location),
             row_count: file.row_count,
             size_bytes: file.size_bytes,
-            sequence_number: file.sequence_number,
-            level: file.level,
             is_rewritable: !matches!(file.rewrite, RewriteRule::Refused(_)),
             has_many_deletes: deleted >= MIN_DELETED_ROWS.max(file.row_count / 3)
                 || file.delete_keys.len() as u64 >= FAN_IN.max(file.size_bytes / BYTES_PER_DELETE_FILE),
@@ -60,6 +56,9 @@ impl Candidate {
 
 /// What is due among `partitions`, and the size of its files.
 pub async fn choose_tiers(table: &TableRef, partitions: &PartitionSet) -> Result<Option<(CompactRequest, u64)>> {
+    if let Some(tree) = table.merge_tree() {
+        return Ok(in_merge_tree(due_buckets(table, tree, partitions).await?));
+    }
     let target_bytes = Options::new(&Properties::new(), table)?.target_file_size_bytes;
     let mut groups = HashMap::<FileGroup, Vec<Candidate>>::new();
     let mut batches = table.plan(&ScanRequest::of_partitions(partitions.clone())).await?.splits;
@@ -70,10 +69,7 @@ pub async fn choose_tiers(table: &TableRef, partitions: &PartitionSet) -> Result
     }
     let (mut wanted, mut due, mut size_bytes) = (HashSet::new(), PartitionSet::default(), 0);
     for (group, mut files) in groups {
-        let chosen = match table.definition().primary_key.is_empty() {
-            true => in_append_table(&mut files, group.bucket.is_some(), target_bytes),
-            false => in_keyed_bucket(&mut files, target_bytes),
-        };
+        let chosen = in_append_table(&mut files, group.bucket.is_some(), target_bytes);
         if !chosen.is_empty() && size_bytes < MAX_BYTES {
             due.insert(&group);
             size_bytes += chosen.iter().map(|file| file.size_bytes).sum::<u64>();
@@ -88,8 +84,22 @@ pub async fn choose_tiers(table: &TableRef, partitions: &PartitionSet) -> Result
         is_wanted: Arc::new(move |file| wanted.contains(&Fingerprint::of(&file.location))),
         options: [(ALL_FILES.into(), "true".into())].into(),
         order_by: Vec::new(),
+        strategy: Strategy::Minor,
     };
     Ok(Some((request, size_bytes)))
+}
+
+fn in_merge_tree(due: Vec<(FileGroup, u64)>) -> Option<(CompactRequest, u64)> {
+    let (mut wanted, mut size_bytes) = (HashSet::new(), 0);
+    for (group, bucket_bytes) in due {
+        if size_bytes < MAX_BYTES {
+            size_bytes += bucket_bytes;
+            wanted.insert(group);
+        }
+    }
+    let filters = vec![ScanFilter::of_partitions(Some(&wanted).filter(|all| !all.is_empty())?.iter().collect())];
+    let is_wanted = Arc::new(move |file: &DataFile| wanted.contains(&file.group));
+    Some((CompactRequest { filters, is_wanted, ..CompactRequest::of_table(Strategy::Minor) }, size_bytes))
 }
 
 /// `files` come in the order of their rows, which a bucket keeps.
@@ -101,25 +111,6 @@ fn in_append_table(files: &mut [Candidate], keeps_order: bool, target_bytes: u64
     match due_stretch(&Vec::from_iter(files.iter().map(tier))) {
         Some(stretch) => files[stretch].iter().take(MAX_FILES).collect(),
         None => files.iter().filter(|file| file.is_rewritable && file.has_many_deletes).take(FAN_IN as usize).collect(),
-    }
-}
-
-/// Level 0 is merged in tiers. The levels below join in once it has as many rows as they do.
-fn in_keyed_bucket(files: &mut [Candidate], target_bytes: u64) -> Vec<&Candidate> {
-    files.sort_by_key(|file| (file.level == 0, file.sequence_number));
-    let (settled, recent) = files.split_at(files.partition_point(|file| file.level != 0));
-    let rows = |files: &[Candidate]| files.iter().map(|file| file.row_count).sum::<u64>();
-    let stretch = due_stretch(&Vec::from_iter(recent.iter().map(|file| file.tier(target_bytes / 2))));
-    let is_large =
-        recent.len() as u64 >= FAN_IN && recent.iter().map(|file| file.size_bytes).sum::<u64>() >= target_bytes;
-    let takes_all = (is_large || stretch == Some(0..recent.len()))
-        && rows(recent) >= rows(settled)
-        && (recent.len() <= MAX_KEYED_FILES || stretch.is_none())
-        && files.iter().all(|file| file.is_rewritable);
-    match stretch {
-        _ if takes_all => files.iter().collect(),
-        Some(stretch) => recent[stretch].iter().take(MAX_KEYED_FILES).collect(),
-        None => Vec::new(),
     }
 }
 

@@ -11,8 +11,8 @@ use crate::spec::schema::Schema;
 
 pub struct Aggregation {
     /// With the position of their column.
-    aggregators: Vec<(usize, Aggregator)>,
-    removes_on_delete: bool,
+    pub aggregators: Vec<(usize, Aggregator)>,
+    pub removes_on_delete: bool,
 }
 
 impl Aggregation {

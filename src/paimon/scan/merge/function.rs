@@ -1,6 +1,5 @@
 //! The merge function: the table's merge engine makes one row of the versions of each key.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
@@ -12,11 +11,12 @@ use boathouse_datafile::read::ColumnPath;
 
 use super::aggregation::Aggregation;
 use super::merged_row::{Cell, Column, MergedRow, Place};
-use super::order::{MergeOrder, SortedBatch, Version, in_order};
+use super::order::{MergeOrder, Origin, Part, SortedBatch, Version, chained};
 use super::partial_update::PartialUpdate;
+use super::step::Step;
 use super::value::Value;
 use super::{INSERT, TOMBSTONE};
-use crate::spec::schema::{Schema, row_kind_field};
+use crate::spec::schema::{Schema, row_kind_field, sequence_field};
 
 pub struct MergeFunction {
     inputs: Arc<[Field]>,
@@ -24,13 +24,15 @@ pub struct MergeFunction {
     /// This and the other positions are among the inputs.
     output_positions: Vec<usize>,
     kind_position: usize,
-    order: MergeOrder,
-    engine: Engine,
+    pub(super) order: MergeOrder,
+    pub(super) orders_by_snapshot: bool,
+    pub(super) engine: Engine,
+    has_whole_rows: bool,
     ignores_deletes: bool,
     keeps_retractions: bool,
 }
 
-enum Engine {
+pub(super) enum Engine {
     Deduplicate,
     FirstRow,
     PartialUpdate(PartialUpdate),
@@ -80,6 +82,8 @@ impl MergeFunction {
             }
         };
         Ok(Self {
+            orders_by_snapshot: options.is_on("sequence.snapshot-ordering"),
+            has_whole_rows: schema.needs_lookup(),
             keeps_retractions: inputs.contains(&row_kind_field()),
             order: MergeOrder::new(schema, &mut inputs)?,
             kind_position: inputs.position_of(&row_kind_field()),
@@ -90,6 +94,17 @@ impl MergeFunction {
             output_positions,
             engine,
         })
+    }
+
+    /// Takes and gives rows as files hold them: the table's columns, the sequence number and the kind.
+    pub fn for_storage(schema: &Schema) -> Result<Self> {
+        let fields = schema.fields().iter().cloned().chain([sequence_field(), row_kind_field()]);
+        // NOT NULL is the Parquet writer's to check, and to explain.
+        Self::new(schema, &Vec::from_iter(fields.map(|field| field.with_nullable(true))))
+    }
+
+    pub fn output(&self) -> SchemaRef {
+        self.output.clone()
     }
 
     /// For an engine that picks rows. These follow its inputs, and then its output.
@@ -105,20 +120,44 @@ impl MergeFunction {
         self.inputs.clone()
     }
 
-    /// `rows` are in key order, and `location` is the file to name in errors.
-    pub fn prepare(&self, rows: RecordBatch, location: Arc<str>) -> Result<SortedBatch> {
-        self.order.prepare(rows, location)
+    /// `rows` are in key order.
+    pub fn prepare(&self, rows: RecordBatch, origin: Origin) -> Result<SortedBatch> {
+        self.order.prepare(rows, origin)
     }
 
     /// Merges some rows of each batch, among which are all the versions of their keys.
-    pub fn merge(&self, parts: &[(&SortedBatch, Range<usize>)], batch_rows: usize) -> Result<Vec<RecordBatch>> {
-        let parts: Vec<_> = parts.iter().filter(|(_, rows)| !rows.is_empty()).cloned().collect();
-        let versions = in_order(&parts);
-        let keys = versions.chunk_by(|left, right| left.key == right.key);
+    pub fn merge(&self, parts: &[Part<'_>], batch_rows: usize) -> Result<Vec<RecordBatch>> {
+        if let Some(parts) = chained(parts) {
+            let project = |(batch, rows): Part<'_>| {
+                let columns = self.output_positions.iter().map(|&position| batch.rows.column(position));
+                self.batch(columns.map(|column| column.slice(rows.start, rows.len())).collect(), rows.len())
+            };
+            return parts.into_iter().map(project).collect();
+        }
+        let step = Step::new(parts, self.has_whole_rows);
+        self.merge_each(step.keys(), &step.columns, batch_rows)
+    }
 
-        let column = |position| Column(parts.iter().map(|(batch, _)| batch.rows.column(position).as_ref()).collect());
-        let columns: Vec<_> =
-            (0..parts.first().map_or(self.inputs.len(), |(batch, _)| batch.rows.num_columns())).map(column).collect();
+    /// A step for [`Self::rows_of`], without the versions that the engine skips.
+    pub(super) fn step<'a>(&self, parts: &'a [Part<'a>]) -> Step<'a> {
+        let mut step = Step::new(parts, self.has_whole_rows);
+        step.versions.retain(|version| !(self.ignores_deletes && version.is_retraction()));
+        step
+    }
+
+    /// One row for each list of a key's versions, from a function [for storage](Self::for_storage).
+    pub(super) fn rows_of(&self, step: &Step<'_>, lists: &[&[Version<'_>]]) -> Result<RecordBatch> {
+        let rows = self.merge_each(lists.iter().copied(), &step.columns, usize::MAX)?.pop();
+        let rows = rows.unwrap_or_else(|| RecordBatch::new_empty(self.output.clone()));
+        if rows.num_rows() == lists.len() { Ok(rows) } else { Err(Error::internal("a merge lost a key")) }
+    }
+
+    fn merge_each<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a [Version<'a>]> + Clone,
+        columns: &[Column<'_>],
+        batch_rows: usize,
+    ) -> Result<Vec<RecordBatch>> {
         let counts = |version: &&Version<'_>| !(self.ignores_deletes && version.is_retraction());
         let winners: Vec<_> = match &self.engine {
             Engine::Deduplicate => self.places(keys.filter_map(|versions| versions.iter().rfind(counts))),
@@ -135,10 +174,10 @@ impl MergeFunction {
                 let fold = |row: &mut MergedRow<'_>, versions: &[Version<'_>]| {
                     engine.fold(row, versions.iter().filter(counts))
                 };
-                return self.combine(keys, &columns, batch_rows, fold);
+                return self.combine(keys, columns, batch_rows, fold);
             }
             Engine::Aggregation(engine) => {
-                return self.combine(keys, &columns, batch_rows, |row, versions| engine.fold(row, versions));
+                return self.combine(keys, columns, batch_rows, |row, versions| engine.fold(row, versions));
             }
         };
         let gather = |places: &[Place]| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Int8Array, Int64Array, RecordBatch};
+use arrow::array::{Array, AsArray, Int8Array, Int64Array, RecordBatch, UInt64Array};
 use arrow::compute::SortOptions;
 use arrow::row::{Row, RowConverter, Rows, SortField};
 use boathouse_base::error::{Error, Result};
@@ -11,8 +11,8 @@ use boathouse_base::memory::Footprint;
 use boathouse_base::schema::Field;
 
 use super::function::{Inputs, columns_named};
+use super::is_retraction;
 use super::merged_row::Place;
-use super::{TOMBSTONE, UPDATE_BEFORE};
 use crate::spec::schema::{Schema, row_kind_field, sequence_field};
 
 pub struct MergeOrder {
@@ -42,24 +42,33 @@ impl MergeOrder {
         })
     }
 
-    pub fn prepare(&self, rows: RecordBatch, location: Arc<str>) -> Result<SortedBatch> {
+    pub fn has_user_sequence(&self) -> bool {
+        self.user_sequence.is_some()
+    }
+
+    pub fn prepare(&self, rows: RecordBatch, origin: Origin) -> Result<SortedBatch> {
+        let location = &origin.location;
         let mut needed = self.key.positions.iter().chain([&self.sequence_position, &self.kind_position]);
         if needed.any(|&position| rows.column(position).null_count() > 0) {
             return Err(Error::corrupt(format!("file {location}: a row has no key, sequence number or kind")));
         }
         let keys = self.key.of(&rows)?;
-        if !keys.iter().is_sorted() {
-            return Err(unsorted(&location));
+        let has_distinct_keys = keys.iter().is_sorted_by(|left, right| left < right);
+        if !has_distinct_keys && !keys.iter().is_sorted() {
+            return Err(unsorted(location));
         }
         let user_sequences = self.user_sequence.as_ref().map(|key| key.of(&rows)).transpose()?;
+        let kinds: Int8Array = rows.column(self.kind_position).as_primitive().clone();
         Ok(SortedBatch {
+            is_merged: has_distinct_keys && !kinds.values().iter().any(|kind| is_retraction(*kind)),
+            positions: None,
             size_bytes: Footprint::of(&rows) + keys.size() + user_sequences.as_ref().map_or(0, Rows::size),
             sequences: rows.column(self.sequence_position).as_primitive().clone(),
-            kinds: rows.column(self.kind_position).as_primitive().clone(),
+            kinds,
             rows,
             keys,
             user_sequences,
-            location,
+            origin,
         })
     }
 }
@@ -91,11 +100,54 @@ pub struct SortedBatch {
     user_sequences: Option<Rows>,
     sequences: Int64Array,
     kinds: Int8Array,
+    pub origin: Origin,
+    /// Whether each key comes once, and as no retraction.
+    is_merged: bool,
+    positions: Option<UInt64Array>,
+}
+
+/// Some rows of a batch.
+pub type Part<'a> = (&'a SortedBatch, Range<usize>);
+
+#[derive(Clone)]
+pub struct Origin {
     /// The file to name in errors.
-    location: Arc<str>,
+    pub location: Arc<str>,
+    pub level: i32,
+    pub role: Role,
+}
+
+impl Origin {
+    pub fn of_write() -> Self {
+        Self { location: "of the new rows".into(), level: 0, role: Role::New }
+    }
+}
+
+/// Why a merge reads some rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// They are merged, and no changelog has them yet.
+    New,
+    /// They are merged, and the changelog has them.
+    Logged,
+    /// They are looked up: a key that has only these gives no row.
+    Older,
 }
 
 impl SortedBatch {
+    /// With the rows' positions in their file.
+    pub fn at(self, positions: UInt64Array) -> Self {
+        Self { size_bytes: self.size_bytes + 8 * positions.len(), positions: Some(positions), ..self }
+    }
+
+    pub fn position(&self, row: usize) -> u64 {
+        self.positions.as_ref().map_or(row as u64, |positions| positions.value(row))
+    }
+
+    pub fn whole(&self) -> Part<'_> {
+        (self, 0..self.rows.num_rows())
+    }
+
     pub fn last_key(&self) -> Option<Row<'_>> {
         self.keys.iter().next_back()
     }
@@ -111,7 +163,7 @@ impl SortedBatch {
     }
 
     pub fn check_follows(&self, previous: &Self) -> Result<()> {
-        if previous.last_key() <= self.keys.iter().next() { Ok(()) } else { Err(unsorted(&self.location)) }
+        if previous.last_key() <= self.keys.iter().next() { Ok(()) } else { Err(unsorted(&self.origin.location)) }
     }
 }
 
@@ -130,12 +182,22 @@ pub struct Version<'a> {
 
 impl Version<'_> {
     pub fn is_retraction(&self) -> bool {
-        matches!(self.kind, UPDATE_BEFORE | TOMBSTONE)
+        is_retraction(self.kind)
     }
 }
 
-/// Some rows of each batch. Of two with one sequence number, as the halves of an update can be, the retraction is first.
-pub fn in_order<'a>(parts: &[(&'a SortedBatch, Range<usize>)]) -> Vec<Version<'a>> {
+/// The parts in key order, if their rows need no merging. None is empty.
+pub fn chained<'a>(parts: &[Part<'a>]) -> Option<Vec<Part<'a>>> {
+    if !parts.iter().all(|(batch, _)| batch.is_merged && batch.origin.role != Role::Older) {
+        return None;
+    }
+    let (mut parts, first) = (parts.to_vec(), |(batch, rows): &Part<'a>| batch.keys.row(rows.start));
+    parts.sort_by_key(first);
+    parts.is_sorted_by(|(batch, rows), next| batch.keys.row(rows.end - 1) < first(next)).then_some(parts)
+}
+
+/// Of two with one sequence number, as the halves of an update can be, the retraction is first.
+pub fn in_order<'a>(parts: &[Part<'a>]) -> Vec<Version<'a>> {
     let mut versions = Vec::with_capacity(parts.iter().map(|(_, rows)| rows.len()).sum());
     for (index, (batch, rows)) in parts.iter().enumerate() {
         versions.extend(rows.clone().map(|row| Version {

@@ -21,8 +21,8 @@ pub struct PartialUpdate {
     /// Those that bear on the columns that are read.
     groups: Vec<Group>,
     /// Whether the table has any, which decides what a retraction means.
-    has_groups: bool,
-    removes_on_delete: bool,
+    pub has_groups: bool,
+    pub removes_on_delete: bool,
 }
 
 struct Member {
@@ -54,6 +54,39 @@ fn declared_groups(schema: &Schema) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
         groups.push((sequence, members));
     }
     Ok(groups)
+}
+
+/// Refuses the options that Java refuses, though we could read a table that has them.
+pub fn check_groups(schema: &Schema) -> Result<()> {
+    const REMOVE: &str = "partial-update.remove-record-on-delete";
+    let (options, groups) = (&schema.options, declared_groups(schema)?);
+    let removing = columns_named(schema.fields(), REMOVE_ON_GROUP, options.get(REMOVE_ON_GROUP).unwrap_or_default())?;
+    let is_key = |field: &&Field| schema.file.primary_keys.contains(&field.name);
+    let is_sequence = |field: &&Field| groups.iter().any(|(sequence, _)| sequence.contains(field));
+    let is_member = |field: &&Field| groups.iter().any(|(_, members)| members.contains(field));
+    let is_listed = |field: &&Field| {
+        options.0.keys().any(|key| key.ends_with(".sequence-group") && options.names(key).contains(&field.name))
+    };
+    let has_function = |field: &&Field| function_name(options, field).is_some_and(|name| name != "last_non_null_value");
+    let find = |test: &dyn Fn(&&Field) -> bool| schema.fields().iter().find(test).map(|field| &field.name);
+    let refusal = if options.is_on(REMOVE) && !groups.is_empty() {
+        format!("'{REMOVE}' cannot be set beside a sequence group. Use '{REMOVE_ON_GROUP}'.")
+    } else if options.ignores_deletes() && (options.is_on(REMOVE) || !removing.is_empty()) {
+        format!("'ignore-delete' cannot be set beside '{REMOVE}' or '{REMOVE_ON_GROUP}'")
+    } else if let Some(name) = find(&|field| removing.contains(field) && !is_sequence(field)) {
+        format!("'{REMOVE_ON_GROUP}' names '{name}', which orders no sequence group")
+    } else if let Some(name) = find(&|field| is_key(field) && (is_sequence(field) || is_listed(field))) {
+        format!("column '{name}' is in the primary key, so it cannot be in a sequence group")
+    } else if let Some(name) = find(&|field| is_sequence(field) && field.data_type.to_arrow().is_nested()) {
+        format!("column '{name}' is of a nested type, so it cannot order a sequence group")
+    } else if let Some(name) =
+        find(&|field| has_function(field) && !is_key(field) && !is_sequence(field) && !is_member(field))
+    {
+        format!("column '{name}': partial-update applies an aggregate function only in a sequence group")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(refusal))
 }
 
 impl PartialUpdate {
@@ -102,6 +135,18 @@ impl PartialUpdate {
             has_groups: !declared.is_empty(),
             removes_on_delete: options.is_on("partial-update.remove-record-on-delete"),
         })
+    }
+
+    /// The columns that the engine works out, each with its function.
+    pub fn members(&self) -> impl Iterator<Item = (usize, Option<&Aggregator>)> {
+        let members = self.ungrouped.iter().chain(self.groups.iter().flat_map(|group| &group.members));
+        members.map(|member| (member.position, member.aggregator.as_ref()))
+    }
+
+    /// The sequence columns of the groups whose deletes remove a row, or of the others.
+    pub fn sequences(&self, removing: bool) -> impl Iterator<Item = usize> {
+        let groups = self.groups.iter().filter(move |group| group.removes_on_delete == removing);
+        groups.flat_map(|group| group.sequence.iter().copied())
     }
 
     /// Returns whether the key lives.

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::{BatchSize, limit_bytes};
@@ -16,7 +15,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::function::MergeFunction;
-use super::order::SortedBatch;
+use super::order::{Part, SortedBatch};
 use crate::catalog::folder::READ_CONCURRENCY;
 
 /// Batches in key order, none of them empty.
@@ -32,20 +31,30 @@ pub fn merge(
     batch_size: BatchSize,
     pool: &Arc<dyn MemoryPool>,
 ) -> BatchStream {
+    let merged = steps(runs, pool, move |parts| function.merge(parts, batch_size.batch_rows));
+    merged.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
+}
+
+/// Calls `step` with some rows of each run, among which are all the versions of their keys, in key order.
+pub fn steps<T: Send + 'static>(
+    runs: Vec<SortedRun>,
+    pool: &Arc<dyn MemoryPool>,
+    step: impl Fn(&[Part<'_>]) -> Result<T> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>> {
     let merge = Merge {
-        function,
+        step: Box::new(step),
         runs: runs.into_iter().map(|rest| Run { rest: Some(rest), held: Vec::new(), is_due: true }).collect(),
-        batch_rows: batch_size.batch_rows,
         reservation: MemoryConsumer::new("Merging Paimon files").register(pool),
         limit_bytes: limit_bytes(pool.as_ref()),
     };
-    stream::try_unfold(merge, Merge::next).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
+    stream::try_unfold(merge, Merge::next).boxed()
 }
 
-struct Merge {
-    function: Arc<MergeFunction>,
+type StepFunction<T> = dyn Fn(&[Part<'_>]) -> Result<T> + Send + Sync;
+
+struct Merge<T> {
+    step: Box<StepFunction<T>>,
     runs: Vec<Run>,
-    batch_rows: usize,
     reservation: MemoryReservation,
     limit_bytes: usize,
 }
@@ -78,8 +87,8 @@ impl Run {
     }
 }
 
-impl Merge {
-    async fn next(mut self) -> Result<Option<(Vec<RecordBatch>, Self)>> {
+impl<T: Send + 'static> Merge<T> {
+    async fn next(mut self) -> Result<Option<(T, Self)>> {
         let run_count = self.runs.len();
         let due: Vec<_> = self.runs.iter_mut().filter(|run| run.is_due).map(Run::refill).collect();
         let mut refills = stream::iter(due).buffer_unordered(READ_CONCURRENCY);
@@ -99,10 +108,10 @@ impl Merge {
         if self.runs.is_empty() {
             return Ok(None);
         }
-        cpu::run(move || Ok(Some((self.step()?, self)))).await
+        cpu::run_if_large(self.reservation.size(), move || Ok(Some((self.step()?, self)))).await
     }
 
-    fn step(&mut self) -> Result<Vec<RecordBatch>> {
+    fn step(&mut self) -> Result<T> {
         fn open_end(run: &Run) -> Option<arrow::row::Row<'_>> {
             run.rest.as_ref().and(run.held.last()).and_then(|(batch, _)| batch.last_key())
         }
@@ -110,7 +119,7 @@ impl Merge {
         let are_due: Vec<_> = self.runs.iter().map(|run| limit.is_some() && open_end(run) == limit).collect();
         let held = self.runs.iter().flat_map(|run| &run.held);
         let parts: Vec<_> = held.map(|(batch, start)| (batch, *start..batch.rows_below(limit))).collect();
-        let merged = self.function.merge(&parts, self.batch_rows)?;
+        let merged = (self.step)(&Vec::from_iter(parts.iter().filter(|(_, rows)| !rows.is_empty()).cloned()))?;
 
         let mut ends = parts.iter().map(|(_, rows)| rows.end).collect::<Vec<_>>().into_iter();
         for (run, is_due) in self.runs.iter_mut().zip(are_due) {

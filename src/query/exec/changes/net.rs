@@ -15,9 +15,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Changes;
 use super::keys::{identity_of, keys};
-use crate::exec::budget::Budget;
 use crate::exec::scan::{Column, Piece, SplitReader, own_columns};
 use crate::exec::sort::{Keys, Sorter, SpillFolder};
+use boathouse_base::memory::Budget;
 
 pub const INSERT: &str = "insert";
 pub const DELETE: &str = "delete";

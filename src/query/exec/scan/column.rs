@@ -16,10 +16,6 @@ pub enum Column {
     LastUpdated,
     File,
     Position,
-    /// A primary-key row's sequence number. Only merged splits have it.
-    Sequence,
-    /// A primary-key row's kind. A merged split that is asked for it and for `Sequence` also gives its tombstones.
-    Kind,
 }
 
 /// A part of a table's column, which the optimizer has made a column of its own.
@@ -44,8 +40,6 @@ impl Column {
             Self::LastUpdated => own(&Field::last_updated_sequence()),
             Self::File => number(FILE_COLUMN),
             Self::Position => number(POSITION_COLUMN),
-            Self::Sequence => number("$sequence"),
-            Self::Kind => ArrowField::new("$kind", Type::TinyInt.to_arrow(), false),
         }
     }
 
@@ -61,7 +55,7 @@ impl Column {
             Self::Path(column) => Some(column.path.clone()),
             Self::RowId => Some(ColumnPath::whole(Field::row_id().into())),
             Self::LastUpdated => Some(ColumnPath::whole(Field::last_updated_sequence().into())),
-            Self::File | Self::Position | Self::Sequence | Self::Kind => None,
+            Self::File | Self::Position => None,
         }
     }
 

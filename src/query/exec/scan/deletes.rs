@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::row::{RowConverter, SortField};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
-use boathouse_datafile::read::{ColumnPath, Packed};
+use boathouse_datafile::read::{ColumnPath, Lookup, Packed};
 use boathouse_table::{Deletes, EqualityDeletes};
 use foldhash::HashSet;
 use quick_cache::Weighter;
@@ -64,6 +64,8 @@ pub(super) struct DeleteFilter {
     positions: RoaringTreemap,
     /// With the indexes of the columns that each compares.
     equalities: Vec<(Vec<usize>, Arc<KeySet>)>,
+    /// The deletes are known only for the keys that these match, each in its column.
+    keys: Vec<(usize, Lookup)>,
 }
 
 impl DeleteFilter {
@@ -87,12 +89,24 @@ impl DeleteFilter {
             let build = boathouse_base::cpu::run(move || KeySet::new(source, &compared).map(Arc::new));
             equalities.push((columns, sets.0.get_or_insert_async(&address, build).await?));
         }
-        Ok(Self { positions: deletes.positions, equalities })
+        Ok(Self { positions: deletes.positions, equalities, keys: Vec::new() })
+    }
+
+    /// Also drops the rows of other keys. Their columns are among `paths`.
+    pub fn keeping(self, keys: &[Lookup], paths: &[ColumnPath]) -> Result<Self> {
+        let placed = |lookup: &Lookup| {
+            let column = paths.iter().position(|path| path.is_whole() && path.column().id == lookup.field_id);
+            Ok((column.ok_or_else(|| Error::internal("a filter's column is not read"))?, lookup.clone()))
+        };
+        Ok(Self { keys: keys.iter().map(placed).collect::<Result<_>>()?, ..self })
     }
 
     /// The columns that it compares.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
-        self.equalities.iter().flat_map(|(columns, _)| columns.iter().copied())
+        self.equalities
+            .iter()
+            .flat_map(|(columns, _)| columns.iter().copied())
+            .chain(self.keys.iter().map(|(column, _)| *column))
     }
 
     /// Which rows are live.
@@ -120,6 +134,9 @@ impl DeleteFilter {
                 }
             }
         }
-        Ok(live.finish())
+        self.keys.iter().try_fold(live.finish(), |live, (column, lookup)| {
+            let keys = stored[*column].as_ref().ok_or_else(|| Error::internal("a key column was not read"))?;
+            Ok(&live & &lookup.matches(&keys.unpack()?)?)
+        })
     }
 }

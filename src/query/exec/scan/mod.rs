@@ -5,6 +5,7 @@ mod column;
 mod conditions;
 mod deletes;
 mod derived;
+mod key_lookups;
 mod node;
 mod path_bounds;
 mod path_tests;
@@ -43,7 +44,7 @@ pub(super) use self::statistics::live_row_count;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, fold};
 use boathouse_datafile::read::ColumnPath;
-use boathouse_table::{Read, TableRef};
+use boathouse_table::{Read, ScanRequest, TableRef};
 
 /// The names of the two columns that identify a row: its file, by `Split::id`, and its position there.
 pub const FILE_COLUMN: &str = "$file";
@@ -161,7 +162,10 @@ impl TableProvider for TableSource {
             Some(planned) => planned,
             None => {
                 let limit = key.2.map(|limit| limit as u64);
-                let planned = Arc::new(PlannedScan::new(&self.table, predicate.scan_filter(), &columns, limit).await?);
+                // A statement that changes rows must not undo a write that is committed and does not show yet.
+                let hides_pending = !self.columns.contains(&Column::Position);
+                let request = ScanRequest { filter: predicate.scan_filter(), hides_pending, ..Default::default() };
+                let planned = Arc::new(PlannedScan::new(&self.table, request, &columns, limit).await?);
                 self.scans.lock().push((key, planned.clone()));
                 planned
             }

@@ -19,7 +19,7 @@ pub(super) struct PlannedScan {
 
 impl PlannedScan {
     /// With a `limit`, planning stops once the splits are sure to hold that many rows.
-    pub async fn new(table: &TableRef, filter: ScanFilter, columns: &[Column], limit: Option<u64>) -> Result<Self> {
+    pub async fn new(table: &TableRef, request: ScanRequest, columns: &[Column], limit: Option<u64>) -> Result<Self> {
         let stats = StatsRequest::Only(
             columns
                 .iter()
@@ -28,7 +28,7 @@ impl PlannedScan {
                 .map(|path| path.field().id)
                 .collect(),
         );
-        let mut plan = table.plan(&ScanRequest { filter: filter.clone(), stats }).await?;
+        let mut plan = table.plan(&ScanRequest { stats, ..request.clone() }).await?;
         let (mut list, mut sizes, mut estimate) = (SplitList::default(), Vec::new(), Estimate::new(columns));
         let mut rows_wanted = limit;
         while rows_wanted != Some(0)
@@ -43,7 +43,7 @@ impl PlannedScan {
             sizes.extend(splits.iter().map(SplitSize::of));
             list.extend(table, splits).await?;
         }
-        Ok(Self { read: Read { filter, splits: Arc::new(list) }, sizes, counts: plan.counts, estimate })
+        Ok(Self { read: Read { filter: request.filter, splits: Arc::new(list) }, sizes, counts: plan.counts, estimate })
     }
 
     /// On a worker, which only reads.

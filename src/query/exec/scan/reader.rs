@@ -7,8 +7,8 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOption
 use arrow::datatypes::{Int64Type, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
-use boathouse_datafile::read::{BatchStream, ColumnPath, FileRef, ParquetFile, constant_rows};
-use boathouse_table::{DataFile, Deletes, ExtraColumns, MergedSplit, Split, TableRef};
+use boathouse_datafile::read::{BatchStream, ColumnPath, FileRef, Lookup, ParquetFile, constant_rows};
+use boathouse_table::{DataFile, Deletes, MergedSplit, Split, TableRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryPool;
@@ -34,7 +34,7 @@ const SMALL_FILE_BYTES: u64 = 256 << 10;
 #[derive(Clone)]
 pub struct Piece {
     pub split: Split,
-    /// A merged split is always read whole.
+    /// A merged split without a base is always read whole.
     pub positions: Range<u64>,
     /// Positions to leave out, besides those that the table has deleted.
     pub except: RoaringTreemap,
@@ -143,18 +143,9 @@ impl SplitReader {
         self.predicate.as_ref().map(|predicate| predicate.tests()).unwrap_or_default()
     }
 
-    /// A merged split's extra columns follow the stored columns, where a file has those that its deletes compare.
+    /// The columns that a file's deletes compare follow the stored ones.
     pub(super) fn is_output(&self, column: usize) -> bool {
-        self.is_output.get(column).copied().unwrap_or_else(|| self.extra_columns() != ExtraColumns::None)
-    }
-
-    fn extra_columns(&self) -> ExtraColumns {
-        let has = |wanted: Column| self.output.iter().any(|(column, _)| *column == wanted);
-        match (has(Column::Sequence), has(Column::Kind)) {
-            (_, true) => ExtraColumns::SequencesAndKinds,
-            (true, false) => ExtraColumns::Sequences,
-            (false, false) => ExtraColumns::None,
-        }
+        self.is_output.get(column) == Some(&true)
     }
 
     async fn open(self: Arc<Self>, piece: Piece) -> Result<BatchStream> {
@@ -163,21 +154,52 @@ impl SplitReader {
             return Ok(stream::empty().boxed());
         }
         match piece.split.clone() {
-            Split::File(file) => self.open_file(file, piece).await,
-            Split::Merged(merged) => {
-                // Opened only when it is read, since a merge holds a row group of each file.
-                let opening = async move { self.open_merged(&merged, piece).await };
-                Ok(stream::once(opening).try_flatten().boxed())
-            }
+            Split::File(file) => self.open_file(file, piece, &[]).await,
+            Split::Merged(merged) => Ok(self.open_merged(&merged, piece)),
         }
     }
 
-    async fn open_merged(self: Arc<Self>, merged: &MergedSplit, piece: Piece) -> Result<BatchStream> {
+    /// Its positions count the rows of its base, and then those that the merge gives. Each part is opened only when it
+    /// is read, since a merge holds a row group of each file.
+    fn open_merged(self: Arc<Self>, split: &MergedSplit, piece: Piece) -> BatchStream {
+        let keys = [split.keys.clone(), self.tests().key_lookups(self.table.definition())].concat();
+        let split = Arc::new(MergedSplit { keys, ..split.clone() });
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for file in split.base() {
+            let inside = |position: u64| position.clamp(start, start + file.row_count) - start;
+            let positions = inside(piece.positions.start)..inside(piece.positions.end);
+            if !positions.is_empty() {
+                parts.push(self.clone().open_base(split.clone(), file.clone(), positions).boxed());
+            }
+            start += file.row_count;
+        }
+        if piece.positions.contains(&start) && !split.others().is_empty() {
+            parts.push(self.open_others(split, piece, start).boxed());
+        }
+        stream::iter(parts).then(|opening| opening).try_flatten().boxed()
+    }
+
+    async fn open_base(
+        self: Arc<Self>,
+        split: Arc<MergedSplit>,
+        file: Arc<DataFile>,
+        positions: Range<u64>,
+    ) -> Result<BatchStream> {
+        if !self.tests().may_match_split(&Split::File(file.clone())) {
+            self.counters.files_skipped.add(1);
+            return Ok(stream::empty().boxed());
+        }
+        let tree = self.table.merge_tree().ok_or_else(|| Error::internal("a split without a key has a base"))?;
+        let except = tree.changed_positions(&split, &file, self.batch_size, &self.pool).await?;
+        let piece = Piece { split: Split::File(file.clone()), positions, except: Arc::unwrap_or_clone(except) };
+        self.open_file(file, piece, &split.keys).await
+    }
+
+    async fn open_others(self: Arc<Self>, split: Arc<MergedSplit>, piece: Piece, start: u64) -> Result<BatchStream> {
         let deletes = Deletes { positions: piece.except, equalities: Vec::new() };
         let deletes = DeleteFilter::new(deletes, &mut Vec::new(), self.key_sets.get_or_init(KeySets::default)).await?;
-        let (id, mut end, mut selector) = (piece.split.id(), 0, Selector::new(&self, &deletes.into()));
-        let batches =
-            self.table.read_merged(merged, &self.stored, self.extra_columns(), self.batch_size, &self.pool).await?;
+        let (id, mut end, mut selector) = (piece.split.id(), start, Selector::new(&self, &deletes.into()));
+        let batches = self.table.read_merged(&split, &self.stored, self.batch_size, &self.pool).await?;
         let batches = batches.map(move |batch| {
             let batch = batch?;
             let positions = end..end + batch.num_rows() as u64;
@@ -188,13 +210,18 @@ impl SplitReader {
         Ok(batches.boxed())
     }
 
-    async fn open_file(self: Arc<Self>, described: Arc<DataFile>, mut piece: Piece) -> Result<BatchStream> {
+    async fn open_file(
+        self: Arc<Self>,
+        described: Arc<DataFile>,
+        mut piece: Piece,
+        keys: &[Lookup],
+    ) -> Result<BatchStream> {
         let mut paths = self.stored.clone();
         let mut deletes =
             if described.delete_keys.is_empty() { Deletes::default() } else { self.table.deletes(&described).await? };
         deletes.positions |= std::mem::take(&mut piece.except);
-        let deletes =
-            Arc::new(DeleteFilter::new(deletes, &mut paths, self.key_sets.get_or_init(KeySets::default)).await?);
+        let deletes = DeleteFilter::new(deletes, &mut paths, self.key_sets.get_or_init(KeySets::default)).await?;
+        let deletes = Arc::new(deletes.keeping(keys, &paths)?);
         let (id, positions) = (piece.split.id(), piece.positions.start..piece.positions.end.min(described.row_count));
         if let Some(batches) = constant_rows(&paths, &described.constants, positions, self.batch_size) {
             let mut selector = Selector::new(&self, &deletes);
@@ -241,8 +268,7 @@ impl SplitReader {
         let inherited = file.and_then(|file| Some((file.first_row_id?, file.sequence_number)));
         let columns = self.output.iter().map(|(column, index)| -> Result<ArrayRef> {
             let stored = || {
-                let index = index.unwrap_or(self.stored.len() + usize::from(*column == Column::Kind));
-                let values = rows.columns.get(index).and_then(Option::as_ref);
+                let values = index.and_then(|index| rows.columns.get(index)?.as_ref());
                 values.ok_or_else(|| Error::internal("a split came without one of its columns"))?.unpack()
             };
             Ok(match (column, inherited) {

@@ -46,7 +46,9 @@ pub(super) struct SplitSize {
 impl SplitSize {
     pub fn of(split: &Split) -> Self {
         let bytes: u64 = split.files().iter().map(|file| FILE_COST + file.size_bytes).sum();
-        Self { cost: bytes + stored_row_count(split) * ROW_COST, row_count: split.row_count().unwrap_or(0) }
+        let can_be_cut = !matches!(split, Split::Merged(merged) if merged.base().is_empty());
+        let row_count = stored_row_count(split);
+        Self { cost: bytes + row_count * ROW_COST, row_count: if can_be_cut { row_count } else { 0 } }
     }
 }
 

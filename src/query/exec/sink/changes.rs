@@ -83,7 +83,7 @@ impl Targets {
             columns.push(Arc::new(BooleanArray::from_unary(actions, |action| action == Action::Delete as i8)));
             // A MERGE may delete a key and insert it anew, in either order.
             let ranks = actions.values().iter().map(|action| rank(*action)).collect();
-            return Ok(Input { columns, ranks: Some(ranks), places: None });
+            return Ok(Input { columns, ranks: Some(ranks), ..Input::default() });
         }
         if self.extra == ExtraColumns::RowLineage {
             // The new version of a row inherits the sequence number of this commit.
@@ -91,7 +91,9 @@ impl Targets {
         }
         let stays = BooleanArray::from_unary(actions, |action| action != Action::Delete as i8);
         let columns = columns.iter().map(|column| filter(column, &stays)).collect::<Result<Vec<ArrayRef>, _>>()?;
-        Ok(Input { columns, ranks: None, places: None })
+        let is_stored = |row: usize| splits.is_valid(row) && !self.table.is_pending_insert(splits.value(row));
+        let are_stored = stays.values().set_indices().map(is_stored).collect::<Vec<_>>().into();
+        Ok(Input { columns, are_stored: Some(are_stored), ..Input::default() })
     }
 
     /// Adds what another sink has seen.

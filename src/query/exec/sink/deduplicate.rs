@@ -1,4 +1,4 @@
-//! Leaves one row of each key in what a statement writes to a primary-key table.
+//! Leaves one row of each key in what an UPDATE, DELETE or MERGE writes to a primary-key table.
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, or};
@@ -11,16 +11,13 @@ use super::router::{keys, rank_of, without_tie_break};
 
 /// Whether a batch's last row is its key's last depends on the next batch, so one batch is held back.
 ///
-/// The rows of a MERGE, which have a `tombstone_column`, come in no order. So only a tombstone may give way to another.
-pub(super) fn last_of_each_key(sorted: BatchStream, tombstone_column: Option<usize>) -> BatchStream {
+/// The rows come in no order. So only a tombstone may give way to another.
+pub(super) fn last_of_each_key(sorted: BatchStream, tombstone_column: usize) -> BatchStream {
     let mut held: Option<RecordBatch> = None;
     let sorted = sorted.try_filter(|rows| std::future::ready(rows.num_rows() > 0));
     let kept = sorted.map_ok(Some).chain(stream::iter([Ok(None)])).try_filter_map(move |next| {
         let earlier = std::mem::replace(&mut held, next);
-        let checked = match &held {
-            Some(rows) if tombstone_column.is_some() => check_reinserts(earlier.as_ref(), rows),
-            _ => Ok(()),
-        };
+        let checked = held.as_ref().map_or(Ok(()), |rows| check_reinserts(earlier.as_ref(), rows));
         let kept = || earlier.map(|rows| last_rows(&rows, held.as_ref(), tombstone_column)).transpose();
         std::future::ready(checked.and_then(|()| kept()))
     });
@@ -43,15 +40,13 @@ fn check_reinserts(earlier: Option<&RecordBatch>, rows: &RecordBatch) -> Result<
     Ok(())
 }
 
-fn last_rows(rows: &RecordBatch, next: Option<&RecordBatch>, tombstone_column: Option<usize>) -> Result<RecordBatch> {
+fn last_rows(rows: &RecordBatch, next: Option<&RecordBatch>, tombstone_column: usize) -> Result<RecordBatch> {
     let own = || keys(rows).iter().flatten().map(without_tie_break);
     let first_of_next = next.map(|next| without_tie_break(keys(next).value(0)));
     let following = own().skip(1).map(Some).chain([first_of_next]);
     let is_last: Vec<_> = own().zip(following).map(|(key, following)| Some(key) != following).collect();
     let is_last = BooleanArray::from(is_last);
-    if let Some(column) = tombstone_column
-        && or(&is_last, rows.column(column).as_boolean())?.false_count() > 0
-    {
+    if or(&is_last, rows.column(tombstone_column).as_boolean())?.false_count() > 0 {
         return Err(Error::invalid(
             "this MERGE writes two rows with one primary key, so one would be lost. Remove the duplicates from the \
              source. Nothing was written.",

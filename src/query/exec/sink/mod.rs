@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use futures::{StreamExt, TryStreamExt};
@@ -27,7 +28,7 @@ use self::changes::Targets;
 use self::output::{Destination, Sink};
 use self::removal::remove_targets;
 pub use self::rewrite::{Rewrite, live_rows, rewrite};
-use self::router::{Input, Order};
+use self::router::Input;
 pub use self::sort_key::SortKey;
 pub use self::tags::tagged_schema;
 
@@ -39,7 +40,7 @@ use boathouse_table::{Change, DataFile, ExtraColumns, Native, Operation, Read, R
 /// The columns that a plan feeds the sink, by position. Values have their column's type, and are padded and checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SinkInput {
-    /// The table's columns. In a primary-key table the last row of a key wins, in the order of the plan's partitions
+    /// The table's columns. In a primary-key table the rows of a key are merged in the order of the plan's partitions
     /// and of the rows in each.
     Rows,
     /// The action, the target row's file and position (NULL for an insert), and then, with `values`, the table's
@@ -62,6 +63,7 @@ pub struct Written {
 #[derive(Default)]
 pub struct Part {
     pub added: Vec<Arc<DataFile>>,
+    pub changelog: Vec<Arc<DataFile>>,
     /// The rows that were updated or deleted, by `Split::id`.
     pub positions: BTreeMap<i64, RoaringTreemap>,
     pub row_count: u64,
@@ -89,7 +91,7 @@ impl Writing {
     }
 
     pub async fn writer(&self) -> Result<Arc<dyn TableWriter>> {
-        self.table.writer(self.extra_columns()).await
+        self.table.writer(self.operation, self.extra_columns()).await
     }
 
     /// Runs `input`, which reads nothing of the table, into it. Every new file is tracked in `files`, and none committed.
@@ -113,8 +115,12 @@ impl Writing {
         let writer = if self.has_values() { Some(self.writer().await?) } else { None };
         let targets = Arc::new(Targets::new(table, self.operation, extra));
         let inputs = execute_stream_partitioned(input, context.clone())?.into_iter().map(|batches| {
-            let targets = targets.clone();
+            let (targets, writer) = (targets.clone(), writer.clone().filter(|_| shape == SinkInput::Rows));
             let accept = move |mut batch: RecordBatch| {
+                if let Some(accepted) = writer.as_ref().map(|writer| writer.accepted(&batch)).transpose()?.flatten() {
+                    targets.absorb(BTreeMap::new(), accepted.false_count() as u64)?;
+                    batch = filter_record_batch(&batch, &accepted)?;
+                }
                 let places = is_tagged.then(|| tags::take_places(&mut batch));
                 Ok(Input { places, ..targets.accept(batch, shape)? })
             };
@@ -122,10 +128,11 @@ impl Writing {
         });
 
         let mut part = Part::default();
-        match writer.map(|writer| Destination::new(table, writer, extra, files)) {
+        match writer.clone().map(|writer| Destination::new(table, writer, extra, files)) {
             Some(destination) => {
-                let sink = Sink::new(&destination, key_order(table)?, None, &context, 1);
-                part.added = sink.run(inputs.collect()).await?.files;
+                let sink = Sink::new(&destination, key_order(table)?, None, &context, 1)?;
+                let output = sink.run(inputs.collect()).await?;
+                (part.added, part.changelog) = (output.files, output.changelog);
                 part.native = destination.writer.finish();
             }
             None => output::in_tasks(inputs.collect()).try_for_each(|_: Input| async { Ok(()) }).await?,
@@ -148,6 +155,7 @@ impl Writing {
         for part in parts {
             targets.absorb(part.positions, part.row_count)?;
             change.added.extend(part.added);
+            change.changelog.extend(part.changelog);
             change.native = change.native.or(part.native);
         }
         if self.extra_columns() != ExtraColumns::Tombstones {
@@ -167,7 +175,7 @@ impl Writing {
 }
 
 /// How a primary-key table's rows are sorted. Any other table's stay as they come.
-fn key_order(table: &TableRef) -> Result<Order> {
+fn key_order(table: &TableRef) -> Result<Vec<SortKey>> {
     let definition = table.definition();
     let columns = definition.primary_key.iter().map(|name| {
         let index = find_field(&definition.fields, name);
@@ -175,5 +183,5 @@ fn key_order(table: &TableRef) -> Result<Order> {
             .map(|column| SortKey { column, ..SortKey::default() })
             .ok_or_else(|| Error::corrupt(format!("no key column '{name}'")))
     });
-    Ok(Order { keys: columns.collect::<Result<_>>()?, is_key: !definition.primary_key.is_empty() })
+    columns.collect()
 }

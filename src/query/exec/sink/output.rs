@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::BatchSize;
+use boathouse_base::memory::{BatchSize, Budget};
 use boathouse_base::schema::{Field, Type, arrow_schema};
 use boathouse_datafile::{FileLayout, ParquetWriter};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{DataFile, ExtraColumns, FileGroup, NewFile, TableRef, TableWriter};
+use boathouse_table::{DataFile, ExtraColumns, KeyedWriter, NewFile, TableRef, TableWriter};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use futures::stream::{self, BoxStream};
@@ -18,18 +18,15 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::SortKey;
 use super::deduplicate::last_of_each_key;
-use super::router::{Cursor, GroupId, Input, Order, Routed, Router, group_of, keys};
-use crate::exec::budget::Budget;
+use super::router::{Cursor, Group, GroupId, Input, Routed, Router, group_of, keys};
 use crate::exec::sort::{Keys, Sorter, SpillFolder};
 
 /// The first groups get a file at once, as many as have this much room each. The rest wait in the sorter.
 const BYTES_PER_OPEN_FILE: usize = 8 << 20;
 /// Small files spend their time waiting for storage, so several are finished at once.
 const PARALLEL_FINISHES: usize = 8;
-/// A file's size is looked at about this often on the way to the target.
-const STEPS_PER_FILE: u64 = 4;
-const MIN_STEP_ROWS: usize = 128;
 
 /// What the sinks of one statement write to.
 pub(super) struct Destination {
@@ -48,10 +45,6 @@ impl Destination {
             ExtraColumns::None => vec![],
             ExtraColumns::RowLineage => vec![Field::row_id(), Field::last_updated_sequence()],
             ExtraColumns::Tombstones => vec![Field::new("$tombstone", Type::Boolean)],
-            ExtraColumns::Sequences => vec![Field::new("$sequence", Type::BigInt)],
-            ExtraColumns::SequencesAndKinds => {
-                vec![Field::new("$sequence", Type::BigInt), Field::new("$kind", Type::TinyInt)]
-            }
         };
         let fields =
             table.definition().fields.iter().cloned().chain(extra_fields).map(|field| field.with_nullable(true));
@@ -63,8 +56,8 @@ impl Destination {
         Self { layout, ..self }
     }
 
-    async fn start_file(&self, group: &FileGroup) -> Result<OpenFile> {
-        let described = self.writer.new_file(group)?;
+    async fn start_file(&self, (group, provenance): &Group) -> Result<OpenFile> {
+        let described = self.writer.new_file(group, *provenance)?;
         self.files.track(described.location());
         let parquet = ParquetWriter::create(self.table.storage(), described.location(), self.layout.clone()).await?;
         Ok(OpenFile { described, parquet })
@@ -75,12 +68,14 @@ impl Destination {
 pub(super) struct Output {
     /// In row order within each group.
     pub files: Vec<Arc<DataFile>>,
+    pub changelog: Vec<Arc<DataFile>>,
     pub row_group_count: u64,
 }
 
 impl Output {
     pub fn append(&mut self, other: Self) {
         self.files.extend(other.files);
+        self.changelog.extend(other.changelog);
         self.row_group_count += other.row_group_count;
     }
 }
@@ -91,19 +86,10 @@ struct OpenFile {
 }
 
 impl OpenFile {
-    /// The size is an estimate until the row group has ended, so a file that seems full is asked again after that.
-    async fn has_reached(&mut self, target_bytes: u64) -> Result<bool> {
-        if self.parquet.size_bytes() < target_bytes {
-            return Ok(false);
-        }
-        self.parquet.flush().await?;
-        Ok(self.parquet.size_bytes() >= target_bytes - target_bytes / 16)
-    }
-
     async fn finish(self) -> Result<Output> {
         let written = self.parquet.finish().await?;
         let row_group_count = written.row_group_offsets.len() as u64;
-        Ok(Output { files: vec![Arc::new(self.described.finish(written)?)], row_group_count })
+        Ok(Output { files: vec![Arc::new(self.described.finish(written)?)], changelog: Vec::new(), row_group_count })
     }
 }
 
@@ -115,6 +101,8 @@ pub(super) struct Sink<'a> {
     /// What the sorter holds while its rows are written.
     draining_bytes: usize,
     open: BTreeMap<GroupId, OpenFile>,
+    /// Has the files of a primary-key table.
+    keyed: Option<Box<dyn KeyedWriter>>,
     /// The files that reached the target size.
     full: Output,
 }
@@ -123,17 +111,18 @@ impl<'a> Sink<'a> {
     /// One of `sink_count` that share the statement's memory. With a `fixed` group, every row goes there.
     pub fn new(
         destination: &'a Destination,
-        order: Order,
-        fixed: Option<FileGroup>,
+        order: Vec<SortKey>,
+        fixed: Option<Group>,
         context: &TaskContext,
         sink_count: usize,
-    ) -> Self {
+    ) -> Result<Self> {
         let budget = Budget::new("table writer", context, sink_count);
         let max_open_files = (budget.limit_bytes / BYTES_PER_OPEN_FILE).max(1);
         let router = Router::new(destination.writer.clone(), destination.schema.clone(), order, fixed, max_open_files);
         let (schema, keys) = (router.keyed_schema.clone(), Keys::last_column(&router.keyed_schema));
         let sorter = Some(Sorter::new(schema, keys, SpillFolder::new(context), BatchSize::of(context)));
-        Self {
+        Ok(Self {
+            keyed: destination.writer.keyed(context, &destination.files)?,
             destination,
             router: Arc::new(router),
             budget,
@@ -141,7 +130,7 @@ impl<'a> Sink<'a> {
             draining_bytes: 0,
             open: BTreeMap::new(),
             full: Output::default(),
-        }
+        })
     }
 
     pub async fn run(mut self, inputs: Vec<BoxStream<'static, Result<Input>>>) -> Result<Output> {
@@ -181,10 +170,8 @@ impl<'a> Sink<'a> {
         }
         self.draining_bytes = sorter.draining_bytes();
         let mut sorted = sorter.finish().await?;
-        if self.router.order.is_key {
-            let tombstones = self.destination.table.definition().fields.len();
-            sorted =
-                last_of_each_key(sorted, (self.destination.extra == ExtraColumns::Tombstones).then_some(tombstones));
+        if self.destination.extra == ExtraColumns::Tombstones {
+            sorted = last_of_each_key(sorted, self.destination.table.definition().fields.len());
         }
         while let Some(rows) = sorted.try_next().await? {
             for (group, rows) in by_group(&rows, &self.router.schema)? {
@@ -194,6 +181,10 @@ impl<'a> Sink<'a> {
                 self.write(group, rows).await?;
             }
             self.keep_to_budget().await?;
+        }
+        if let Some(keyed) = self.keyed.take() {
+            let written = keyed.finish().await?;
+            (self.full.files, self.full.changelog) = (written.data, written.changelog);
         }
         self.end_files(&ended).await
     }
@@ -206,17 +197,16 @@ impl<'a> Sink<'a> {
     }
 
     async fn write(&mut self, group: GroupId, rows: RecordBatch) -> Result<()> {
-        let target_bytes = self.destination.layout.target_file_size_bytes;
-        let steps = (rows.get_array_memory_size() as u64 * STEPS_PER_FILE).div_ceil(target_bytes.max(1)).max(1);
-        let step_rows = rows.num_rows().div_ceil(steps as usize).max(MIN_STEP_ROWS);
-        for start in (0..rows.num_rows()).step_by(step_rows) {
+        if let Some(keyed) = &mut self.keyed {
+            return keyed.write(&self.router.group(group)?.0, rows).await;
+        }
+        for step in self.destination.layout.steps(rows) {
             let mut file = match self.open.remove(&group) {
                 Some(file) => file,
                 None => self.destination.start_file(&self.router.group(group)?).await?,
             };
-            let step = rows.slice(start, step_rows.min(rows.num_rows() - start));
-            file.parquet.write(file.described.stored_rows(step)?).await?;
-            if file.has_reached(target_bytes).await? {
+            file.parquet.write(step).await?;
+            if file.parquet.has_filled().await? {
                 self.full.append(file.finish().await?);
             } else {
                 self.open.insert(group, file);
@@ -229,11 +219,15 @@ impl<'a> Sink<'a> {
     async fn keep_to_budget(&mut self) -> Result<()> {
         loop {
             let sorter_bytes = self.sorter.as_ref().map_or(0, Sorter::size_bytes);
-            let files_bytes: usize = self.open.values().map(|file| file.parquet.buffered_bytes()).sum();
+            let keyed_bytes = self.keyed.as_ref().map_or(0, |keyed| keyed.buffered_bytes());
+            let files_bytes = keyed_bytes + self.open.values().map(|file| file.parquet.buffered_bytes()).sum::<usize>();
             // The sorter cannot give back what it is draining, so that must not make the row groups tiny.
             let is_stuck = sorter_bytes + files_bytes <= self.draining_bytes.min(BYTES_PER_OPEN_FILE);
             if self.budget.hold(self.draining_bytes + sorter_bytes + files_bytes) || is_stuck {
                 return Ok(());
+            }
+            if let Some(keyed) = self.keyed.as_mut().filter(|_| keyed_bytes > 0) {
+                return keyed.flush().await;
             }
             let largest = self.open.values_mut().max_by_key(|file| file.parquet.buffered_bytes());
             match (largest.filter(|_| files_bytes > sorter_bytes), &mut self.sorter) {

@@ -42,7 +42,10 @@ pub(super) async fn remove_targets(
                 found.insert(id, split.fingerprint());
                 match (&split, table.row_changes(change.operation)) {
                     (Split::File(_), _) if live_row_count(&split) == Some(positions.len()) => emptied.push(split),
-                    (Split::File(file), RowChanges::Positions) => change.deleted.push((file.clone(), positions)),
+                    // A streaming reader takes a new file whole, whatever is deleted from it.
+                    (Split::File(file), RowChanges::Positions) if !table.is_pending_insert(id) => {
+                        change.deleted.push((file.clone(), positions))
+                    }
                     _ => to_rewrite.push((split, positions)),
                 }
             }
@@ -53,13 +56,7 @@ pub(super) async fn remove_targets(
         return Err(Error::internal("a changed row lies in no file that was read"));
     }
     if !to_rewrite.is_empty() {
-        let job = Rewrite {
-            operation: change.operation,
-            splits: to_rewrite,
-            keeps_tombstones: false,
-            order_by: Vec::new(),
-            layout: None,
-        };
+        let job = Rewrite { operation: change.operation, splits: to_rewrite, order_by: Vec::new(), layout: None };
         let rewritten = rewrite(table, job, context, files).await?.change;
         change.added.splice(0..0, rewritten.added);
         change.removed.append(rewritten.removed);

@@ -10,26 +10,24 @@ use boathouse_base::error::{Error, Result};
 use boathouse_datafile::FileLayout;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, ExtraColumns, FileGroup, Operation, ScanRequest, Split, TableRef};
+use boathouse_table::{Change, ExtraColumns, Operation, Provenance, ScanRequest, Split, TableRef};
 use datafusion::execution::TaskContext;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
+use super::SortKey;
 use super::output::{Destination, Output, Sink};
-use super::router::{Input, Order};
-use super::{SortKey, key_order};
+use super::router::{Group, Input};
 use crate::exec::scan::{Column, Piece, SplitReader};
 
 const MAX_PARALLEL_GROUPS: usize = 8;
 
 /// Re-encodes the live rows of `splits`, less the given positions, on all cores. The change removes their files.
 ///
-/// Rows keep their row lineage, their sequence numbers and their order, unless `order_by` gives another.
+/// Rows keep their row lineage and their order, unless `order_by` gives another. The table has no primary key.
 pub struct Rewrite {
     pub operation: Operation,
     pub splits: Vec<(Split, RoaringTreemap)>,
-    /// Needed unless primary-key buckets are given whole.
-    pub keeps_tombstones: bool,
     pub order_by: Vec<SortKey>,
     /// In place of the table's own.
     pub layout: Option<Arc<FileLayout>>,
@@ -47,15 +45,8 @@ pub async fn rewrite(
     context: Arc<TaskContext>,
     files: &Arc<Uncommitted>,
 ) -> Result<Rewritten> {
-    let mut order = key_order(table)?;
-    if !job.order_by.is_empty() {
-        if order.is_key {
-            return Err(Error::unsupported("a primary-key table is always sorted by its key. Leave order_by out."));
-        }
-        order = Order { keys: job.order_by, is_key: false };
-    }
-    let (columns, extra) = carried_columns(table, job.keeps_tombstones);
-    let destination = Destination::new(table, table.writer(extra).await?, extra, files);
+    let (columns, extra) = carried_columns(table);
+    let destination = Destination::new(table, table.writer(job.operation, extra).await?, extra, files);
     let destination = if let Some(layout) = job.layout { destination.with_layout(layout) } else { destination };
     let mut change = Change::new(job.operation);
     change.removed.extend(table, job.splits.iter().map(|(split, _)| split.clone()).collect()).await?;
@@ -70,7 +61,7 @@ pub async fn rewrite(
     };
     // Compaction comes with its own runs.
     let keeps_place = job.operation != Operation::Compact && inputs().any(|file| file.group.bucket.is_some());
-    let mut tasks = into_tasks(job.splits, has_old_spec, order.is_key);
+    let mut tasks = into_tasks(table, job.splits, has_old_spec);
     if keeps_place {
         tasks = into_adjacent_runs(table, tasks).await?;
     }
@@ -91,7 +82,7 @@ pub async fn rewrite(
                 rows_read.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
                 Input::new(batch)
             });
-        let sink = Sink::new(&destination, order.clone(), group, &context, sink_count);
+        let sink = Sink::new(&destination, job.order_by.clone(), group, &context, sink_count)?;
         let mut output =
             sink.run(vec![input.boxed()]).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
         if let Some(place) = place {
@@ -117,19 +108,15 @@ pub async fn rewrite(
     Ok(Rewritten { change, rows_read, row_groups_written: output.row_group_count })
 }
 
-/// The live rows of a split of an append table, in file order: the table's columns, and then its row lineage if it has any.
+/// The live rows of a split, in file order: the table's columns, and then its row lineage if it has any.
 pub async fn live_rows(table: &TableRef, split: &Split, context: &TaskContext) -> Result<BatchStream> {
-    Ok(SplitReader::new(table.clone(), carried_columns(table, false).0, context)
+    Ok(SplitReader::new(table.clone(), carried_columns(table).0, context)
         .read(stream::iter([Ok(Piece::whole(split.clone()))])))
 }
 
 /// All that a row must keep when it moves to another file.
-fn carried_columns(table: &TableRef, keeps_tombstones: bool) -> (Vec<Column>, ExtraColumns) {
-    let (carried, extra) = if keeps_tombstones {
-        (vec![Column::Sequence, Column::Kind], ExtraColumns::SequencesAndKinds)
-    } else if !table.definition().primary_key.is_empty() {
-        (vec![Column::Sequence], ExtraColumns::Sequences)
-    } else if table.has_row_lineage() {
+fn carried_columns(table: &TableRef) -> (Vec<Column>, ExtraColumns) {
+    let (carried, extra) = if table.has_row_lineage() {
         (vec![Column::RowId, Column::LastUpdated], ExtraColumns::RowLineage)
     } else {
         (vec![], ExtraColumns::None)
@@ -138,18 +125,15 @@ fn carried_columns(table: &TableRef, keeps_tombstones: bool) -> (Vec<Column>, Ex
 }
 
 /// What one sink reads, and the group that all of it stays in, if it does.
-type RewriteTask = (Option<FileGroup>, Vec<Piece>);
+type RewriteTask = (Option<Group>, Vec<Piece>);
 
 /// Rows of an older partition spec may belong in any group, so then one sink routes them all anew.
-fn into_tasks(splits: Vec<(Split, RoaringTreemap)>, has_old_spec: bool, needs_sequences: bool) -> Vec<RewriteTask> {
+fn into_tasks(table: &TableRef, splits: Vec<(Split, RoaringTreemap)>, has_old_spec: bool) -> Vec<RewriteTask> {
     let mut tasks: Vec<RewriteTask> = Vec::new();
     let mut indexes = HashMap::new();
     for (split, except) in splits {
-        let group = split.files().first().map(|file| file.group.clone()).filter(|_| !has_old_spec);
-        let split = match split {
-            Split::File(file) if needs_sequences => Split::merged(vec![file.clone()], file.stats.clone()),
-            other => other,
-        };
+        let provenance = if table.is_pending_insert(split.id()) { Provenance::Inserted } else { Provenance::Stored };
+        let group = split.files().first().map(|file| (file.group.clone(), provenance)).filter(|_| !has_old_spec);
         let index = *indexes.entry(group.clone()).or_insert(tasks.len());
         if index == tasks.len() {
             tasks.push((group, Vec::new()));

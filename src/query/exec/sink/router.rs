@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::{SortOptions, cast, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{FileGroup, Routes, TableWriter};
+use boathouse_table::{FileGroup, Provenance, Routes, TableWriter};
 use datafusion::common::ScalarValue;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -24,27 +24,25 @@ const ROW_NUMBER_BITS: u32 = 44;
 const PARTITION_BITS: u32 = 18;
 
 /// The table's columns and the writer's extra ones.
+#[derive(Default)]
 pub(super) struct Input {
     pub columns: Vec<ArrayRef>,
     /// From 0 to 3. Among the rows of one key, a higher rank wins whatever the order.
     pub ranks: Option<Vec<u8>>,
     /// Where the rows were in the input, if they have been shuffled since.
     pub places: Option<UInt64Array>,
+    /// Which rows are of [`Provenance::Stored`], if any is.
+    pub are_stored: Option<BooleanArray>,
 }
 
 impl Input {
     pub fn new(batch: RecordBatch) -> Self {
-        Self { columns: batch.into_parts().1, ranks: None, places: None }
+        Self { columns: batch.into_parts().1, ..Self::default() }
     }
 }
 
-/// The order of the rows in a group's files. With no keys it is the input's.
-#[derive(Clone, Default)]
-pub(super) struct Order {
-    pub keys: Vec<SortKey>,
-    /// Of the rows that are equal in these, only the last is kept.
-    pub is_key: bool,
-}
+/// The rows that may share a file.
+pub(super) type Group = (FileGroup, Provenance);
 
 #[derive(Default)]
 pub(super) struct Routed {
@@ -89,7 +87,7 @@ pub(super) fn rank_of(key: &[u8]) -> u8 {
 #[derive(Default)]
 struct Groups {
     ids: HashMap<Box<[u8]>, GroupId>,
-    all: Vec<FileGroup>,
+    all: Vec<Group>,
 }
 
 /// Shared by the tasks of one sink.
@@ -97,7 +95,8 @@ pub(super) struct Router {
     writer: Arc<dyn TableWriter>,
     pub schema: SchemaRef,
     pub keyed_schema: SchemaRef,
-    pub order: Order,
+    /// Of the rows in a group's files. With no keys it is the input's.
+    order: Vec<SortKey>,
     /// The groups with a lower id skip the sorter.
     direct_groups: GroupId,
     is_fixed: bool,
@@ -109,8 +108,8 @@ impl Router {
     pub fn new(
         writer: Arc<dyn TableWriter>,
         schema: SchemaRef,
-        order: Order,
-        fixed: Option<FileGroup>,
+        order: Vec<SortKey>,
+        fixed: Option<Group>,
         max_open_files: usize,
     ) -> Self {
         let key = Arc::new(Field::new("$key", DataType::LargeBinary, false));
@@ -118,14 +117,14 @@ impl Router {
             writer,
             keyed_schema: Arc::new(Schema::new([&schema.fields()[..], &[key]].concat())),
             schema,
-            direct_groups: if order.keys.is_empty() { max_open_files as GroupId } else { 0 },
+            direct_groups: if order.is_empty() { max_open_files as GroupId } else { 0 },
             order,
             is_fixed: fixed.is_some(),
             groups: Mutex::new(Groups { ids: HashMap::default(), all: fixed.into_iter().collect() }),
         }
     }
 
-    pub fn group(&self, id: GroupId) -> Result<FileGroup> {
+    pub fn group(&self, id: GroupId) -> Result<Group> {
         self.groups.lock().all.get(id as usize).cloned().ok_or_else(|| Error::internal("a row is in no known group"))
     }
 
@@ -142,7 +141,8 @@ impl Router {
         let ids = if self.is_fixed {
             vec![0; rows.num_rows()]
         } else {
-            self.ids(self.writer.route(&rows).await?, rows.num_rows())?
+            let are_stored = input.are_stored.as_ref().filter(|_| self.writer.separates_inserts());
+            self.ids(self.writer.route(&rows).await?, are_stored, rows.num_rows())?
         };
         if self.direct_groups == 0 {
             return Ok(Routed { direct: Vec::new(), to_sort: Some(self.keyed(rows, &ids, Some(&input), cursor)?) });
@@ -169,20 +169,24 @@ impl Router {
         Ok(routed)
     }
 
-    fn ids(&self, routes: Routes, row_count: usize) -> Result<Vec<GroupId>> {
-        let Some(keys) = group_keys(&routes)? else { return Ok(vec![self.id(&[], &routes, 0)?; row_count]) };
+    fn ids(&self, routes: Routes, are_stored: Option<&BooleanArray>, row_count: usize) -> Result<Vec<GroupId>> {
+        let Some(keys) = group_keys(&routes, are_stored)? else {
+            return Ok(vec![self.id(&[], &routes, None, 0)?; row_count]);
+        };
         let mut known = HashMap::default();
         let mut ids = Vec::with_capacity(row_count);
         for (row, key) in keys.iter().enumerate() {
             ids.push(match known.entry(key.data()) {
                 std::collections::hash_map::Entry::Occupied(entry) => *entry.get(),
-                std::collections::hash_map::Entry::Vacant(entry) => *entry.insert(self.id(key.data(), &routes, row)?),
+                std::collections::hash_map::Entry::Vacant(entry) => {
+                    *entry.insert(self.id(key.data(), &routes, are_stored, row)?)
+                }
             });
         }
         Ok(ids)
     }
 
-    fn id(&self, key: &[u8], routes: &Routes, row: usize) -> Result<GroupId> {
+    fn id(&self, key: &[u8], routes: &Routes, are_stored: Option<&BooleanArray>, row: usize) -> Result<GroupId> {
         let mut groups = self.groups.lock();
         if let Some(id) = groups.ids.get(key) {
             return Ok(*id);
@@ -190,7 +194,9 @@ impl Router {
         let partition = routes.partition.iter().map(|values| ScalarValue::try_from_array(values, row));
         let bucket = routes.buckets.as_ref().map(|buckets| buckets.value(row));
         let id = groups.all.len() as GroupId;
-        groups.all.push(FileGroup { spec_id: routes.spec_id, partition: partition.collect::<Result<_, _>>()?, bucket });
+        let group = FileGroup { spec_id: routes.spec_id, partition: partition.collect::<Result<_, _>>()?, bucket };
+        let is_stored = are_stored.is_some_and(|are_stored| are_stored.value(row));
+        groups.all.push((group, if is_stored { Provenance::Stored } else { Provenance::Inserted }));
         groups.ids.insert(key.into(), id);
         Ok(id)
     }
@@ -202,7 +208,7 @@ impl Router {
         input: Option<&Input>,
         cursor: &mut Cursor,
     ) -> Result<RecordBatch> {
-        let keys = self.order.keys.iter().map(|key| Ok((key.values(&rows)?, key.options)));
+        let keys = self.order.iter().map(|key| Ok((key.values(&rows)?, key.options)));
         let sorted = encode(keys.collect::<Result<Vec<_>>>()?.into_iter())?;
         let value = |row: usize| sorted.as_ref().map_or(&[][..], |sorted| sorted.row(row).data());
         let offsets = OffsetBuffer::<i64>::from_lengths(
@@ -224,9 +230,18 @@ impl Router {
 }
 
 /// Bytes that are equal for the rows of one group. `None` if there is only one.
-pub(super) fn group_keys(routes: &Routes) -> Result<Option<Rows>> {
+pub(super) fn group_keys(routes: &Routes, are_stored: Option<&BooleanArray>) -> Result<Option<Rows>> {
     let buckets = routes.buckets.clone().map(|buckets| Arc::new(buckets) as ArrayRef);
-    encode(routes.partition.iter().cloned().chain(buckets).map(|column| (column, SortOptions::default())))
+    let are_stored = are_stored.cloned().map(|are_stored| Arc::new(are_stored) as ArrayRef);
+    encode(
+        routes
+            .partition
+            .iter()
+            .cloned()
+            .chain(buckets)
+            .chain(are_stored)
+            .map(|column| (column, SortOptions::default())),
+    )
 }
 
 /// Bytes that compare as the rows do. `None` for no columns.

@@ -55,7 +55,7 @@ impl Writing {
             columns.push((&field.name, cast(column, &field.data_type.to_arrow())?));
         }
         let rows = RecordBatch::try_from_iter(columns)?;
-        match group_keys(&writer.route(&rows).await?)? {
+        match group_keys(&writer.route(&rows).await?, None)? {
             Some(keys) => Ok(keys.try_into_binary()?),
             None => Ok(none()),
         }

@@ -29,6 +29,17 @@ pub struct Aggregator {
     ignores_retractions: bool,
 }
 
+/// What becomes of a retraction that is merged before the key's older versions are known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retraction {
+    Ignored,
+    /// It still has its effect on them.
+    Merges,
+    /// It is lost, which matters unless a later value follows.
+    Clears,
+    NeedsOlder,
+}
+
 enum Function {
     /// `primary-key`: the value of the newest version, even if that is a retraction.
     Newest,
@@ -162,9 +173,32 @@ impl Aggregator {
         Ok(Cell::Computed(computed))
     }
 
+    /// An error if the function cannot retract.
+    pub fn retraction(&self) -> Result<Retraction> {
+        Ok(match self.function {
+            _ if self.ignores_retractions => Retraction::Ignored,
+            Function::Newest | Function::LastValue | Function::Sum(_) => Retraction::Merges,
+            Function::LastNonNullValue => Retraction::Clears,
+            Function::Product(_) | Function::Collect { .. } | Function::MergeMap | Function::NestedUpdate(_) => {
+                Retraction::NeedsOlder
+            }
+            _ => {
+                return Err(self.named(Error::invalid(format!(
+                    "it cannot apply a delete or an update's old row. Set 'fields.{}.ignore-retract' = 'true' to skip them.",
+                    self.column
+                ))));
+            }
+        })
+    }
+
+    /// Whether a value that is not NULL replaces all that came before.
+    pub fn replaces(&self) -> bool {
+        matches!(self.function, Function::Newest | Function::LastValue | Function::LastNonNullValue)
+    }
+
     /// Takes the value at `place` out of the row's.
     pub fn retract(&self, row: &mut MergedRow<'_>, position: usize, place: Place) -> Result<()> {
-        if !self.ignores_retractions {
+        if self.retraction()? != Retraction::Ignored {
             let so_far = std::mem::take(&mut row.cells[position]);
             row.cells[position] =
                 self.without(row, position, so_far, Cell::Stored(place)).map_err(|e| self.named(e))?;
@@ -175,19 +209,6 @@ impl Aggregator {
     fn without(&self, row: &MergedRow<'_>, position: usize, so_far: Cell, input: Cell) -> Result<Cell> {
         let column = &row.columns[position];
         let computed = match &self.function {
-            Function::FirstValue
-            | Function::FirstNonNullValue
-            | Function::Min
-            | Function::Max
-            | Function::ListAgg { .. }
-            | Function::MergeMapWithKeyTime(_)
-            | Function::NestedPartialUpdate(_)
-            | Function::Union(_) => {
-                return Err(Error::invalid(format!(
-                    "it cannot apply a delete or an update's old row. Set 'fields.{}.ignore-retract' = 'true' to skip them.",
-                    self.column
-                )));
-            }
             Function::Newest => return Ok(input),
             Function::LastValue => Value::Null,
             _ if column.is_null(&input) => return Ok(so_far),
@@ -198,6 +219,7 @@ impl Aggregator {
             Function::Collect { .. } => collections::without_elements(column.value(so_far)?, &column.value(input)?),
             Function::MergeMap => collections::without_keys(column.value(so_far)?, &column.value(input)?),
             Function::NestedUpdate(table) => table.retract(column.value(so_far)?, column.value(input)?)?,
+            _ => return Err(Error::internal("a function that cannot retract was asked to")),
         };
         Ok(Cell::Computed(computed))
     }

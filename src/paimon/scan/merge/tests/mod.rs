@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::function::MergeFunction;
 use super::value::{Value, to_array};
-use super::{INSERT, TOMBSTONE, UPDATE_BEFORE, runs};
+use super::{INSERT, Origin, TOMBSTONE, UPDATE_BEFORE, runs};
 use crate::spec::schema::{Schema, row_kind_field, sequence_field};
 
 /// The table's columns, and then the sequence number and the kind.
@@ -55,8 +55,10 @@ impl Table {
                     .unwrap()
             };
             let inputs = function.inputs();
-            function
-                .prepare(RecordBatch::try_new(arrow_schema(&inputs), inputs.iter().map(column).collect())?, "f".into())
+            function.prepare(
+                RecordBatch::try_new(arrow_schema(&inputs), inputs.iter().map(column).collect())?,
+                Origin { location: "f".into(), ..Origin::of_write() },
+            )
         };
         let runs =
             runs.into_iter().map(|run| stream::iter(run.into_iter().map(batch).collect::<Vec<_>>()).boxed()).collect();

@@ -1,0 +1,101 @@
+//! The options of merge engines and changelogs that Java Paimon refuses, or that would change a table's stored rows.
+
+use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+
+use crate::scan::merge::{MergeFunction, check_groups, columns_named};
+use crate::spec::merging::ChangelogProducer;
+use crate::spec::schema::Schema;
+
+pub fn check(schema: &Schema) -> Result<()> {
+    if !schema.has_key() {
+        return Ok(());
+    }
+    if schema.options.merge_engine() == "partial-update" {
+        check_groups(schema)?;
+    }
+    check_columns(schema)?;
+    MergeFunction::for_storage(schema)?;
+
+    let (options, producer) = (&schema.options, schema.changelog_producer());
+    let logs_compactions = matches!(producer, ChangelogProducer::Lookup | ChangelogProducer::FullCompaction);
+    let producer_setting = format!("'changelog-producer' = '{}'", options.word("changelog-producer", "none"));
+    let (first_row, vectors) = ("'merge-engine' = 'first-row'", "'deletion-vectors.enabled'");
+    let has_full_compactions = options.positive::<i32>("full-compaction.delta-commits")?.is_some();
+    let clashes = [
+        (schema.has_sequence_field() && schema.is_first_row(), "'sequence.field'", first_row),
+        (
+            schema.has_sequence_field() && schema.crosses_partitions(),
+            "'sequence.field'",
+            "a primary key that lacks a partition column",
+        ),
+        (schema.has_vectors() && schema.is_first_row(), vectors, first_row),
+        (schema.has_vectors() && producer == ChangelogProducer::FullCompaction, vectors, &producer_setting),
+        (
+            schema.is_first_row() && !matches!(producer, ChangelogProducer::None | ChangelogProducer::Lookup),
+            first_row,
+            &producer_setting,
+        ),
+        (
+            options.is_on("streaming-read-overwrite") && logs_compactions,
+            "'streaming-read-overwrite'",
+            &producer_setting,
+        ),
+        (
+            has_full_compactions && producer == ChangelogProducer::Lookup,
+            "'full-compaction.delta-commits'",
+            &producer_setting,
+        ),
+    ];
+    match clashes.into_iter().find(|(applies, ..)| *applies) {
+        Some((_, one, other)) => Err(Error::invalid(format!("a Paimon table cannot have both {one} and {other}"))),
+        None => Ok(()),
+    }
+}
+
+fn check_columns(schema: &Schema) -> Result<()> {
+    let options = &schema.options;
+    let named = |key| columns_named(schema.fields(), key, options.get(key).unwrap_or_default());
+    let sequence = named("sequence.field")?;
+    for (index, field) in sequence.iter().enumerate() {
+        let cause = if sequence[..index].contains(field) {
+            "comes twice"
+        } else if field.data_type.to_arrow().is_nested() {
+            "is of a type that has no order"
+        } else if options.get(&format!("fields.{}.aggregate-function", field.name)).is_some() {
+            "has an aggregate function"
+        } else {
+            continue;
+        };
+        return Err(Error::invalid(format!("the property 'sequence.field' names '{}', which {cause}", field.name)));
+    }
+    let Some(name) = options.get("rowkind.field") else { return Ok(()) };
+    match schema.fields().iter().find(|field| field.name == name).map(|field| &field.data_type) {
+        Some(Type::String | Type::Varchar(_) | Type::Char(_)) => Ok(()),
+        _ => Err(Error::invalid(format!("the property 'rowkind.field' is '{name}', and must name one string column"))),
+    }
+}
+
+/// Refuses an ALTER after which the same files would give other rows, or a changelog that does not add up.
+pub fn check_change(old: &Schema, new: &Schema) -> Result<()> {
+    let flags = ["aggregation.remove-record-on-delete", "partial-update.remove-record-on-delete", "force-lookup"];
+    let differs = |key: &str, default: &str| old.options.word(key, default) != new.options.word(key, default);
+    let ids = |schema: &Schema, key: &str, names: &str| -> Vec<i32> {
+        columns_named(schema.fields(), key, names).unwrap_or_default().iter().map(|field| field.id).collect()
+    };
+    let columns = |schema: &Schema, key: &str| ids(schema, key, schema.options.get(key).unwrap_or_default());
+    let lists = ["sequence.field", "rowkind.field", "partial-update.remove-record-on-sequence-group"];
+    // With a lookup, a row above level 0 is whole. Without one, it is yet to be merged with the older ones.
+    let reads_levels_anew = old.needs_lookup() != new.needs_lookup() && old.combines_versions();
+    let changed = [("merge-engine", "deduplicate"), ("sequence.field.sort-order", "ascending")]
+        .into_iter()
+        .filter(|(key, _)| *key == "merge-engine" || old.has_sequence_field())
+        .chain(flags.map(|key| (key, "false")).into_iter().filter(|_| old.combines_versions()))
+        .find_map(|(key, default)| differs(key, default).then_some(key))
+        .or_else(|| lists.into_iter().find(|key| old.has_key() && columns(old, key) != columns(new, key)))
+        .or(reads_levels_anew.then_some("changelog-producer"));
+    match changed {
+        Some(key) => Err(Error::invalid(format!("the property '{key}' can only be set when this table is created"))),
+        None => Ok(()),
+    }
+}

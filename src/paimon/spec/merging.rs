@@ -1,0 +1,76 @@
+//! What a table's options say of how its rows are merged, and of the changelog that comes of it.
+
+use super::schema::Schema;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangelogProducer {
+    None,
+    /// A write logs its rows.
+    Input,
+    /// The compaction that takes rows off level 0 logs how they change their keys.
+    Lookup,
+    /// A compaction to the top level logs how that level changes.
+    FullCompaction,
+}
+
+impl ChangelogProducer {
+    pub fn parse(name: &str) -> Option<Self> {
+        match name {
+            "none" => Some(Self::None),
+            "input" => Some(Self::Input),
+            "lookup" => Some(Self::Lookup),
+            "full-compaction" => Some(Self::FullCompaction),
+            _ => None,
+        }
+    }
+}
+
+impl Schema {
+    /// A table with an unknown one is not written.
+    pub fn changelog_producer(&self) -> ChangelogProducer {
+        ChangelogProducer::parse(&self.options.word("changelog-producer", "none")).unwrap_or(ChangelogProducer::None)
+    }
+
+    pub fn has_vectors(&self) -> bool {
+        self.options.is_on("deletion-vectors.enabled")
+    }
+
+    pub fn is_first_row(&self) -> bool {
+        self.options.merge_engine() == "first-row"
+    }
+
+    /// Whether a row can take its values from several versions.
+    pub fn combines_versions(&self) -> bool {
+        !matches!(self.options.merge_engine().as_str(), "deduplicate" | "first-row")
+    }
+
+    pub fn has_sequence_field(&self) -> bool {
+        !self.options.names("sequence.field").is_empty()
+    }
+
+    /// Whether the row that was written last is always the key's row.
+    pub fn last_write_wins(&self) -> bool {
+        self.options.merge_engine() == "deduplicate" && !self.has_sequence_field()
+    }
+
+    /// Whether rows leave level 0 only merged with their key's stored row. So each row above it is whole.
+    pub fn needs_lookup(&self) -> bool {
+        let is_asked = self.changelog_producer() == ChangelogProducer::Lookup || self.options.is_on("force-lookup");
+        self.has_key() && (is_asked || self.has_vectors() || self.is_first_row())
+    }
+
+    /// Whether no key has two live rows above level 0.
+    pub fn merges_on_write(&self) -> bool {
+        self.has_key() && (self.has_vectors() || self.is_first_row())
+    }
+
+    /// Whether Java's readers see new rows only once they are compacted.
+    pub fn hides_level_0(&self) -> bool {
+        self.merges_on_write() && !(self.has_vectors() && self.options.is_on("deletion-vectors.merge-on-read"))
+    }
+
+    /// Whether a key can be in any partition.
+    pub fn crosses_partitions(&self) -> bool {
+        self.has_key() && self.file.partition_keys.iter().any(|column| !self.file.primary_keys.contains(column))
+    }
+}
