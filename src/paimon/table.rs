@@ -362,9 +362,11 @@ impl Table for PaimonTable {
     async fn try_alter(&self, definition: &TableDefinition) -> Result<Attempt> {
         self.check_writable()?;
         let next = alter::next_schema(&self.state.schema, definition)?;
-        if self.latest().await?.schema.file != self.state.schema.file {
+        let latest = self.latest().await?;
+        if latest.schema.file != self.state.schema.file {
             return Ok(Attempt::Lost);
         }
+        crate::define::stored_rows::check(&self.folder, &latest, &*Schema::new(next.clone())?).await?;
         create_once(&self.folder, &self.folder.schema_path(next.id), to_json(&next)?).await
     }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use boathouse_base::error::Result;
 use boathouse_table::Strategy;
 
+use crate::scan::merge::MergeFunction;
 use crate::scan::splits::Member;
 use crate::spec::merging::ChangelogProducer;
 use crate::spec::schema::Schema;
@@ -80,7 +81,7 @@ pub fn pick(schema: &Schema, runs: &[Run<'_>], strategy: Strategy) -> Result<usi
     while count < runs.len() && must_join(count) {
         count += 1;
     }
-    if count == runs.len() || can_merge_apart(schema, &runs[..count]) {
+    if count == runs.len() || can_merge_apart(schema, &runs[..count])? {
         return Ok(count);
     }
     Ok(if strategy == Strategy::Auto || runs.len() >= MAX_RUNS { runs.len() } else { 0 })
@@ -96,10 +97,12 @@ fn has_few_changes(runs: &[Run<'_>]) -> bool {
 }
 
 /// Whether merging `runs` without the older ones leaves the table's rows as they are. Where columns are combined, a
-/// retraction would miss the older values, and an older row may belong between two by its `sequence.field`.
-fn can_merge_apart(schema: &Schema, runs: &[Run<'_>]) -> bool {
+/// retraction would miss the older values, and an older row may belong between two.
+fn can_merge_apart(schema: &Schema, runs: &[Run<'_>]) -> Result<bool> {
     let has_retractions = || runs.iter().flat_map(|run| &run.files).any(|(_, file)| file.may_hold_tombstones());
-    !schema.combines_versions() || schema.needs_lookup() || !(schema.has_sequence_field() || has_retractions())
+    Ok(!schema.combines_versions()
+        || schema.needs_lookup()
+        || !(has_retractions() || MergeFunction::for_storage(schema)?.may_interleave()))
 }
 
 struct Universal {

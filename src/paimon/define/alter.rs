@@ -14,7 +14,7 @@ use crate::spec::snapshot::now_ms;
 use crate::spec::types::StoredField;
 
 /// These decide where existing files lie, or what their rows mean.
-const FIXED_OPTIONS: [&str; 11] = [
+const FIXED_OPTIONS: [&str; 9] = [
     "primary-key",
     "partition",
     "bucket-key",
@@ -24,8 +24,6 @@ const FIXED_OPTIONS: [&str; 11] = [
     "data-file.path-directory",
     "index-file-in-data-file-dir",
     "deletion-vectors.enabled",
-    "ignore-delete",
-    "deduplicate.ignore-delete",
 ];
 
 pub fn next_schema(old: &Schema, definition: &TableDefinition) -> Result<SchemaFile> {

@@ -93,7 +93,10 @@ pub fn check_change(old: &Schema, new: &Schema) -> Result<()> {
         .chain(flags.map(|key| (key, "false")).into_iter().filter(|_| old.combines_versions()))
         .find_map(|(key, default)| differs(key, default).then_some(key))
         .or_else(|| lists.into_iter().find(|key| old.has_key() && columns(old, key) != columns(new, key)))
-        .or(reads_levels_anew.then_some("changelog-producer"));
+        .or((old.options.ignores_deletes() != new.options.ignores_deletes()).then_some("ignore-delete"));
+    if changed.is_none() && reads_levels_anew {
+        return Err(Error::invalid("this table's 'changelog-producer' cannot change to or from lookup"));
+    }
     match changed {
         Some(key) => Err(Error::invalid(format!("the property '{key}' can only be set when this table is created"))),
         None => Ok(()),

@@ -5,3 +5,4 @@ mod column_options;
 pub mod create;
 pub mod evolve;
 mod merging;
+pub mod stored_rows;

@@ -1,5 +1,7 @@
 //! What a table's options say of how its rows are merged, and of the changelog that comes of it.
 
+use boathouse_base::schema::Field;
+
 use super::schema::Schema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,11 @@ impl Schema {
     /// Whether Java's readers see new rows only once they are compacted.
     pub fn hides_level_0(&self) -> bool {
         self.merges_on_write() && !(self.has_vectors() && self.options.is_on("deletion-vectors.merge-on-read"))
+    }
+
+    /// Whether all of a key's rows in a bucket have one value in this column, which no merge engine may change.
+    pub fn is_fixed_by_key(&self, field: &Field) -> bool {
+        self.file.primary_keys.contains(&field.name) || self.partition.contains(field.id)
     }
 
     /// Whether a key can be in any partition.

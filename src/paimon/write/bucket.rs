@@ -53,7 +53,10 @@ impl BucketWriter {
             entry.file.level = schema.options.top_level()?;
         }
         let logs = schema.changelog_producer() == ChangelogProducer::Input && !is_overwrite;
-        let compares = table.purpose == Purpose::Change && (logs || !schema.last_write_wins());
+        let compares = match table.purpose {
+            Purpose::Change => logs || !schema.last_write_wins(),
+            Purpose::Insert | Purpose::Overwrite => table.function.can_fail(schema),
+        };
         Ok(Self {
             sequence: table.next_sequences.0.get(group).copied().unwrap_or(0),
             row_count: 0,
@@ -76,7 +79,7 @@ impl BucketWriter {
         self.row_count += rows.num_rows() as i64;
         let rows = numbered(rows, Int64Array::from_iter_values(start..self.sequence + self.row_count))?;
         let (table, mut layers) = (self.table.clone(), self.layers.take());
-        let logs_input = self.changelog.is_some() && self.uncompared.is_none();
+        let logs_input = self.changelog.is_some() && table.purpose != Purpose::Change;
         let merge = cpu::run_if_large(used_bytes(&rows), move || {
             let KeyedTable { function, state, purpose, .. } = table.as_ref();
             let logged = logs_input.then(|| function.in_merge_order(rows.clone())).transpose()?;
@@ -105,7 +108,8 @@ impl BucketWriter {
         Ok(())
     }
 
-    /// Merges the waiting rows with their keys' stored ones, to see that they win, and to log what they replace.
+    /// Merges the waiting rows with their keys' stored ones, to see that they can, and for a statement that they win, and to
+    /// log what they replace.
     async fn compare(&mut self) -> Result<()> {
         let Some(batches) = self.uncompared.as_mut().map(Waiting::take).filter(|all| !all.is_empty()) else {
             return Ok(());
@@ -118,7 +122,8 @@ impl BucketWriter {
             sources::open(&function, &[Source { files: self.stored().await?, role: Role::Older, reader: &reader }])?;
         let preparing = function.clone();
         runs.push(stream::iter(batches).map(move |rows| preparing.prepare(rows, Origin::of_write())).boxed());
-        let (logs, verifies) = (self.changelog.is_some(), !schema.last_write_wins());
+        let is_statement = self.table.purpose == Purpose::Change;
+        let (logs, verifies) = (is_statement && self.changelog.is_some(), is_statement && !schema.last_write_wins());
         let mut steps = Comparison { function, schema, logs, verifies }.run(runs, &reader);
         while let Some(changes) = steps.try_next().await? {
             for rows in changes.changelog {
@@ -131,7 +136,7 @@ impl BucketWriter {
     }
 
     async fn stored(&mut self) -> Result<&[Arc<DataFile>]> {
-        if self.stored.is_none() {
+        if self.stored.is_none() && self.table.purpose != Purpose::Overwrite {
             let request = ScanRequest::of_partitions([&self.group].into_iter().collect());
             let (mut batches, mut found) =
                 (plan(&self.table.factory.folder, &self.table.state, &request).await?.splits, Vec::new());

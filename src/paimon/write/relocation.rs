@@ -116,6 +116,11 @@ impl Relocation {
                         schema.options.merge_engine()
                     )));
                 }
+                Some(Home { is_live: true, .. }) if moves_rows && schema.options.ignores_deletes() => {
+                    return Err(Error::unsupported(
+                        "a row cannot move to another partition in a table with 'ignore-delete', which would keep the old one too. Nothing was written.",
+                    ));
+                }
                 Some(Home { is_live: true, .. }) if is_first_row => continue,
                 Some(Home { place, is_live: true }) if !moves_rows => place,
                 _ => {

@@ -20,7 +20,7 @@ impl Aggregation {
         let (options, mut aggregators) = (&schema.options, Vec::new());
         let sequence_fields = options.names("sequence.field");
         for field in schema.fields() {
-            if !inputs.contains(field) || schema.file.primary_keys.contains(&field.name) {
+            if !inputs.contains(field) || schema.is_fixed_by_key(field) {
                 continue;
             }
             let name = match sequence_fields.contains(&field.name) {
@@ -41,7 +41,7 @@ impl Aggregation {
             is_removed = self.removes_on_delete && version.kind == TOMBSTONE;
             if is_removed {
                 // As in Java, later versions are added to the values that the delete carries.
-                row.set(positions(), &Cell::Stored(version.place));
+                row.restart(positions(), version.place);
                 continue;
             }
             for (position, aggregator) in &self.aggregators {

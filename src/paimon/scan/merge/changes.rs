@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, DynComparator, Int8Array, RecordBatch, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, DynComparator, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::Int8Type;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BATCH_ROWS;
 use futures::stream::BoxStream;
 
+use super::function::merges_to_null;
 use super::order::{Part, Version};
 use super::runs::{self, SortedRun};
 use super::step::Step;
@@ -55,6 +56,9 @@ impl Comparison {
             let after = self.function.rows_of(&step, keys)?;
             if self.verifies {
                 self.verify(&step, keys, &after)?;
+            }
+            if self.schema.combines_versions() {
+                self.check_not_null(&after)?;
             }
             if self.logs {
                 changes.changelog.extend(self.log(&step, keys, &after)?);
@@ -105,6 +109,17 @@ impl Comparison {
         let (schema, mut columns, _) = interleave_record_batch(&[&before, after], &places)?.into_parts();
         columns.splice(columns.len() - 1.., [Arc::new(Int8Array::from(kinds)) as _]);
         Ok(Some(RecordBatch::try_new(schema, columns)?))
+    }
+
+    fn check_not_null(&self, rows: &RecordBatch) -> Result<()> {
+        let has_null = |column: &ArrayRef| (0..column.len()).any(|row| column.is_null(row) && is_live(rows, row));
+        let mut required = self
+            .schema
+            .fields()
+            .iter()
+            .zip(rows.columns())
+            .filter(|(field, it)| !field.nullable && it.null_count() > 0);
+        required.find(|(_, column)| has_null(column)).map_or(Ok(()), |(field, _)| Err(merges_to_null(&field.name)))
     }
 
     fn verify(&self, step: &Step<'_>, keys: &[&[Version<'_>]], after: &RecordBatch) -> Result<()> {

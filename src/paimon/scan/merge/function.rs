@@ -66,6 +66,10 @@ pub fn columns_named<'a>(fields: &'a [Field], key: &str, names: &str) -> Result<
     names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(find).collect()
 }
 
+pub(super) fn merges_to_null(column: &str) -> Error {
+    Error::invalid(format!("column '{column}' is NOT NULL, but merging a key's rows gives NULL"))
+}
+
 impl MergeFunction {
     /// Merges into rows of `fields`. Retractions are left out unless `row_kind_field` is among them.
     pub fn new(schema: &Schema, fields: &[Field]) -> Result<Self> {
@@ -229,8 +233,7 @@ impl MergeFunction {
     fn batch(&self, columns: Vec<ArrayRef>, row_count: usize) -> Result<RecordBatch> {
         let mut fields = self.output.fields().iter().zip(&columns);
         if let Some((field, _)) = fields.find(|(field, column)| !field.is_nullable() && column.null_count() > 0) {
-            let name = field.name();
-            return Err(Error::invalid(format!("column '{name}' is NOT NULL, but merging a key's rows gives NULL")));
+            return Err(merges_to_null(field.name()));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(row_count));
         Ok(RecordBatch::try_new_with_options(self.output.clone(), columns, &options)?)

@@ -75,8 +75,7 @@ impl Layers {
     ) -> Result<()> {
         let function = &self.function;
         let combines = matches!(function.engine, Engine::PartialUpdate(_) | Engine::Aggregation(_));
-        // A stored row may belong between two of these.
-        let may_interleave = function.order.has_user_sequence();
+        let may_interleave = function.may_interleave();
         if !combines
             || !self.has_older_rows
             || key.len() == 1
@@ -119,6 +118,12 @@ impl Layers {
 }
 
 impl MergeFunction {
+    /// Whether a stored row may belong between two later ones, so that those cannot be combined without it.
+    pub fn may_interleave(&self) -> bool {
+        self.order.has_user_sequence()
+            || matches!(&self.engine, Engine::PartialUpdate(engine) if engine.minds_late_rows())
+    }
+
     /// `rows`, which are in key order, with each key's in the order in which they are merged.
     pub fn in_merge_order(&self, rows: RecordBatch) -> Result<RecordBatch> {
         if !self.order.has_user_sequence() {

@@ -57,7 +57,7 @@ impl Column<'_> {
 pub struct MergedRow<'a> {
     pub columns: &'a [Column<'a>],
     pub cells: Vec<Cell>,
-    /// For each column, whether `first_value` or `first_non_null_value` has made its choice.
+    /// For each column, whether `first_value` has made its choice.
     pub has_first: Vec<bool>,
 }
 
@@ -70,6 +70,14 @@ impl<'a> MergedRow<'a> {
     pub fn start(&mut self, newest: Place) {
         self.cells.fill(Cell::Stored(newest));
         self.has_first.fill(false);
+    }
+
+    /// After a removal, the columns start from what the delete carries. A NULL is no first value.
+    pub fn restart(&mut self, positions: impl IntoIterator<Item = usize>, delete: Place) {
+        for position in positions {
+            self.cells[position] = Cell::Stored(delete);
+            self.has_first[position] &= !self.columns[position].is_null(&self.cells[position]);
+        }
     }
 
     pub fn set(&mut self, positions: impl IntoIterator<Item = usize>, cell: &Cell) {

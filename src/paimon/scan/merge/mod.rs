@@ -32,10 +32,11 @@ use boathouse_datafile::read::{BatchStream, ColumnPath};
 use boathouse_table::{DataFile, MergedSplit};
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub use self::aggregate::function_name;
 pub use self::file::FileReader;
 pub use self::function::{MergeFunction, columns_named};
 pub use self::order::{Origin, Role};
-pub use self::partial_update::check_groups;
+pub use self::partial_update::{check_groups, declared_groups};
 use self::paths::Wanted;
 use self::sources::Source;
 use crate::scan::splits::{members, sections};

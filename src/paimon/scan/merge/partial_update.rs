@@ -38,7 +38,7 @@ struct Group {
 }
 
 /// The sequence columns and the members of each option `fields.A,B.sequence-group`.
-fn declared_groups(schema: &Schema) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
+pub fn declared_groups(schema: &Schema) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
     let mut groups: Vec<(Vec<&Field>, Vec<&Field>)> = Vec::new();
     for (key, names) in &schema.options.0 {
         let sequence = key.strip_prefix("fields.").and_then(|rest| rest.strip_suffix(".sequence-group"));
@@ -46,7 +46,7 @@ fn declared_groups(schema: &Schema) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
         let sequence = columns_named(schema.fields(), key, sequence)?;
         let mut members = columns_named(schema.fields(), key, names)?;
         // Older Java writers let a group list key columns, to no effect.
-        members.retain(|field| !sequence.contains(field) && !schema.file.primary_keys.contains(&field.name));
+        members.retain(|field| !sequence.contains(field) && !schema.is_fixed_by_key(field));
         if let Some(field) = members.iter().find(|field| groups.iter().any(|(_, others)| others.contains(field))) {
             let name = &field.name;
             return Err(Error::invalid(format!("the property '{key}' puts '{name}' in a second sequence group")));
@@ -97,7 +97,7 @@ impl PartialUpdate {
         let is_grouped = |field: &Field| {
             declared.iter().any(|(sequence, members)| sequence.contains(&field) || members.contains(&field))
         };
-        let is_ungrouped = |field: &&Field| !is_grouped(field) && !schema.file.primary_keys.contains(&field.name);
+        let is_ungrouped = |field: &&Field| !is_grouped(field) && !schema.is_fixed_by_key(field);
         let members = |fields: &[&Field], inputs: &mut Inputs| -> Result<Vec<Member>> {
             let mut members = Vec::new();
             for field in fields {
@@ -149,6 +149,12 @@ impl PartialUpdate {
         groups.flat_map(|group| group.sequence.iter().copied())
     }
 
+    /// Whether a function's result depends on which rows were late, which is not known without the stored ones.
+    pub fn minds_late_rows(&self) -> bool {
+        let members = self.groups.iter().flat_map(|group| &group.members);
+        members.filter_map(|member| member.aggregator.as_ref()).any(|function| !function.is_commutative())
+    }
+
     /// Returns whether the key lives.
     pub fn fold<'a>(&self, row: &mut MergedRow<'_>, versions: impl Iterator<Item = &'a Version<'a>>) -> Result<bool> {
         let (mut has_insert, mut is_removed) = (false, false);
@@ -164,7 +170,7 @@ impl PartialUpdate {
             };
             has_insert |= !version.is_retraction();
             if is_removed {
-                row.set(self.positions.iter().copied(), &stored);
+                row.restart(self.positions.iter().copied(), version.place);
             }
         }
         Ok(has_insert && !is_removed)

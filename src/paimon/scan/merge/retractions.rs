@@ -1,9 +1,10 @@
 //! Which retractions a write may store, and in what form. One that the engine cannot apply would fail every later read.
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::nullif;
 use arrow::datatypes::Int8Type;
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
 
 use super::function::Engine;
 use super::{MergeFunction, TOMBSTONE, UPDATE_BEFORE};
@@ -24,12 +25,18 @@ impl MergeFunction {
     /// from a statement, and only taking some values away would not do.
     pub fn admit_retractions(&self, schema: &Schema, rows: RecordBatch, must_remove: bool) -> Result<RecordBatch> {
         let kinds = rows.column(rows.num_columns() - 1).as_primitive::<Int8Type>();
-        let are_deletes = BooleanArray::from_unary(kinds, |kind| kind == TOMBSTONE);
+        let mut are_deletes = BooleanArray::from_unary(kinds, |kind| kind == TOMBSTONE);
         let (has_deletes, removes) = (are_deletes.true_count() > 0, must_remove || self.deletes_remove_rows());
         if kinds.values().contains(&UPDATE_BEFORE) || (has_deletes && !removes) {
             self.check_retracts()?;
         }
-        if !has_deletes || !removes {
+        if !removes {
+            // With a sequence for a removing group, it removes the row unless it is late.
+            let Engine::PartialUpdate(engine) = &self.engine else { return Ok(rows) };
+            let is_for_group = |row| engine.sequences(true).any(|position| rows.column(position).is_valid(row));
+            are_deletes = (0..rows.num_rows()).map(|row| Some(are_deletes.value(row) && is_for_group(row))).collect();
+        }
+        if are_deletes.true_count() == 0 {
             return Ok(rows);
         }
         let (arrow_schema, mut columns, _) = rows.into_parts();
@@ -39,7 +46,25 @@ impl MergeFunction {
         Ok(RecordBatch::try_new(arrow_schema, columns)?)
     }
 
-    fn check_retracts(&self) -> Result<()> {
+    /// Whether inserted rows must be tried on the stored ones, since a merge that fails would fail every later read.
+    pub fn can_fail(&self, schema: &Schema) -> bool {
+        let has_retractions = schema.options.get("rowkind.field").is_some();
+        let (columns, has_groups): (Vec<_>, _) = match &self.engine {
+            Engine::Deduplicate | Engine::FirstRow => return false,
+            Engine::PartialUpdate(engine) => (engine.members().collect(), engine.has_groups),
+            Engine::Aggregation(engine) => {
+                (engine.aggregators.iter().map(|(position, it)| (*position, Some(it))).collect(), false)
+            }
+        };
+        columns.into_iter().any(|(position, function)| {
+            let field = &schema.fields()[position];
+            let may_overflow = function.is_some() && matches!(field.data_type, Type::Decimal { .. });
+            function.is_some_and(|it| it.can_fail(has_retractions))
+                || (!field.nullable && (has_retractions || has_groups || may_overflow))
+        })
+    }
+
+    pub fn check_retracts(&self) -> Result<()> {
         let refuse = |way_out: &str| {
             Err(Error::invalid(format!(
                 "a row is a delete or an update's old row, which the table's merge engine cannot apply. Create the \

@@ -8,7 +8,7 @@ use super::super::value::{Float, Value};
 
 pub struct Arithmetic {
     data_type: Type,
-    fails_on_overflow: bool,
+    pub fails_on_overflow: bool,
 }
 
 impl Arithmetic {

@@ -137,8 +137,8 @@ impl Aggregator {
         let (column, has_first) = (&row.columns[position], &mut row.has_first[position]);
         let computed = match &self.function {
             Function::LastValue | Function::Newest => return Ok(newer),
-            Function::FirstNonNullValue if column.is_null(&newer) => return Ok(older),
-            Function::FirstValue | Function::FirstNonNullValue => {
+            Function::FirstNonNullValue => return Ok(if column.is_null(&older) { newer } else { older }),
+            Function::FirstValue => {
                 return Ok(if std::mem::replace(has_first, true) { older } else { newer });
             }
             Function::Collect { is_distinct: true } if !(column.is_null(&older) && column.is_null(&newer)) => {
@@ -194,6 +194,22 @@ impl Aggregator {
     /// Whether a value that is not NULL replaces all that came before.
     pub fn replaces(&self) -> bool {
         matches!(self.function, Function::Newest | Function::LastValue | Function::LastNonNullValue)
+    }
+
+    pub fn is_commutative(&self) -> bool {
+        matches!(
+            self.function,
+            Function::Min | Function::Max | Function::Sum(_) | Function::Product(_) | Function::Union(_)
+        )
+    }
+
+    /// Whether some stored value could make it fail on a new one, or on a retraction.
+    pub fn can_fail(&self, has_retractions: bool) -> bool {
+        match &self.function {
+            Function::Sum(numbers) => numbers.fails_on_overflow,
+            Function::Product(numbers) => numbers.fails_on_overflow || has_retractions,
+            function => matches!(function, Function::Union(_)),
+        }
     }
 
     /// Takes the value at `place` out of the row's.
