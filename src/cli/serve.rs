@@ -65,7 +65,7 @@ pub struct ServeArguments {
     listen: SocketAddr,
     #[command(flatten)]
     engine: EngineArguments,
-    /// The users file: a password hash and a role for each user
+    /// The users file: a password hash, a role and grants for each user
     #[arg(long, env = "BOATHOUSE_USERS", value_name = "FILE")]
     users: Option<PathBuf>,
     /// Let anyone do anything, also on an address other than loopback
@@ -76,6 +76,9 @@ pub struct ServeArguments {
     /// The address to serve Prometheus metrics on
     #[arg(long, env = "BOATHOUSE_METRICS_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     metrics_listen: Option<SocketAddr>,
+    /// The address to serve the Iceberg catalogs on by the REST protocol, for Spark, PyIceberg or DuckDB
+    #[arg(long, env = "BOATHOUSE_ICEBERG_REST_LISTEN", value_name = "ADDR", value_parser = parse_address)]
+    iceberg_rest_listen: Option<SocketAddr>,
     /// Merge the small files of the tables written to, in the background
     #[arg(long, env = "BOATHOUSE_AUTO_COMPACT", value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     auto_compact: bool,
@@ -103,6 +106,7 @@ pub async fn run(arguments: ServeArguments) -> Result<()> {
         no_auth,
         tls,
         metrics_listen,
+        iceberg_rest_listen,
         auto_compact,
         maintain_every,
         statement_timeout,
@@ -122,10 +126,20 @@ pub async fn run(arguments: ServeArguments) -> Result<()> {
         ..engine.into()
     })
     .await?;
-    let config =
-        ServerConfig { listen, users_file: users, no_auth, no_tls: tls.no_tls, tls: tls.files(), metrics_listen };
+    let config = ServerConfig {
+        listen,
+        users_file: users,
+        no_auth,
+        no_tls: tls.no_tls,
+        tls: tls.files(),
+        metrics_listen,
+        iceberg_rest_listen,
+    };
     let server = Server::start(engine, config).await?;
     terminal::print_line(&format!("listening on {}", server.url()))?;
+    if let Some(url) = &server.iceberg_rest_url {
+        terminal::print_line(&format!("Iceberg REST catalog on {url}"))?;
+    }
 
     signals.next().await;
     tracing::info!("stopping once the commits under way have finished");

@@ -169,9 +169,13 @@ async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result<Outcome> {
         Statement::CopyInto(copy) => {
             return crate::files::read::copy_into(&mut planner, copy).await.map(Outcome::Count);
         }
-        Statement::CopyTo(copy) => return crate::files::write::copy_to(planner, copy).await.map(Outcome::Count),
+        Statement::CopyTo(copy) => {
+            session.grants.require(crate::Role::Writer, "COPY TO")?;
+            return crate::files::write::copy_to(planner, copy).await.map(Outcome::Count);
+        }
         Statement::Truncate(table) => {
-            let table = planner.open_committed(&names::address(&planner.engine, session, table).await?).await?;
+            let table =
+                planner.open_committed(&names::address_to_change(&planner.engine, session, table).await?).await?;
             write_table(&mut planner, table, &Write::Truncate).await?;
         }
         Statement::RefreshTable(table) => drop(planner.open(table).await?),
@@ -207,7 +211,7 @@ pub(crate) async fn run_write(planner: &mut Planner, statement: &Statement) -> R
         Statement::CreateTable(create) => return create_table(planner, create).await,
         _ => return Err(Error::internal("not a write")),
     };
-    let address = names::address(&planner.engine, &planner.session, table).await?;
+    let address = names::address_to_change(&planner.engine, &planner.session, table).await?;
     if let Write::Insert(insert) = write
         && let Some(row_count) = insert_into_busy_table(planner, &address, insert).await?
     {

@@ -9,6 +9,7 @@ mod ddl;
 mod dispatch;
 mod dml;
 mod files;
+mod grants;
 mod locks;
 mod maintenance;
 mod names;
@@ -20,6 +21,7 @@ mod process;
 mod query;
 mod resources;
 mod scheduler;
+mod served;
 mod session;
 mod spill_folder;
 mod system;
@@ -38,6 +40,7 @@ use boathouse_base::settings::Settings;
 use boathouse_base::status::loggable;
 use boathouse_base::threads;
 use boathouse_datafile::read::BatchStream;
+pub use boathouse_iceberg::{RestCall, RestRefusal};
 use boathouse_sql::Name;
 use boathouse_storage::StoreWrapper;
 use boathouse_table::TableDefinition;
@@ -50,12 +53,13 @@ pub use self::cluster::{ClusterConfig, ClusterCredentials, Secret, WorkerService
 pub use self::dml::ingest::{IfExists, IngestRequest};
 pub use self::dml::spool::{Spool, Spooled};
 pub use self::files::access::FileAccess;
+pub use self::grants::{Grants, Role};
 use self::planning::Planner;
 pub use self::prepared::{Prepared, StatementKind};
 pub use self::process::Process;
 use self::process::{ProcessList, State};
 pub use self::scheduler::Scheduler;
-pub use self::session::{Role, Session};
+pub use self::session::Session;
 pub use self::transaction::Transaction;
 use crate::catalogs::{BUILT_IN, Catalogs};
 
@@ -220,7 +224,8 @@ impl Engine {
     ) -> Pending<'a, u64> {
         process.show_as(format!("ingest into {}", request.table));
         process.start_timer();
-        let planner = process.session.require(Role::Writer, "ingest").and_then(|()| Planner::new(self, process));
+        let planner =
+            process.session.grants.require_somewhere(Role::Writer, "ingest").and_then(|()| Planner::new(self, process));
         let steps: Pending<'static, _> =
             Box::pin(async move { dml::ingest::ingest(&mut planner?, request, schema, rows).await });
         Box::pin(threads::run_statement(process.interrupt(), steps))
@@ -237,21 +242,27 @@ impl Engine {
         session.set_option(&self.catalogs, name, value).await
     }
 
-    pub async fn catalog_names(&self) -> Result<Vec<String>> {
-        self.catalogs.names().await
+    /// Like the other lists, it has only what `session` may read.
+    pub async fn catalog_names(&self, session: &Session) -> Result<Vec<String>> {
+        Ok(self.catalogs.names().await?.into_iter().filter(|name| session.grants.sees_catalog(name)).collect())
     }
 
-    pub async fn database_names(&self, catalog: &str) -> Result<Vec<String>> {
-        self.catalogs.get(catalog).await?.tables.databases().await.map(sorted)
-    }
-
-    pub async fn table_names(&self, catalog: &str, database: &str) -> Result<Vec<String>> {
+    pub async fn database_names(&self, session: &Session, catalog: &str) -> Result<Vec<String>> {
         let catalog = self.catalogs.get(catalog).await?;
+        let mut names = sorted(catalog.tables.databases().await?);
+        names.retain(|name| session.grants.role_in(&catalog.name, name) >= Role::Reader);
+        Ok(names)
+    }
+
+    pub async fn table_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
+        let catalog = self.catalogs.get(catalog).await?;
+        session.grants.require_in(Role::Reader, &catalog.name, database)?;
         catalog.tables.tables(&names::database_in(&catalog, database).await?).await.map(sorted)
     }
 
-    pub async fn view_names(&self, catalog: &str, database: &str) -> Result<Vec<String>> {
+    pub async fn view_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
         let catalog = self.catalogs.get(catalog).await?;
+        session.grants.require_in(Role::Reader, &catalog.name, database)?;
         catalog.tables.views(&names::database_in(&catalog, database).await?).await.map(sorted)
     }
 

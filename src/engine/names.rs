@@ -9,7 +9,8 @@ use boathouse_table::{self as table, TableDefinition, TableName, TableRef, View}
 
 use crate::catalogs::{DEFAULT_DATABASE, OpenCatalog};
 use crate::locks::TableLocks;
-use crate::{Engine, Session};
+use crate::system::catalog_tables::is_listing;
+use crate::{Engine, Role, Session};
 
 /// Where a table is, or would be.
 #[derive(Clone)]
@@ -53,7 +54,23 @@ pub(super) async fn lasting_address(engine: &Engine, session: &Session, name: &N
         [catalog, database, _] => (catalog.clone(), database.clone()),
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database.table"))),
     };
-    Ok(Address::new(engine, engine.catalogs.get(&catalog).await?, &database, name.last()))
+    let address = Address::new(engine, engine.catalogs.get(&catalog).await?, &database, name.last());
+    match session.grants.require_in(Role::Reader, &address.catalog.name, &database) {
+        // A listing shows each user only what that user may read. A real table of its name does not.
+        Err(_)
+            if is_listing(&address)
+                && matches!(address.look_up().await, Ok(Lookup::NoTable(_) | Lookup::NoDatabase(_))) =>
+        {
+            Ok(address)
+        }
+        allowed => allowed.map(|()| address),
+    }
+}
+
+/// Like [`address`], for a table or a view that a statement writes, alters or drops.
+pub(super) async fn address_to_change(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
+    let address = address(engine, session, name).await?;
+    address.require_writer(session).map(|()| address)
 }
 
 pub(super) async fn temporary_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
@@ -69,13 +86,16 @@ pub(super) async fn database_address(
     engine: &Engine,
     session: &Session,
     name: &Name,
+    needed: Role,
 ) -> Result<(Arc<OpenCatalog>, String)> {
     let catalog = match name.0.as_slice() {
         [_] => session.catalog(),
         [catalog, _] => catalog.clone(),
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database"))),
     };
-    Ok((engine.catalogs.get(&catalog).await?, name.last().into()))
+    let catalog = engine.catalogs.get(&catalog).await?;
+    session.grants.require_in(needed, &catalog.name, name.last())?;
+    Ok((catalog, name.last().into()))
 }
 
 /// The catalog's spelling of a database.
@@ -98,6 +118,13 @@ impl Address {
     pub fn new(engine: &Engine, catalog: Arc<OpenCatalog>, database: &str, table: &str) -> Self {
         let name = TableName { database: database.into(), table: table.into() };
         Self { locks: engine.locks.get(&catalog.name, &name), catalog, name }
+    }
+
+    pub fn require_writer(&self, session: &Session) -> Result<()> {
+        match self.catalog.is_temporary {
+            true => Ok(()),
+            false => session.grants.require_in(Role::Writer, &self.catalog.name, &self.name.database),
+        }
     }
 
     pub async fn look_up(&self) -> Result<Lookup> {

@@ -70,7 +70,7 @@ impl Prepared {
         }
     }
 
-    /// The least that a session needs. Setting a location and registering a table ask for more when they run.
+    /// The least that a session needs in some database. Setting a location and registering a table ask for more when they run.
     pub(super) fn role(&self) -> Role {
         match (&*self.statement, self.kind()) {
             (Statement::CreateCatalog { .. } | Statement::DropCatalog { .. }, _) => Role::Admin,

@@ -125,7 +125,7 @@ impl Process {
     }
 
     fn is_visible_to(&self, session: &Session) -> bool {
-        session.user() == self.session.user() || session.has_role(Role::Admin)
+        session.user() == self.session.user() || session.grants.is_admin()
     }
 }
 
@@ -181,7 +181,7 @@ impl ProcessList {
         let found = self.entries.lock().by_id.get(&id).and_then(Weak::upgrade);
         let process = found.ok_or_else(|| Error::not_found(format!("no statement with the id {id} is running")))?;
         if !process.is_visible_to(killer) {
-            killer.require(Role::Admin, "KILL QUERY of another user's statement")?;
+            killer.grants.require(Role::Admin, "KILL QUERY of another user's statement")?;
         }
         process.interrupt.raise(Error::cancelled("the statement was cancelled by KILL QUERY"));
         Ok(())

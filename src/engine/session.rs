@@ -10,22 +10,14 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use crate::Transaction;
 use crate::catalogs::{Catalogs, DEFAULT_CATALOG, DEFAULT_DATABASE, OpenCatalog};
 use crate::ddl::frame_replace::FrameReplace;
 use crate::names::{database_in, spelled};
-
-/// Each role may do all that the ones before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Reader,
-    Writer,
-    Admin,
-}
+use crate::{Grants, Role, Transaction};
 
 pub struct Session {
     user: String,
-    role: Role,
+    pub grants: Grants,
     /// What RESET goes back to.
     defaults: Settings,
     state: Mutex<SessionOptions>,
@@ -43,13 +35,13 @@ struct SessionOptions {
 }
 
 impl Session {
-    pub fn new(user: &str, role: Role, defaults: &Settings) -> Arc<Self> {
+    pub fn new(user: &str, grants: impl Into<Grants>, defaults: &Settings) -> Arc<Self> {
         let (catalog, database) = (DEFAULT_CATALOG.into(), DEFAULT_DATABASE.into());
         let state = Mutex::new(SessionOptions { settings: defaults.clone(), catalog, database });
         let (transaction, temporary, frame_replace) = Default::default();
         Arc::new(Self {
             user: user.into(),
-            role,
+            grants: grants.into(),
             defaults: defaults.clone(),
             state,
             transaction,
@@ -110,22 +102,6 @@ impl Session {
         }
     }
 
-    pub(super) fn has_role(&self, role: Role) -> bool {
-        self.role >= role
-    }
-
-    pub(super) fn require(&self, role: Role, action: &str) -> Result<()> {
-        if self.has_role(role) {
-            return Ok(());
-        }
-        let name = |role: Role| format!("{role:?}").to_lowercase();
-        Err(Error::permission_denied(format!(
-            "{action} needs the role {}, and yours is {}",
-            name(role),
-            name(self.role)
-        )))
-    }
-
     pub(super) fn catalog(&self) -> String {
         self.state.lock().catalog.clone()
     }
@@ -160,6 +136,7 @@ impl Session {
 
     pub(super) async fn use_database(&self, catalogs: &Catalogs, catalog: &str, database: &str) -> Result<()> {
         let catalog = catalogs.get(catalog).await?;
+        self.grants.require_in(Role::Reader, &catalog.name, database)?;
         self.move_to(&catalog, database_in(&catalog, database).await?);
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod access;
 mod proto;
+mod rest;
 mod rpc;
 mod server;
 mod wire;

@@ -19,7 +19,7 @@ mod state;
 mod table;
 mod writer;
 
-pub use self::catalog::open;
+pub use self::catalog::{RestCall, RestHost, RestRefusal, RestService, open};
 
 /// A name as part of a path. It cannot leave its folder, and no engine takes any of it for URL syntax.
 fn path_segment(name: &str) -> String {

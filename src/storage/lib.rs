@@ -8,6 +8,7 @@
 mod bucket;
 mod durable;
 mod folders;
+mod links;
 mod local;
 mod location;
 mod place;
@@ -26,6 +27,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions};
 
+pub use self::links::{real_path, really_outside};
 use self::location::below;
 pub use self::location::{collapse, is_within, normalize};
 use self::place::{Place, Stores};

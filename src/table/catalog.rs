@@ -23,7 +23,7 @@ impl Display for TableName {
 
 /// Names are exact here: the engine matches their case, through the two lists.
 #[async_trait]
-pub trait Catalog: Send + Sync {
+pub trait Catalog: std::any::Any + Send + Sync {
     /// `iceberg` or `paimon`.
     fn format(&self) -> &'static str;
 

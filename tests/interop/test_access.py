@@ -1,7 +1,6 @@
 """Users, roles and TLS."""
 
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -13,18 +12,9 @@ from pyarrow import flight
 
 from support.process import wait_until
 from support.server import Server, run
+from support.users import PASSWORD, self_signed, sign_in, users_file
 
-PASSWORD = "open sesame"
-# Of PASSWORD, with Argon2's lowest costs, since a dev build takes a second for the usual ones.
-CHEAP_HASH = "$argon2id$v=19$m=8,t=1,p=1$Ym9hdGhvdXNl$z7tm+cQwOr1IR8LaSyxNEA"
 ROWS = pa.table({"id": [1]})
-
-
-def users_file(folder, password_hash=CHEAP_HASH):
-    path = folder / "users.toml"
-    roles = ("reader", "writer", "admin")
-    path.write_text("".join(f'[users.{role}]\npassword = "{password_hash}"\nrole = "{role}"\n' for role in roles))
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +32,6 @@ def server(tmp_path_factory):
 def client(server):
     with flight.connect(server.url) as client:
         yield client
-
-
-def sign_in(server, user, **options):
-    return server.connect(username=user, password=PASSWORD, **options)
 
 
 def as_user(client, user):
@@ -240,13 +226,7 @@ def test_only_an_admin_sees_and_kills_the_statements_of_others(server):
 
 
 def test_tls_with_a_hash_from_the_command_line(start_server, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "1"]
-        + ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
+    certificate, key = self_signed(tmp_path)
     users = users_file(tmp_path, run("hash-password", input=f"{PASSWORD}\n").stdout.strip())
     server = start_server("--users", users, "--tls-cert", certificate, "--tls-key", key)
     assert server.url.startswith("grpc+tls://")

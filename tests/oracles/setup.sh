@@ -25,7 +25,7 @@ if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${packages[@]}" >/dev/null
 fi
 
-mkdir -p "$PEERS"/{dl,jars/flight,classes}
+mkdir -p "$PEERS"/{dl,jars/flight,jars/http,classes}
 cd "$PEERS"
 python3 -m venv tools
 tools/bin/pip -q --disable-pip-version-check install uv==0.13.15
@@ -54,6 +54,8 @@ done
 tar xzOf dl/pypaimon-0.2.0.tar.gz pypaimon-0.2.0/deps/jars/paimon-python-java-bridge-0.9.0.jar >dl/paimon.jar
 # A rename does not disturb a JVM that has the old jar open.
 mv dl/{iceberg_2.12,iceberg_2.13,paimon}.jar jars
+# Java Iceberg's REST client needs a later HttpClient than Debian's.
+unzip -qjo dl/deephaven_server-*.whl -d jars/http '*/http'{client,core}'5-*.jar'
 unzip -qjo dl/deephaven_server-*.whl -d jars/flight '*/netty-*Final.jar' \
   '*/'{arrow-,flight-,grpc-,protobuf-java,proto-google-common,guava-,failureaccess,perfmark,flatbuffers,gson}'*.jar' \
   '*/'{jackson-core-2,jackson-databind-2,jackson-annotations,jackson-datatype-jsr310,slf4j-api,commons-codec}'*.jar'

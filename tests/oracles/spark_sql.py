@@ -6,15 +6,32 @@ import os
 import sys
 import tempfile
 import time
+from urllib.parse import parse_qsl
 
 from pyspark.sql import SparkSession
 
 CATALOG = "spark.sql.catalog.iceberg"
+JARS = f"{os.environ['PEERS']}/jars"
 
 
-def settings(root: str, scratch: str) -> dict[str, str]:
+def catalog_properties(place: str) -> dict[str, str]:
+    if place.startswith("http://"):
+        uri, _, query = place.partition("?")
+        return {"type": "rest", "uri": uri, **dict(parse_qsl(query))}
+    root = os.path.abspath(place)
+    os.makedirs(root, exist_ok=True)
     return {
-        "spark.driver.extraClassPath": f"{os.environ['PEERS']}/jars/iceberg_2.12.jar:/usr/share/java/sqlite-jdbc.jar",
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{root}/catalog.db",
+        "warehouse": f"file://{root}",
+        "jdbc.schema-version": "V1",
+        "jdbc.init-catalog-tables": str(not os.path.exists(f"{root}/catalog.db")).lower(),
+    }
+
+
+def settings(place: str, scratch: str) -> dict[str, str]:
+    return {
+        "spark.driver.extraClassPath": f"{JARS}/iceberg_2.12.jar:{JARS}/http/*:/usr/share/java/sqlite-jdbc.jar",
         "spark.driver.extraLibraryPath": glob.glob("/usr/lib/*/jni")[0],
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
@@ -27,20 +44,14 @@ def settings(root: str, scratch: str) -> dict[str, str]:
         "spark.sql.warehouse.dir": scratch,
         "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
         CATALOG: "org.apache.iceberg.spark.SparkCatalog",
-        f"{CATALOG}.type": "jdbc",
-        f"{CATALOG}.uri": f"jdbc:sqlite:{root}/catalog.db",
-        f"{CATALOG}.warehouse": f"file://{root}",
-        f"{CATALOG}.jdbc.schema-version": "V1",
         f"{CATALOG}.cache-enabled": "false",
-        f"{CATALOG}.jdbc.init-catalog-tables": str(not os.path.exists(f"{root}/catalog.db")).lower(),
+        **{f"{CATALOG}.{key}": value for key, value in catalog_properties(place).items()},
     }
 
 
-def main(folder: str, *statements: str) -> None:
-    root = os.path.abspath(folder)
-    os.makedirs(root, exist_ok=True)
+def main(place: str, *statements: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        spark = SparkSession.builder.master("local[*]").config(map=settings(root, scratch)).getOrCreate()
+        spark = SparkSession.builder.master("local[*]").config(map=settings(place, scratch)).getOrCreate()
         for statement in statements:
             started = time.perf_counter()
             rows = [list(row) for row in spark.sql(statement).collect()]

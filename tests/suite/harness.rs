@@ -59,8 +59,15 @@ impl TestServer {
         let warehouse = config.warehouse.clone();
         let engine = Engine::open(config).await.unwrap();
         let listen = ([127, 0, 0, 1], 0).into();
-        let config =
-            ServerConfig { listen, users_file: None, no_auth: false, tls: None, no_tls: false, metrics_listen: None };
+        let config = ServerConfig {
+            listen,
+            users_file: None,
+            no_auth: false,
+            tls: None,
+            no_tls: false,
+            metrics_listen: None,
+            iceberg_rest_listen: None,
+        };
         let server = Server::start_with(Arc::clone(&engine), config, limits).await.unwrap();
         Self { server, engine, warehouse, _temporary: temporary }
     }

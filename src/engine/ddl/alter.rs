@@ -15,7 +15,7 @@ use crate::planning::Planner;
 const COMMENT: &str = "comment";
 
 pub(crate) async fn alter_table(planner: &mut Planner, name: &Name, changes: &[Alteration]) -> Result<()> {
-    let table = planner.open(name).await?;
+    let table = planner.open_to_change(name).await?;
     alter_open_table(planner, &table, changes).await
 }
 

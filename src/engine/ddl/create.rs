@@ -40,6 +40,7 @@ pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) ->
     } else {
         names::lasting_address(&planner.engine, &planner.session, &create.name).await?
     };
+    address.require_writer(&planner.session)?;
     let format = address.catalog.tables.format();
     if let Some(asked) = create.format.as_ref().filter(|asked| !create.temporary && !asked.eq_ignore_ascii_case(format))
     {
@@ -49,7 +50,7 @@ pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) ->
         )));
     }
     if create.location.is_some() {
-        planner.session.require(Role::Admin, "setting a table's location")?;
+        planner.session.grants.require(Role::Admin, "setting a table's location")?;
     }
     check_may_set(&planner.session, &create.properties)?;
 
@@ -70,7 +71,7 @@ pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) ->
 
 pub(crate) fn check_may_set(session: &Session, properties: &Properties) -> Result<()> {
     match properties.keys().find(|key| sets_location(key)) {
-        Some(key) => session.require(Role::Admin, &format!("setting '{key}'")),
+        Some(key) => session.grants.require(Role::Admin, &format!("setting '{key}'")),
         None => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ use boathouse_sql::{Name, Statement};
 use crate::ddl::alter::alter_table;
 use crate::names::{self, Address, database_address, spelled};
 use crate::planning::Planner;
-use crate::{Engine, Process, Session};
+use crate::{Engine, Process, Role, Session};
 
 pub(crate) async fn run_ddl(planner: &mut Planner, statement: &Statement) -> Result<()> {
     let catalogs = &planner.engine.catalogs;
@@ -19,7 +19,7 @@ pub(crate) async fn run_ddl(planner: &mut Planner, statement: &Statement) -> Res
         Statement::AlterTable { table, changes } => return alter_table(planner, table, changes).await,
         Statement::RenameTable { from, to } => return rename_table(planner, from, to).await,
         Statement::DropTable { table, if_exists, purge } => {
-            let address = names::address(&planner.engine, &planner.session, table).await?;
+            let address = names::address_to_change(&planner.engine, &planner.session, table).await?;
             let drop = drop_table(&planner.process, &address, *purge);
             (planner.session.frame_replace.around_drop(&address, drop).await, if_exists, ErrorKind::NotFound)
         }
@@ -57,7 +57,7 @@ pub(crate) async fn use_name(engine: &Engine, session: &Session, name: &Name) ->
 }
 
 async fn create_database(engine: &Engine, session: &Session, name: &Name) -> Result<()> {
-    let (catalog, database) = database_address(engine, session, name).await?;
+    let (catalog, database) = database_address(engine, session, name, Role::Writer).await?;
     match spelled(catalog.tables.databases().await?, &database) {
         Some(found) => Err(Error::already_exists(format!("database {}.{found} already exists", catalog.name))),
         None => catalog.tables.create_database(&database).await,
@@ -66,7 +66,7 @@ async fn create_database(engine: &Engine, session: &Session, name: &Name) -> Res
 
 async fn drop_database(planner: &Planner, name: &Name, cascade: bool) -> Result<()> {
     let Planner { engine, session, process, .. } = planner;
-    let (catalog, database) = database_address(engine, session, name).await?;
+    let (catalog, database) = database_address(engine, session, name, Role::Writer).await?;
     let database = names::database_in(&catalog, &database).await?;
     let tables = catalog.tables.tables(&database).await?;
     let views = catalog.tables.views(&database).await?;
@@ -84,20 +84,22 @@ async fn drop_database(planner: &Planner, name: &Name, cascade: bool) -> Result<
 
 async fn rename_table(planner: &Planner, from: &Name, to: &Name) -> Result<()> {
     let Planner { engine, session, process, .. } = planner;
-    let from = existing(&names::address(engine, session, from).await?).await?;
+    let from = existing(&names::address_to_change(engine, session, from).await?).await?;
     let _lock = from.locks.write_lock(process).await?;
-    from.catalog.tables.rename_table(&from.name, &new_address(engine, &from, to).await?.name).await
+    from.catalog.tables.rename_table(&from.name, &new_address(engine, session, &from, to).await?.name).await
 }
 
 /// Where a table or a view goes that is renamed.
-async fn new_address(engine: &Engine, from: &Address, to: &Name) -> Result<Address> {
+async fn new_address(engine: &Engine, session: &Session, from: &Address, to: &Name) -> Result<Address> {
     let database = match to.0.as_slice() {
         [_] => &from.name.database,
         [database, _] if !from.catalog.is_temporary => database,
         [catalog, database, _] if catalog.eq_ignore_ascii_case(&from.catalog.name) => database,
         _ => return Err(Error::invalid(format!("cannot rename {from} to {to}: it stays in its catalog"))),
     };
-    let (mut new, is_table) = Address::new(engine, from.catalog.clone(), database, to.last()).respelled().await??;
+    let new = Address::new(engine, from.catalog.clone(), database, to.last());
+    new.require_writer(session)?;
+    let (mut new, is_table) = new.respelled().await??;
     let holder = if is_table { Some(new.clone()) } else { new.as_view().await? };
     // Only it itself may have the name already, in another case.
     if let Some(holder) = holder.filter(|holder| holder.name != from.name || to.last() == from.name.table) {

@@ -25,6 +25,7 @@ pub(crate) async fn create_view(planner: &mut Planner, create: &CreateView) -> R
         true => names::temporary_address(&engine, &session, &create.name).await?,
         false => names::lasting_address(&engine, &session, &create.name).await?,
     };
+    address.require_writer(&session)?;
     let (address, is_table) = address.respelled().await??;
     let old = address.as_view().await?;
     match &old {
@@ -99,11 +100,14 @@ pub(super) async fn drop_view(planner: &Planner, name: &Name) -> Result<()> {
 
 pub(super) async fn rename_view(planner: &Planner, from: &Name, to: &Name) -> Result<()> {
     let from = existing(planner, from).await?;
-    from.catalog.tables.rename_view(&from.name, &super::new_address(&planner.engine, &from, to).await?.name).await
+    from.catalog
+        .tables
+        .rename_view(&from.name, &super::new_address(&planner.engine, &planner.session, &from, to).await?.name)
+        .await
 }
 
 async fn existing(planner: &Planner, name: &Name) -> Result<Address> {
-    match names::address(&planner.engine, &planner.session, name).await?.respelled().await?? {
+    match names::address_to_change(&planner.engine, &planner.session, name).await?.respelled().await?? {
         (address, true) => Err(Error::invalid(format!("{address} is a table, not a view"))),
         (address, false) => address
             .as_view()

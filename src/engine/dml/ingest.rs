@@ -108,6 +108,7 @@ async fn ingest_rows(planner: &mut Planner, request: IngestRequest, mut rows: Cl
     } else {
         names::lasting_address(engine, session, &name).await?
     };
+    address.require_writer(session)?;
     let transaction = planner.process.transaction();
     transaction.iter().try_for_each(|transaction| transaction.check_not_aborted())?;
     let mut table = match (address.look_up().await?, request.if_exists) {

@@ -70,10 +70,7 @@ impl FileAccess {
     /// Goes by where the path really leads. It need not exist, and the answer does not tell whether it does.
     pub(super) fn allows(&self, path: &Path) -> bool {
         let Self::Under(prefixes) = self else { return true };
-        let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok());
-        let real = existing.and_then(|existing| existing.canonicalize().ok());
-        // A pipe or a device could block for ever.
-        let real = real.filter(|real| real.is_dir() || real.is_file());
+        let real = boathouse_storage::real_path(path);
         !path.components().any(|part| part == Component::ParentDir)
             && real.is_some_and(|real| prefixes.iter().any(|prefix| real.starts_with(prefix)))
     }

@@ -82,7 +82,10 @@ impl Planner {
     }
 
     pub fn for_statement(engine: &Arc<Engine>, process: &Arc<Process>, statement: &Prepared) -> Result<Self> {
-        process.session.require(statement.role(), &statement.label().replace('_', " ").to_uppercase())?;
+        process
+            .session
+            .grants
+            .require_somewhere(statement.role(), &statement.label().replace('_', " ").to_uppercase())?;
         Ok(Self { names_row_lineage: statement.names_row_lineage, ..Self::new(engine, process)? })
     }
 

@@ -28,6 +28,10 @@ impl Planner {
         self.open_at(&names::address(&self.engine, &self.session, name).await?).await
     }
 
+    pub async fn open_to_change(&mut self, name: &Name) -> Result<OpenTable> {
+        self.open_at(&names::address_to_change(&self.engine, &self.session, name).await?).await
+    }
+
     /// Without them, which is all that an append needs.
     pub async fn open_committed(&self, address: &Address) -> Result<OpenTable> {
         match self.process.transaction().and_then(|transaction| transaction.pending(address)) {

@@ -77,7 +77,7 @@ impl Planner {
             let sql = readable_query(&view).map_err(in_view)?.sql.clone();
             let query = self.off_runtime(move || boathouse_sql::parse_query(&sql)).await.map_err(in_view)?;
             // Another engine has its own name for the view's catalog.
-            let catalogs = self.engine.catalog_names().await?;
+            let catalogs = self.engine.catalogs.names().await?;
             let catalog = view.default_catalog.as_deref().and_then(|name| names::spelled(catalogs, name));
             let is_ours = view.queries.iter().any(|query| query.dialect == DIALECT);
             let catalog = catalog

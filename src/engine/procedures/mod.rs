@@ -77,7 +77,7 @@ pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<Recor
     if let Procedure::RegisterTable = procedure {
         register_table(&planner.engine, &planner.session, &name, &arguments).await?;
     }
-    let table = planner.open(&name).await?;
+    let table = planner.open_to_change(&name).await?;
     let older_than_ms = arguments.time_ms("older_than", &planner.settings)?;
     let current_id = table.table.snapshot_id();
     let numbers = match procedure {
@@ -178,7 +178,7 @@ async fn register_table(
     name: &boathouse_sql::Name,
     arguments: &Arguments<'_>,
 ) -> Result<()> {
-    session.require(Role::Admin, "register_table")?;
+    session.grants.require(Role::Admin, "register_table")?;
     let (address, exists) = names::lasting_address(engine, session, name).await?.respelled().await??;
     if exists {
         return Err(address.taken());

@@ -60,6 +60,10 @@ fn find(address: &Address) -> Option<(Listing, Vec<Field>)> {
     Some((listing, columns.split(' ').map(field).collect()))
 }
 
+pub(crate) fn is_listing(address: &Address) -> bool {
+    find(address).is_some()
+}
+
 pub(super) fn definition(address: &Address) -> Option<TableDefinition> {
     Some(TableDefinition { fields: find(address)?.1, ..Default::default() })
 }
@@ -102,7 +106,8 @@ fn may_match(filters: &[Expr], column: &str, name: &str) -> bool {
 impl CatalogTable {
     async fn rows(&self, filters: &[Expr], counts_rows: bool) -> Result<Vec<Row>> {
         let (mut rows, engine) = (Vec::new(), self.planner.lock().engine.clone());
-        for database in crate::sorted(self.catalog.tables.databases().await?) {
+        let session = self.planner.lock().session.clone();
+        for database in engine.database_names(&session, &self.catalog.name).await? {
             let start = vec![Some(self.catalog.name.clone()), Some(database.clone())];
             if self.listing == Listing::Databases {
                 rows.push(start);

@@ -66,31 +66,33 @@ async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<RecordBatch>
         }
         Show::Catalogs => {
             let mut rows = Vec::new();
-            for name in engine.catalog_names().await? {
+            for name in engine.catalog_names(&session).await? {
                 rows.push(vec![Some(name.clone()), engine.catalogs.format_of(&name).await]);
             }
             rows
         }
         Show::Databases(catalog) => {
-            one_column(engine.database_names(&catalog.clone().unwrap_or_else(|| session.catalog())).await?)
+            one_column(engine.database_names(&session, &catalog.clone().unwrap_or_else(|| session.catalog())).await?)
         }
         Show::Tables(Some(name)) => {
-            let (catalog, database) = database_address(&engine, &session, name).await?;
-            one_column(engine.table_names(&catalog.name, &database).await?)
+            let (catalog, database) = database_address(&engine, &session, name, crate::Role::Reader).await?;
+            one_column(engine.table_names(&session, &catalog.name, &database).await?)
         }
         Show::Views(Some(name)) => {
-            let (catalog, database) = database_address(&engine, &session, name).await?;
-            one_column(engine.view_names(&catalog.name, &database).await?)
+            let (catalog, database) = database_address(&engine, &session, name, crate::Role::Reader).await?;
+            one_column(engine.view_names(&session, &catalog.name, &database).await?)
         }
         Show::Views(None) => {
-            let mut names = engine.view_names(&session.catalog(), &session.database_in(&session.catalog())).await?;
+            let mut names =
+                engine.view_names(&session, &session.catalog(), &session.database_in(&session.catalog())).await?;
             if let Some(temporary) = session.temporary_catalog() {
                 names.extend(temporary.tables.views(DEFAULT_DATABASE).await?);
             }
             one_column(crate::sorted(names))
         }
         Show::Tables(None) => {
-            let mut names = engine.table_names(&session.catalog(), &session.database_in(&session.catalog())).await?;
+            let mut names =
+                engine.table_names(&session, &session.catalog(), &session.database_in(&session.catalog())).await?;
             if let Some(temporary) = session.temporary_catalog() {
                 names.extend(temporary.tables.tables(DEFAULT_DATABASE).await?);
             }

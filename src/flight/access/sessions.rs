@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use boathouse_base::commit_token::CommitToken;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::settings::Settings;
-use boathouse_engine::{Engine, Role, Session};
+use boathouse_engine::{Engine, Grants, Role, Session};
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, COOKIE, HeaderName, USER_AGENT};
 use tokio::sync::Mutex;
@@ -39,10 +39,10 @@ pub struct ClientSession {
 }
 
 impl ClientSession {
-    pub fn new(user: &str, role: Role, defaults: &Settings) -> Arc<Self> {
+    pub fn new(user: &str, grants: impl Into<Grants>, defaults: &Settings) -> Arc<Self> {
         Arc::new(Self {
             token: format!("{TOKEN_PREFIX}{}", random_key()),
-            state: Session::new(user, role, defaults),
+            state: Session::new(user, grants, defaults),
             applied_headers: Mutex::default(),
         })
     }
@@ -145,6 +145,19 @@ impl Sessions {
         Ok(Caller { session, is_new, peer, is_adbc, commit_token: None, option_headers: option_headers(headers) })
     }
 
+    /// For a call that hands no session over, and so must leave none behind.
+    pub async fn authenticate(&self, headers: &HeaderMap, peer: Option<SocketAddr>) -> Result<Caller, Status> {
+        let (session, _) = self.find_or_start(headers, peer, false).await?;
+        Ok(Caller {
+            session,
+            is_new: false,
+            peer,
+            is_adbc: false,
+            commit_token: None,
+            option_headers: Default::default(),
+        })
+    }
+
     async fn find_or_start(
         &self,
         headers: &HeaderMap,
@@ -159,16 +172,16 @@ impl Sessions {
         match (&self.access, basic, token) {
             (Access::Embedded(session), ..) => Ok((Arc::clone(session), false)),
             (Access::Users(users), Some(basic), _) => {
-                let (name, role) = sign_in(users, peer, basic).await?;
+                let (name, grants) = sign_in(users, peer, basic).await?;
                 match token.map(|token| self.resume(token)).transpose()? {
                     Some(session) if session.state.user() == name => Ok((session, false)),
-                    _ => Ok((ClientSession::new(&name, role, &self.defaults), true)),
+                    _ => Ok((ClientSession::new(&name, grants, &self.defaults), true)),
                 }
             }
             (_, _, Some(token)) => Ok((self.resume(token)?, false)),
             (Access::Open, _, None) => Ok((ClientSession::new("anonymous", Role::Admin, &self.defaults), true)),
             (Access::Users(_), None, None) => Err(Status::unauthenticated(
-                "this server needs a user name and a password. Give them to your client, which signs in with a Handshake.",
+                "this server needs a user name and a password. Give them to your client, which signs in with them.",
             )),
         }
     }
@@ -203,7 +216,7 @@ impl Sessions {
     }
 }
 
-async fn sign_in(users: &Users, peer: Option<SocketAddr>, basic: &str) -> Result<(String, Role), Status> {
+async fn sign_in(users: &Users, peer: Option<SocketAddr>, basic: &str) -> Result<(String, Grants), Status> {
     // ADBC leaves the padding off.
     let decoded =
         STANDARD_NO_PAD.decode(basic.trim_end_matches('=')).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -211,7 +224,7 @@ async fn sign_in(users: &Users, peer: Option<SocketAddr>, basic: &str) -> Result
         return Err(Status::unauthenticated("the Basic authorization header is not base64 of 'user:password'"));
     };
     match users.verify(peer.map(|peer| peer.ip()), name, password.into()).await? {
-        Some(role) => Ok((name.into(), role)),
+        Some(grants) => Ok((name.into(), grants)),
         None => Err(Status::unauthenticated("wrong user name or password")),
     }
 }

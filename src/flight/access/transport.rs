@@ -49,10 +49,8 @@ impl Gate {
 
         let (is_handshake, is_upload) = (method == "Handshake", method == "DoPut");
         let peer = peer(&parts.extensions);
-        let caller = state.sessions.identify(&parts.headers, peer, is_handshake).await.inspect_err(|refusal| {
-            state.metrics.refused_calls.inc();
-            tracing::warn!(peer = peer.map(tracing::field::display), cause = refusal.message(), "call refused");
-        })?;
+        let caller = state.sessions.identify(&parts.headers, peer, is_handshake).await;
+        let caller = caller.inspect_err(|refusal| state.note_refusal(peer, refusal))?;
         let token_to_hand_over = (caller.is_new || is_handshake).then(|| caller.session.token.clone());
         parts.extensions.insert(caller);
 
@@ -97,7 +95,7 @@ impl Service<Request<Body>> for Gate {
     }
 }
 
-fn peer(extensions: &http::Extensions) -> Option<std::net::SocketAddr> {
+pub fn peer(extensions: &http::Extensions) -> Option<std::net::SocketAddr> {
     let under_tls = || extensions.get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
     extensions.get::<TcpConnectInfo>().or_else(under_tls)?.remote_addr()
 }

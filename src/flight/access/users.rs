@@ -1,4 +1,4 @@
-//! The users file: names, Argon2 password hashes and roles.
+//! The users file: names, Argon2 password hashes, roles and grants.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use argon2::password_hash::SaltString;
 use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::toml_file;
-use boathouse_engine::Role;
+use boathouse_engine::{Grants, Role};
 use serde::Deserialize;
 
 use super::throttle::Throttle;
@@ -22,29 +22,37 @@ pub fn hash_password(password: &str) -> Result<String> {
     Ok(Argon2::default().hash_password(password.as_bytes(), &salt).map_err(Error::internal)?.to_string())
 }
 
+pub struct Users {
+    /// Each with the hash of their password.
+    users: BTreeMap<String, (String, Grants)>,
+    throttle: Throttle,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Users {
+struct UsersFile {
     #[serde(default)]
     users: BTreeMap<String, User>,
-    #[serde(skip)]
-    throttle: Throttle,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct User {
     password: String,
-    #[serde(deserialize_with = "read_role")]
-    role: Role,
+    role: Option<RoleName>,
+    #[serde(default)]
+    grants: BTreeMap<String, RoleName>,
 }
 
-fn read_role<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Role, D::Error> {
-    match String::deserialize(value)?.to_ascii_lowercase().as_str() {
-        "reader" => Ok(Role::Reader),
-        "writer" => Ok(Role::Writer),
-        "admin" => Ok(Role::Admin),
-        _ => Err(serde::de::Error::custom("the role must be reader, writer or admin")),
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct RoleName(Role);
+
+impl TryFrom<String> for RoleName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        Role::parse(&name).map(Self).ok_or("the role must be none, reader, writer or admin")
     }
 }
 
@@ -55,11 +63,12 @@ impl Users {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let file: Self = toml_file::parse(text).map_err(|error| Error::invalid(format!("{error} {LAYOUT}")))?;
+        let file: UsersFile = toml_file::parse(text).map_err(|error| Error::invalid(format!("{error} {LAYOUT}")))?;
         if file.users.is_empty() {
             return Err(Error::invalid(format!("there is no user. {LAYOUT}")));
         }
-        for (name, user) in &file.users {
+        let (mut users, throttle) = (BTreeMap::new(), Throttle::default());
+        for (name, user) in file.users {
             if name.contains(':') {
                 return Err(Error::invalid(format!("user '{name}' could never sign in: a name cannot hold ':'")));
             }
@@ -68,21 +77,29 @@ impl Users {
                     "the password of '{name}' is not an Argon2 hash. Make one with `boathouse hash-password`."
                 )));
             }
+            if user.role.is_none() && user.grants.is_empty() {
+                return Err(Error::invalid(format!("user '{name}' has neither a role nor grants. {LAYOUT}")));
+            }
+            let granted = user.grants.into_iter().map(|(database, role)| (database, role.0));
+            let grants = Grants::new(user.role.map_or(Role::None, |role| role.0), granted);
+            let grants = grants.map_err(|error| error.context(format!("user '{name}'")))?;
+            users.insert(name, (user.password, grants));
         }
-        file.throttle.calibrate(|| file.users.values().next().is_some_and(|user| is_password("", &user.password)));
-        Ok(file)
+        throttle.calibrate(|| users.values().next().is_some_and(|(hash, _)| is_password("", hash)));
+        Ok(Self { users, throttle })
     }
 
-    /// The user's role, if the password is right.
-    pub async fn verify(&self, address: Option<IpAddr>, name: &str, password: String) -> Result<Option<Role>> {
+    /// What the user may do, if the password is right.
+    pub async fn verify(&self, address: Option<IpAddr>, name: &str, password: String) -> Result<Option<Grants>> {
         let user = self.users.get(name);
-        let verify = user.map(|user| user.password.clone()).map(|hash| move || is_password(&password, &hash));
+        let verify = user.map(|(hash, _)| hash.clone()).map(|hash| move || is_password(&password, &hash));
         let matches = self.throttle.attempt(address, name, verify).await?;
-        Ok(user.filter(|_| matches).map(|user| user.role))
+        Ok(user.filter(|_| matches).map(|(_, grants)| grants.clone()))
     }
 }
 
-const LAYOUT: &str = "Each user is a table [users.NAME] with the strings `password` and `role`.";
+const LAYOUT: &str =
+    r#"Each user is a table [users.NAME] with a `password`, and a `role` or `grants = { "iceberg.gold" = "reader" }`."#;
 
 fn is_password(password: &str, hash: &str) -> bool {
     PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
@@ -105,12 +122,28 @@ mod tests {
     }
 
     #[test]
+    fn a_grant_that_would_not_hold_as_written_is_refused() {
+        let hash = hash_password("hunter2").unwrap();
+        for (rights, expected) in [
+            ("", "neither a role nor grants"),
+            ("grants = { gold = 'reader' }", "must name catalog.database"),
+            ("grants = { 'iceberg.g*' = 'none' }", "must name catalog.database"),
+            ("grants = { iceberg.gold = 'reader' }", "line 3"),
+            ("grants = { 'iceberg.gold' = 'admin' }", "must be none, reader or writer"),
+            ("grants = { 'iceberg.gold' = 'none', 'iceberg.GOLD' = 'writer' }", "given twice"),
+            ("role = 'admin'\ngrants = { 'iceberg.gold' = 'none' }", "would not hold for an admin"),
+        ] {
+            let message = Users::parse(&format!("[users.a]\npassword = '{hash}'\n{rights}")).err().unwrap().to_string();
+            assert!(message.contains(expected), "{rights}: {message}");
+        }
+    }
+
+    #[test]
     fn a_bad_file_is_refused_without_quoting_a_password() {
         for (text, expected) in [
             ("", "there is no user"),
             ("[users.a]\npassword = 'hunter2'\nrole = 'admin'", "not an Argon2 hash"),
             ("[users.a]\npassword = 'hunter2'\nrole = 'root'", "line 3: the role must be"),
-            ("[users.a]\npassword = 'hunter2'", "missing field `role`"),
             ("[users.a]\npassword = 'hunter2\nrole = 'admin'", "line 2"),
             ("[users]\na = 'hunter2'", "line 2: wrong type of value"),
             ("[users.'a:b']\npassword = 'hunter2'\nrole = 'admin'", "cannot hold ':'"),

@@ -7,6 +7,8 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 pub const MAX_UNPACKED_BYTES: usize = 1 << 30;
 /// For all the parameter rows of one execution.
 pub const MAX_PARAMETER_BYTES: usize = 256 << 20;
+/// For a request to the Iceberg REST port.
+pub const MAX_REST_BODY_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

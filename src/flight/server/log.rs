@@ -7,7 +7,7 @@ use std::time::Instant;
 use boathouse_base::error::{ErrorKind, Result};
 use boathouse_base::interrupt::{Interrupt, RaiseOnDrop};
 use boathouse_base::status::{code_name, shorten};
-use boathouse_engine::{IngestRequest, Prepared, Process};
+use boathouse_engine::{IngestRequest, Prepared, Process, RestCall};
 
 use super::metrics::Metrics;
 use super::state::ServerState;
@@ -57,6 +57,11 @@ impl Subject {
         let names = [request.catalog.as_deref(), request.database.as_deref(), Some(&request.table)];
         let table = Some(printable(&names.into_iter().flatten().collect::<Vec<_>>().join(".")));
         self.0.get_or_init(|| Description { kind: "ingest", sql: None, table, may_hold_secret: false });
+    }
+
+    pub fn set_rest_call(&self, call: &RestCall) {
+        let sql = Some(printable(&call.to_string()));
+        self.0.get_or_init(|| Description { kind: "rest", sql, table: None, may_hold_secret: false });
     }
 
     fn get(&self) -> &Description {

@@ -46,11 +46,14 @@ pub struct ServerConfig {
     /// Lets passwords cross the network unencrypted.
     pub no_tls: bool,
     pub metrics_listen: Option<SocketAddr>,
+    pub iceberg_rest_listen: Option<SocketAddr>,
 }
 
 /// A running server. Dropping it stops the calls under way without waiting.
 pub struct Server {
     url: String,
+    /// Such as `http://127.0.0.1:8181`.
+    pub iceberg_rest_url: Option<String>,
     state: Arc<ServerState>,
     health: HealthReporter,
     listener: JoinHandle<Result<(), tonic::transport::Error>>,
@@ -69,7 +72,9 @@ impl Server {
             tracing::info!(url = format!("http://{address}/metrics"), "serving metrics");
             tokio::spawn(self::metrics::serve(Arc::clone(&state), incoming));
         }
-        Ok(Self::serve(state, builder, incoming, url))
+        let iceberg_rest_url =
+            config.iceberg_rest_listen.map(|address| crate::rest::start(&state, address, &config)).transpose()?;
+        Ok(Self { iceberg_rest_url, ..Self::serve(state, builder, incoming, url) })
     }
 
     /// Serves `engine` to this process alone, with no listening socket.
@@ -109,7 +114,7 @@ impl Server {
                 swept.sweep();
             }
         });
-        Self { url, health, listener, _stop_on_drop: state.stopped.clone().drop_guard(), state }
+        Self { url, iceberg_rest_url: None, health, listener, _stop_on_drop: state.stopped.clone().drop_guard(), state }
     }
 
     /// Such as `grpc://127.0.0.1:50051`.
@@ -143,7 +148,8 @@ impl Server {
 }
 
 fn access(config: &ServerConfig) -> Result<Access> {
-    let address = config.listen;
+    // Both ports have the same users, so the one that more machines can reach decides.
+    let address = config.iceberg_rest_listen.filter(|_| is_loopback(config.listen)).unwrap_or(config.listen);
     let is_local = is_loopback(address);
     match &config.users_file {
         Some(_) if config.no_auth => {

@@ -1,5 +1,6 @@
 //! What all the calls to one server share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use boathouse_engine::Engine;
@@ -41,6 +42,11 @@ impl ServerState {
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         })
+    }
+
+    pub fn note_refusal(&self, peer: Option<SocketAddr>, refusal: &tonic::Status) {
+        self.metrics.refused_calls.inc();
+        tracing::warn!(peer = peer.map(tracing::field::display), cause = refusal.message(), "call refused");
     }
 
     /// Frees what clients have left idle for too long.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::folders::parent;
+use super::sql::SqlBackend;
 use crate::spec::metadata::Metadata;
 use crate::spec::update::Update;
 use crate::spec::view::ViewMetadata;
@@ -16,6 +17,10 @@ use crate::state::Version;
 
 #[async_trait]
 pub trait Backend: ViewBackend + Send + Sync {
+    fn as_sql(&self) -> Option<&SqlBackend> {
+        None
+    }
+
     async fn databases(&self) -> Result<Vec<String>>;
 
     async fn create_database(&self, name: &str) -> Result<()>;

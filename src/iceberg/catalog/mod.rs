@@ -3,6 +3,7 @@
 mod backend;
 mod folders;
 mod rest;
+mod service;
 mod sql;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use boathouse_table::{Catalog, Properties, Table, TableDefinition, TableName, Ta
 use self::backend::{Backend, read_version, table_exists};
 pub use self::backend::{Outcome, Proposal, no_table};
 pub use self::folders::{is_metadata_file, is_other_tables_metadata};
+pub use self::service::{RestCall, RestHost, RestRefusal, RestService};
 use crate::cache::Caches;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;

@@ -1,6 +1,8 @@
 //! Schemas, between their JSON and the engine's fields.
 
-use boathouse_base::error::{Error, Result};
+use std::collections::HashSet;
+
+use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::{Field, Type};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +29,48 @@ impl Schema {
 
     pub fn fields(&self) -> Result<Vec<Field>> {
         self.fields.iter().map(field_from_json).collect()
+    }
+
+    /// The same but for its id.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.fields == other.fields && self.identifier_field_ids == other.identifier_field_ids
+    }
+
+    /// The ids of all its fields, for a schema that comes from a client.
+    pub fn checked_ids(&self) -> Result<HashSet<i32>> {
+        let is_malformed =
+            |error: Error| if error.kind() == ErrorKind::Corrupt { error.with_kind(ErrorKind::Invalid) } else { error };
+        let fields = self.fields().map_err(is_malformed)?;
+        let (mut ids, mut levels) = (HashSet::new(), vec![Vec::from_iter(&fields)]);
+        while let Some(siblings) = levels.pop() {
+            let mut names = HashSet::new();
+            for field in siblings {
+                if field.id < 0 || !ids.insert(field.id) || !names.insert(&field.name) {
+                    return Err(Error::invalid(format!("column '{}' needs an id and a name of its own", field.name)));
+                }
+                levels.push(field.data_type.children());
+            }
+        }
+        match self.identifier_field_ids.iter().find(|id| !ids.contains(id)) {
+            Some(id) => Err(Error::invalid(format!("the schema lacks its identifier field, {id}"))),
+            None => Ok(ids),
+        }
+    }
+
+    /// Adds 1 to every field's id.
+    pub fn shift_ids(&mut self) {
+        self.identifier_field_ids.iter_mut().for_each(|id| *id = id.saturating_add(1));
+        let mut pending = Vec::from_iter(&mut self.fields);
+        while let Some(json) = pending.pop() {
+            for (key, value) in json.as_object_mut().into_iter().flatten() {
+                match key.as_str() {
+                    "id" | "element-id" | "key-id" | "value-id" => *value = value.as_i64().map(|id| id + 1).into(),
+                    "type" | "element" | "key" | "value" => pending.push(value),
+                    "fields" => pending.extend(value.as_array_mut().into_iter().flatten()),
+                    _ => {}
+                }
+            }
+        }
     }
 }
 

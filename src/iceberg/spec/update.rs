@@ -65,6 +65,24 @@ pub enum Update {
     RemoveSnapshotRef {
         ref_name: String,
     },
+    RemoveSchemas {
+        schema_ids: HashSet<i32>,
+    },
+    RemovePartitionSpecs {
+        spec_ids: HashSet<i32>,
+    },
+    SetStatistics {
+        statistics: Value,
+    },
+    RemoveStatistics {
+        snapshot_id: i64,
+    },
+    SetPartitionStatistics {
+        partition_statistics: Value,
+    },
+    RemovePartitionStatistics {
+        snapshot_id: i64,
+    },
 }
 
 impl Metadata {
@@ -80,8 +98,8 @@ impl Metadata {
     }
 
     pub fn updated(&self, updates: &[Update]) -> Self {
-        let added_at = updates.iter().find_map(|update| match update {
-            Update::AddSnapshot { snapshot } => Some(snapshot.timestamp_ms),
+        let added_at = updates.iter().rev().find_map(|update| match update {
+            Update::AddSnapshot { snapshot } => Some(snapshot.timestamp_ms.max(self.last_updated_ms)),
             _ => None,
         });
         let mut next = Self { last_updated_ms: added_at.unwrap_or_else(|| self.next_timestamp_ms()), ..self.clone() };
@@ -89,7 +107,7 @@ impl Metadata {
         next
     }
 
-    fn apply(&mut self, update: Update) {
+    pub fn apply(&mut self, update: Update) {
         let chosen = |id: i32, last: Option<i32>| last.filter(|_| id == LAST_ADDED).unwrap_or(id);
         match update {
             Update::AssignUuid { uuid } => self.table_uuid = uuid,
@@ -142,6 +160,18 @@ impl Metadata {
                 }
                 self.refs.remove(&ref_name);
             }
+            Update::RemoveSchemas { schema_ids } => self.schemas.retain(|it| !schema_ids.contains(&it.schema_id)),
+            Update::RemovePartitionSpecs { spec_ids } => {
+                self.partition_specs.retain(|it| !spec_ids.contains(&it.spec_id))
+            }
+            Update::SetStatistics { statistics } => set_file(&mut self.statistics, statistics),
+            Update::RemoveStatistics { snapshot_id } => self.statistics.retain(|it| it["snapshot-id"] != snapshot_id),
+            Update::SetPartitionStatistics { partition_statistics } => {
+                set_file(&mut self.partition_statistics, partition_statistics)
+            }
+            Update::RemovePartitionStatistics { snapshot_id } => {
+                self.partition_statistics.retain(|it| it["snapshot-id"] != snapshot_id)
+            }
         }
     }
 
@@ -155,4 +185,10 @@ impl Metadata {
             self.snapshot_log.drain(..=last_gone);
         }
     }
+}
+
+/// A snapshot has at most one statistics file of each kind.
+fn set_file(files: &mut Vec<Value>, file: Value) {
+    files.retain(|old| old["snapshot-id"] != file["snapshot-id"]);
+    files.push(file);
 }

@@ -32,7 +32,7 @@ pub struct ViewMetadata {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct ViewVersion {
-    version_id: i32,
+    pub version_id: i32,
     pub schema_id: i32,
     timestamp_ms: i64,
     #[serde(default)]
@@ -62,16 +62,12 @@ impl ViewMetadata {
     /// Adds `view` as the current version, which is then the last of the versions, with the last of the schemas.
     pub fn replace(&mut self, mut view: View) -> Result<()> {
         crate::define::store_fields(view.fields.iter_mut().collect(), &mut 0)?;
-        let schema_id = self.schemas.iter().map(|schema| schema.schema_id + 1).max().unwrap_or(0);
+        let schema_id = self.next_schema_id();
         self.schemas.push(Schema::new(schema_id, &view.fields, Vec::new())?);
-        let (version_id, timestamp_ms) = (
-            self.versions.iter().map(|version| version.version_id + 1).max().unwrap_or(1),
-            chrono::Utc::now().timestamp_millis(),
-        );
-        self.versions.push(ViewVersion {
-            version_id,
+        let version_id = self.add_version(ViewVersion {
+            version_id: 0,
             schema_id,
-            timestamp_ms,
+            timestamp_ms: chrono::Utc::now().timestamp_millis(),
             summary: Properties::from([("engine-name".into(), "boathouse".into())]),
             representations: view
                 .queries
@@ -80,23 +76,50 @@ impl ViewMetadata {
                 .collect(),
             default_catalog: view.default_catalog,
             default_namespace: view.default_database.split('.').map(String::from).collect(),
-        });
-        self.current_version_id = version_id;
-        self.version_log.push(json!({"timestamp-ms": timestamp_ms, "version-id": version_id}));
+        })?;
+        self.make_current(version_id)?;
         self.properties = view.properties;
         self.properties.extend(view.comment.map(|comment| (COMMENT.into(), comment)));
         self.properties.entry(MAY_DROP_DIALECT.into()).or_insert_with(|| "true".into());
+        self.trim_history();
+        Ok(())
+    }
 
-        let kept = self
-            .properties
-            .get(HISTORY_SIZE)
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(DEFAULT_HISTORY_SIZE)
-            .max(1);
-        self.versions.drain(..self.versions.len().saturating_sub(kept));
+    pub fn next_schema_id(&self) -> i32 {
+        self.schemas.iter().map(|schema| schema.schema_id.saturating_add(1)).max().unwrap_or(0)
+    }
+
+    /// Returns the id that it is given.
+    pub fn add_version(&mut self, version: ViewVersion) -> Result<i32> {
+        let is_whole = |it: &Value| it["type"] == "sql" && it["sql"].is_string() && it["dialect"].is_string();
+        if version.representations.is_empty() || !version.representations.iter().all(is_whole) {
+            return Err(Error::invalid(
+                "a view needs representations of the type sql, each with its 'sql' and 'dialect'",
+            ));
+        } else if self.schemas.iter().all(|schema| schema.schema_id != version.schema_id) {
+            return Err(Error::invalid(format!("the view has no schema {}", version.schema_id)));
+        }
+        let version_id = self.versions.iter().map(|version| version.version_id.saturating_add(1)).max().unwrap_or(1);
+        self.versions.push(ViewVersion { version_id, ..version });
+        Ok(version_id)
+    }
+
+    pub fn make_current(&mut self, version_id: i32) -> Result<()> {
+        if self.versions.iter().all(|version| version.version_id != version_id) {
+            return Err(Error::invalid(format!("the view has no version {version_id}")));
+        }
+        self.current_version_id = version_id;
+        self.version_log.push(json!({"timestamp-ms": chrono::Utc::now().timestamp_millis(), "version-id": version_id}));
+        Ok(())
+    }
+
+    pub fn trim_history(&mut self) {
+        let kept =
+            self.properties.get(HISTORY_SIZE).and_then(|count| count.parse().ok()).unwrap_or(DEFAULT_HISTORY_SIZE);
+        let oldest_kept = self.versions.iter().rev().take(kept.max(1)).map(|version| version.version_id).min();
+        self.versions.retain(|it| Some(it.version_id) >= oldest_kept || it.version_id == self.current_version_id);
         self.version_log.retain(|entry| self.versions.iter().any(|version| entry["version-id"] == version.version_id));
         self.schemas.retain(|schema| self.versions.iter().any(|version| version.schema_id == schema.schema_id));
-        Ok(())
     }
 
     /// `database` is the view's own, which stands in for a default that was left empty.

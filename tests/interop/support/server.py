@@ -69,6 +69,8 @@ class Server:
         assert first_line.startswith("listening on "), f"the server did not start:\n{first_line}{self.log()}"
         self.url = first_line.removeprefix("listening on ").strip()
         self.port = int(self.url.rpartition(":")[2])
+        if "--iceberg-rest-listen" in self._flags:
+            self.rest_url = self.process.stdout.readline().split()[-1]
 
     def connect(self, catalog=None, **options):
         """A new session, closed when the server ends. `options` are ADBC's, such as `username`."""

@@ -13,7 +13,7 @@ use arrow_flight::sql::metadata::{GetCatalogsBuilder, GetDbSchemasBuilder};
 use arrow_flight::sql::{CommandGetDbSchemas, CommandGetPrimaryKeys, CommandGetTableTypes, CommandGetTables};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
-use boathouse_engine::Engine;
+use boathouse_engine::{Engine, Session};
 
 use crate::access::sessions::Caller;
 
@@ -53,13 +53,14 @@ impl Listing {
             Self::Types(code) => types::all()?.record_batch(code).map_err(unexpected),
             Self::Catalogs => {
                 let mut builder = GetCatalogsBuilder::new();
-                engine.catalog_names().await?.into_iter().for_each(|name| builder.append(name));
+                engine.catalog_names(&caller.session.state).await?.into_iter().for_each(|name| builder.append(name));
                 builder.build().map_err(unexpected)
             }
             Self::Databases(command) => {
                 let mut builder = databases_builder();
                 for (catalog, database) in
-                    databases(engine, &command.catalog, &command.db_schema_filter_pattern).await?
+                    databases(engine, &caller.session.state, &command.catalog, &command.db_schema_filter_pattern)
+                        .await?
                 {
                     builder.append(catalog, database);
                 }
@@ -87,15 +88,16 @@ fn databases_builder() -> GetDbSchemasBuilder {
 /// Each database with its catalog. A catalog that cannot be reached is left out, unless it is the one asked for.
 async fn databases(
     engine: &Engine,
+    session: &Session,
     wanted: &Option<String>,
     pattern: &Option<String>,
 ) -> Result<Vec<(String, String)>> {
     let mut found = Vec::new();
-    for catalog in engine.catalog_names().await? {
+    for catalog in engine.catalog_names(session).await? {
         if wanted.as_ref().is_some_and(|wanted| !spells(wanted, &catalog)) {
             continue;
         }
-        match engine.database_names(&catalog).await {
+        match engine.database_names(session, &catalog).await {
             Ok(names) => found.extend(matching(names, pattern)?.into_iter().map(|name| (catalog.clone(), name))),
             Err(error) if wanted.is_some() => return Err(error),
             Err(error) => {

@@ -56,10 +56,10 @@ pub async fn list(engine: &Engine, caller: &Caller, command: &CommandGetTables) 
         let path = ["", "", table];
         append(Rank::Temporary, path, TABLE_TYPE, &table_schema(engine, caller, path).await?)?;
     }
-    for (catalog, database) in &databases(engine, &command.catalog, &command.db_schema_filter_pattern).await? {
+    for (catalog, database) in &databases(engine, session, &command.catalog, &command.db_schema_filter_pattern).await? {
         let (names, views) = match futures::future::try_join(
-            engine.table_names(catalog, database),
-            engine.view_names(catalog, database),
+            engine.table_names(session, catalog, database),
+            engine.view_names(session, catalog, database),
         )
         .await
         {

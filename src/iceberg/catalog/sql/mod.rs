@@ -20,6 +20,7 @@ use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use self::address::Address;
+pub(super) use self::rows::EXISTS_PROPERTY;
 use self::rows::{Rows, Swap};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, read_version, table_exists,
@@ -56,7 +57,11 @@ impl SqlBackend {
         })
     }
 
-    async fn rows(&self) -> Result<&Rows> {
+    pub(super) fn warehouse(&self) -> &str {
+        &self.warehouse
+    }
+
+    pub(super) async fn rows(&self) -> Result<&Rows> {
         let open = || Rows::open(&self.address, &self.catalog_name, self.adopts_name, &self.warehouse, &self.storage);
         self.rows.get_or_try_init(open).await
     }
@@ -152,13 +157,17 @@ async fn not_swapped(outcome: Result<bool>, versions: impl IntoIterator<Item = &
 
 #[async_trait]
 impl Backend for SqlBackend {
+    fn as_sql(&self) -> Option<&SqlBackend> {
+        Some(self)
+    }
+
     async fn databases(&self) -> Result<Vec<String>> {
         self.rows().await?.databases().await
     }
 
     async fn create_database(&self, name: &str) -> Result<()> {
         let rows = self.rows().await?;
-        let created = !rows.has_database(name).await? && rows.insert_database(name).await?;
+        let created = !rows.has_database(name).await? && rows.insert_database(name, &Properties::new()).await?;
         created.then_some(()).ok_or_else(|| database_exists(name))
     }
 

@@ -2,7 +2,7 @@
 
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::{Storage, is_within};
-use boathouse_table::TableName;
+use boathouse_table::{Properties, TableName};
 
 use super::address::Address;
 use super::damage::SqliteFile;
@@ -31,6 +31,12 @@ const DATABASES: &str = "SELECT namespace AS name FROM iceberg_namespace_propert
 const HAS_DATABASE: &str =
     "(EXISTS (SELECT 1 FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2)
     OR EXISTS (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2))";
+
+const INSERT_PROPERTY: &str =
+    "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)";
+
+/// The row that makes a database exist, as in Java.
+pub const EXISTS_PROPERTY: &str = "exists";
 
 /// In `previous_metadata_location`, which no engine reads, for a table registered with `moved`.
 const COPY_MARK: &str = "read-only copy";
@@ -122,10 +128,35 @@ impl Rows {
         Ok(!found.is_empty())
     }
 
-    pub async fn insert_database(&self, name: &str) -> Result<bool> {
-        let sql = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
-            VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
-        self.database.change(sql, &[&self.catalog, name]).await
+    pub async fn insert_database(&self, name: &str, properties: &Properties) -> Result<bool> {
+        let sql = format!("{INSERT_PROPERTY} VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        let mut runs = vec![vec![self.catalog.as_str(), name, EXISTS_PROPERTY, "true"]];
+        runs.extend(properties.iter().map(|(key, value)| vec![self.catalog.as_str(), name, key, value]));
+        self.database.change_all(&sql, &runs).await
+    }
+
+    pub async fn database_properties(&self, name: &str) -> Result<Properties> {
+        let sql = "SELECT property_key, COALESCE(property_value, '') FROM iceberg_namespace_properties
+            WHERE catalog_name = $1 AND namespace = $2 AND property_key <> $3";
+        let rows = self.database.select(sql, &[&self.catalog, name, EXISTS_PROPERTY]).await?;
+        Ok(rows.into_iter().map(|[key, value]| (key, value)).collect())
+    }
+
+    /// False if the database does not exist.
+    pub async fn change_database_properties(&self, name: &str, set: &Properties, removed: &[String]) -> Result<bool> {
+        let upsert = format!(
+            "{INSERT_PROPERTY} SELECT $1, $2, $3, $4 WHERE {HAS_DATABASE}
+            ON CONFLICT (catalog_name, namespace, property_key) DO UPDATE SET property_value = $4"
+        );
+        let mut runs = vec![vec![self.catalog.as_str(), name, EXISTS_PROPERTY, "true"]];
+        runs.extend(set.iter().map(|(key, value)| vec![self.catalog.as_str(), name, key, value]));
+        let exists = self.database.change_all(&upsert, &runs).await?;
+        let delete =
+            "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
+        for key in removed {
+            self.database.change(delete, &[&self.catalog, name, key]).await?;
+        }
+        Ok(exists)
     }
 
     pub async fn delete_empty_database(&self, name: &str) -> Result<bool> {
@@ -246,7 +277,7 @@ impl Rows {
     /// A database that only its tables imply must not vanish with the last of them.
     async fn keep_database(&self, name: &str) -> Result<()> {
         if self.has_database(name).await? {
-            self.insert_database(name).await?;
+            self.insert_database(name, &Properties::new()).await?;
         }
         Ok(())
     }

@@ -14,22 +14,51 @@ use crate::spec::view::ViewMetadata;
 const MAX_ATTEMPTS: usize = 8;
 
 impl SqlBackend {
-    /// The file as the row spells it, and what it holds.
-    async fn current_view(&self, name: &TableName) -> Result<Option<(String, ViewMetadata)>> {
+    /// The file as the row spells it, and where it lies now.
+    pub async fn view_file(&self, name: &TableName) -> Result<Option<(String, String)>> {
         let rows = self.rows().await?;
-        let Some([_, file]) = rows.views(&name.database).await?.into_iter().find(|[view, _]| *view == name.table)
-        else {
-            return Ok(None);
-        };
-        let bytes = self.storage.read(&rows.moved(&file).unwrap_or_else(|| file.clone())).await?;
+        let row = rows.views(&name.database).await?.into_iter().find(|[view, _]| *view == name.table);
+        Ok(row.map(|[_, file]| (file.clone(), rows.moved(&file).unwrap_or(file))))
+    }
+
+    /// The file as the row spells it, and what it holds.
+    pub async fn current_view(&self, name: &TableName) -> Result<Option<(String, ViewMetadata)>> {
+        let Some((file, actual)) = self.view_file(name).await? else { return Ok(None) };
+        let bytes = self.storage.read(&actual).await?;
         let metadata = serde_json::from_slice(&uncompressed(&bytes)?)
             .map_err(|error| Error::corrupt(format!("file {file} is damaged: {error}")))?;
         Ok(Some((file, metadata)))
     }
 
     /// No table's folder can be this one's, so removing a table's files never touches a view.
-    fn new_view_folder(&self, name: &TableName) -> String {
+    pub fn new_view_folder(&self, name: &TableName) -> String {
         format!("{}/{}/.views/{}", self.warehouse, path_segment(&name.database), Uuid::new_v4())
+    }
+
+    /// Writes the view in place of `old_file`, or as a new one. Returns its file, or `None` if someone else was first.
+    pub async fn put_view(
+        &self,
+        name: &TableName,
+        old_file: Option<&str>,
+        metadata: &mut ViewMetadata,
+    ) -> Result<Option<String>> {
+        let rows = self.rows().await?;
+        rows.check_holds_views()?;
+        if !boathouse_storage::is_within(&metadata.location, &self.warehouse) {
+            metadata.location = self.new_view_folder(name);
+        }
+        let number = metadata.current_version_id.saturating_sub(1);
+        let file = format!("{}/metadata/{number:05}-{}.metadata.json", metadata.location, Uuid::new_v4());
+        self.storage.write(&file, serde_json::to_vec(metadata).map_err(Error::internal)?.into()).await?;
+        let has_landed = match old_file {
+            Some(old) => rows.swap(&[Swap { name, old, new: &file }]).await?,
+            None => rows.insert_view(name, &file).await?,
+        };
+        if has_landed {
+            return Ok(Some(file));
+        }
+        self.storage.delete(&file).await?;
+        rows.has_database(&name.database).await?.then_some(None).ok_or_else(|| no_database(&name.database))
     }
 
     fn is_own_view_folder(&self, metadata: &ViewMetadata) -> bool {
@@ -59,32 +88,12 @@ impl ViewBackend for SqlBackend {
     }
 
     async fn create_view(&self, name: &TableName, view: View, replace: bool) -> Result<()> {
-        let rows = self.rows().await?;
-        rows.check_holds_views()?;
         for _ in 0..MAX_ATTEMPTS {
             let (old_file, old) = if replace { self.current_view(name).await?.unzip() } else { (None, None) };
             let mut metadata = old.unwrap_or_else(|| ViewMetadata::new(String::new()));
-            if !boathouse_storage::is_within(&metadata.location, &self.warehouse) {
-                metadata.location = self.new_view_folder(name);
-            }
             metadata.replace(view.clone())?;
-            let file = format!(
-                "{}/metadata/{:05}-{}.metadata.json",
-                metadata.location,
-                metadata.current_version_id - 1,
-                Uuid::new_v4()
-            );
-            self.storage.write(&file, serde_json::to_vec(&metadata).map_err(Error::internal)?.into()).await?;
-            let has_landed = match &old_file {
-                Some(old) => rows.swap(&[Swap { name, old, new: &file }]).await?,
-                None => rows.insert_view(name, &file).await?,
-            };
-            if has_landed {
+            if self.put_view(name, old_file.as_deref(), &mut metadata).await?.is_some() {
                 return Ok(());
-            }
-            self.storage.delete(&file).await?;
-            if !rows.has_database(&name.database).await? {
-                return Err(no_database(&name.database));
             }
             if !replace {
                 return Err(view_exists(name));
