@@ -1,4 +1,4 @@
-//! What CREATE TABLE says of a table.
+//! What CREATE TABLE and ALTER TABLE say of a table.
 
 use std::collections::BTreeMap;
 
@@ -35,6 +35,42 @@ pub enum Transform {
     Bucket(u32),
     Truncate(u32),
     Void,
+}
+
+/// A change to how new rows are laid out in files. Columns are spelled as the statement has them.
+#[derive(Clone, Debug)]
+pub enum LayoutChange {
+    /// A field to drop, which may be given by its own name in place of a column's, and one to add with its `name`.
+    Partitioning { drop: Option<PartitionField>, add: Option<PartitionField>, name: Option<String> },
+    /// With no fields, rows stay as they come. A local order holds only within each writer's rows.
+    SortOrder { fields: Vec<SortField>, is_local: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct SortField {
+    pub value: PartitionField,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RefKind {
+    Branch,
+    Tag,
+}
+
+impl std::fmt::Display for RefKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Branch { "branch" } else { "tag" })
+    }
+}
+
+/// How long a branch or a tag lives, and what a branch keeps of its history. `None` leaves a setting as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RefRetention {
+    pub max_ref_age_ms: Option<i64>,
+    pub min_snapshots_to_keep: Option<usize>,
+    pub max_snapshot_age_ms: Option<i64>,
 }
 
 /// Whether a property's key, or a text with such keys, suggests that a value is secret.

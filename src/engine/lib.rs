@@ -18,6 +18,7 @@ mod prepared;
 mod procedures;
 mod process;
 mod query;
+mod refs;
 mod resources;
 mod scheduler;
 mod session;

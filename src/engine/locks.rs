@@ -67,6 +67,11 @@ impl TableLocks {
         self.wait_for(&self.changing_history, process).await
     }
 
+    /// For a change to what the table's branches and tags point to.
+    pub async fn history_and_write_lock(self: &Arc<Self>, process: &Process) -> Result<[LockGuard; 2]> {
+        Ok([self.history_lock(process).await?, self.write_lock(process).await?])
+    }
+
     /// Keeps background compactions from committing.
     pub async fn hold_off_compaction(&self, process: &Process) -> Result<OwnedRwLockReadGuard<()>> {
         process.wait_for(self.compacting.clone().read_owned()).await

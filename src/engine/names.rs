@@ -9,6 +9,7 @@ use boathouse_table::{self as table, TableDefinition, TableName, TableRef, View}
 
 use crate::catalogs::{DEFAULT_DATABASE, OpenCatalog};
 use crate::locks::TableLocks;
+use crate::refs::{RefName, refuse_ref};
 use crate::{Engine, Session};
 
 /// Where a table is, or would be.
@@ -16,6 +17,8 @@ use crate::{Engine, Session};
 pub(super) struct Address {
     pub catalog: Arc<OpenCatalog>,
     pub name: TableName,
+    /// `None` for the main branch. All of a table's branches share its locks.
+    pub reference: Option<RefName>,
     pub locks: Arc<TableLocks>,
 }
 
@@ -47,6 +50,7 @@ pub(super) async fn address(engine: &Engine, session: &Session, name: &Name) -> 
 }
 
 pub(super) async fn lasting_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
+    refuse_ref(engine, name).await?;
     let (catalog, database) = match name.0.as_slice() {
         [_] => (session.catalog(), session.database_in(&session.catalog())),
         [database, _] => (session.catalog(), database.clone()),
@@ -97,7 +101,7 @@ pub(super) fn spelled(mut names: Vec<String>, name: &str) -> Option<String> {
 impl Address {
     pub fn new(engine: &Engine, catalog: Arc<OpenCatalog>, database: &str, table: &str) -> Self {
         let name = TableName { database: database.into(), table: table.into() };
-        Self { locks: engine.locks.get(&catalog.name, &name), catalog, name }
+        Self { locks: engine.locks.get(&catalog.name, &name), catalog, name, reference: None }
     }
 
     pub async fn look_up(&self) -> Result<Lookup> {
@@ -160,12 +164,19 @@ impl Address {
     }
 
     async fn load(&self) -> Result<Option<OpenTable>> {
-        let (table, pin) = self.locks.pinned(self.catalog.tables.load(&self.name), Option::as_ref).await?;
+        let load = async {
+            match (self.catalog.tables.load(&self.name).await?, &self.reference) {
+                (Some(table), Some(reference)) => reference.open(&table).await.map(Some),
+                (table, _) => Ok(table),
+            }
+        };
+        let (table, pin) = self.locks.pinned(load, Option::as_ref).await?;
         Ok(table.map(|table| OpenTable { address: self.clone(), table, _keeper: Some(Arc::new(pin)) }))
     }
 
+    /// Each branch and tag counts as a table of its own.
     pub fn is_same_table(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.locks, &other.locks)
+        Arc::ptr_eq(&self.locks, &other.locks) && self.reference == other.reference
     }
 
     pub fn missing(&self) -> Error {
@@ -179,6 +190,9 @@ impl Address {
     /// `$` sets off a metadata table's name.
     pub fn check_new_name(&self) -> Result<()> {
         match self.name.table.as_str() {
+            _ if self.reference.is_some() => {
+                Err(Error::invalid(format!("a table cannot be created or replaced as {self}")))
+            }
             "" => Err(Error::invalid("a table needs a name")),
             name if name.contains('$') => {
                 Err(Error::invalid(format!("a table's name cannot contain $, as '{name}' does")))
@@ -193,7 +207,8 @@ impl std::fmt::Display for Address {
         if self.catalog.is_temporary {
             f.write_str(&self.name.table)
         } else {
-            write!(f, "{}.{}", self.catalog.name, self.name)
+            write!(f, "{}.{}", self.catalog.name, self.name)?;
+            self.reference.iter().try_for_each(|reference| write!(f, ".{reference}"))
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The properties that guard a table's data in ways that we do not honour, and the changes that each refuses.
 
 use boathouse_base::error::{Error, Result};
-use boathouse_table::{Operation, Properties, TableName};
+use boathouse_table::{MAIN_BRANCH, Operation, Properties, TableName};
 
 use crate::properties::DATA_PATH;
 use crate::state::TableState;
@@ -11,7 +11,7 @@ const UPSERT: &str = "write.upsert.enabled";
 const UNIQUE: &str = "identifier-fields.rely";
 pub const FLAGS: [&str; 3] = [AUDIT, UPSERT, UNIQUE];
 
-const LOCATION_PROVIDER: &str = "write.location-provider.impl";
+pub const LOCATION_PROVIDER: &str = "write.location-provider.impl";
 pub const PATH_PROPERTIES: [&str; 3] = [LOCATION_PROVIDER, "write.folder-storage.path", "write.object-storage.path"];
 
 pub fn is_encryption(key: &str) -> bool {
@@ -41,7 +41,8 @@ pub fn check(name: &TableName, state: &TableState, operation: Operation) -> Resu
     if operation == Operation::Compact {
         return Ok(());
     }
-    if options.flag(AUDIT, false)? {
+    // A write to a branch is staged already.
+    if options.flag(AUDIT, false)? && state.branch() == MAIN_BRANCH {
         return refuse(AUDIT, "stage changes for an audit");
     }
     if operation == Operation::Delete {

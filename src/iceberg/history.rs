@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::normalize;
 use boathouse_table::{
-    self as table, AsOf, Attempt, ChangedSplits, FileVisitor, History, Retention, SnapshotRef, TableRef, broken_history,
+    self as table, AsOf, Attempt, ChangedSplits, FileVisitor, History, RefKind, RefRetention, Retention, SnapshotRef,
+    TableRef, broken_history,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -16,17 +17,25 @@ use crate::spec::metadata::{MAIN_BRANCH, Reference, ReferenceKind, Snapshot};
 use crate::spec::update::Update;
 use crate::state::{StateKind, TableState};
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, define, scan};
+use crate::{IO_CONCURRENCY, define, refs, scan};
 
 impl IcebergTable {
-    fn find_snapshot(&self, id: i64) -> Result<&Snapshot> {
+    pub fn find_snapshot(&self, id: i64) -> Result<&Snapshot> {
         let missing = || Error::not_found(format!("table {} has no snapshot {id}", self.name));
         self.state.metadata().snapshot(id).ok_or_else(missing)
     }
 
     fn is_ancestor(&self, id: i64) -> bool {
         let metadata = self.state.metadata();
-        metadata.ancestors(metadata.current_snapshot_id).any(|snapshot| snapshot.snapshot_id == id)
+        metadata.is_ancestor(id, metadata.current_snapshot_id)
+    }
+
+    /// Refuses a snapshot whose rows the table's present columns would misread.
+    pub fn check_reads_snapshot(&self, id: i64, has_only_evolved: bool) -> Result<()> {
+        let Some(schema_id) = self.find_snapshot(id)?.schema_id else { return Ok(()) };
+        let then = self.state.metadata().schema(schema_id)?.fields()?;
+        define::check_reads_snapshot(&then, &self.state.definition.fields, has_only_evolved)
+            .map_err(|error| error.context(format_args!("cannot make snapshot {id} the current one")))
     }
 
     fn no_tag(&self, tag: &str) -> Error {
@@ -213,12 +222,9 @@ impl History for IcebergTable {
 
     async fn try_set_current(&self, snapshot_id: i64) -> Result<Attempt> {
         let metadata = self.state.metadata();
-        if let Some(schema_id) = self.find_snapshot(snapshot_id)?.schema_id {
-            let (then, now) = (metadata.schema(schema_id)?.fields()?, &self.state.definition.fields);
-            define::check_reads_snapshot(&then, now, self.is_ancestor(snapshot_id))
-                .map_err(|error| error.context(format_args!("cannot make snapshot {snapshot_id} the current one")))?;
-        }
-        let update = (metadata.current_snapshot_id != Some(snapshot_id)).then(|| metadata.move_main(snapshot_id));
+        self.check_reads_snapshot(snapshot_id, self.is_ancestor(snapshot_id))?;
+        let update =
+            (metadata.current_snapshot_id != Some(snapshot_id)).then(|| metadata.move_branch(MAIN_BRANCH, snapshot_id));
         self.try_update(update.into_iter().collect()).await
     }
 
@@ -238,5 +244,35 @@ impl History for IcebergTable {
         let reference = self.state.metadata().refs.get(tag);
         reference.filter(|reference| reference.kind == ReferenceKind::Tag).ok_or_else(|| self.no_tag(tag))?;
         self.try_update(vec![Update::RemoveSnapshotRef { ref_name: tag.into() }]).await
+    }
+
+    fn check_has_branches(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn on_branch(&self, branch: &str) -> Result<TableRef> {
+        Ok(Arc::new(self.clone().at_head(branch)?))
+    }
+
+    fn can_fast_forward(&self) -> bool {
+        refs::can_fast_forward(&self.state)
+    }
+
+    async fn try_set_ref(
+        &self,
+        kind: RefKind,
+        name: &str,
+        snapshot_id: Option<i64>,
+        retention: RefRetention,
+    ) -> Result<Attempt> {
+        refs::try_set(self, kind, name, snapshot_id, retention).await
+    }
+
+    async fn try_drop_branch(&self, branch: &str) -> Result<Attempt> {
+        refs::try_drop_branch(self, branch).await
+    }
+
+    async fn try_fast_forward(&self, branch: &str, to: &str) -> Result<Attempt> {
+        refs::try_fast_forward(self, branch, to).await
     }
 }

@@ -1,7 +1,7 @@
 //! Apache Iceberg.
 //!
 //! `spec` encodes the format's files. `catalog` finds a table's current metadata and swaps it for the next. Between the
-//! two, a `state` is read by `scan`, and changed by `commit`, `define` and `history`.
+//! two, a `state` is read by `scan`, and changed by `commit`, `define`, `history`, `refs` and `relocate`.
 //!
 //! It may use `table` and the crates below that.
 
@@ -13,6 +13,8 @@ mod export;
 mod guards;
 mod history;
 mod properties;
+mod refs;
+mod relocate;
 mod scan;
 mod spec;
 mod state;

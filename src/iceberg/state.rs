@@ -13,7 +13,7 @@ use crate::properties::{
     COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, Options, REPLACEMENT_ID, WRITER_SEQUENCE,
 };
 use crate::spec::manifest_list::ManifestFile;
-use crate::spec::metadata::{Metadata, Snapshot};
+use crate::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot};
 use crate::spec::name_mapping;
 use crate::spec::partition::BoundSpec;
 use crate::spec::schema::{Schema, columns};
@@ -65,6 +65,8 @@ impl Version {
 pub enum StateKind {
     /// It was the latest when it was loaded.
     Current,
+    /// Like `Current`, for a branch other than the main one.
+    Branch(String),
     /// Reached by time travel.
     Past,
     /// Its first commit creates the table, whose name was free even if the statement `replaces`.
@@ -87,9 +89,13 @@ pub struct TableState {
 }
 
 impl TableState {
-    /// With the current schema and snapshot.
+    /// With the current schema, and the current snapshot or else the head of its branch.
     pub fn new(version: Version, kind: StateKind) -> Result<Self> {
-        let (schema_id, snapshot_id) = (version.metadata.current_schema_id, version.metadata.current_snapshot_id);
+        let snapshot_id = match &kind {
+            StateKind::Branch(branch) => version.metadata.head(branch),
+            _ => version.metadata.current_snapshot_id,
+        };
+        let schema_id = version.metadata.current_schema_id;
         Self::at(version, kind, schema_id, snapshot_id)
     }
 
@@ -132,6 +138,11 @@ impl TableState {
             snapshot,
             specs,
         })
+    }
+
+    /// The branch that a commit on this state moves.
+    pub fn branch(&self) -> &str {
+        if let StateKind::Branch(branch) = &self.kind { branch } else { MAIN_BRANCH }
     }
 
     pub fn metadata(&self) -> &Metadata {

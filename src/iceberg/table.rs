@@ -9,9 +9,9 @@ use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::{Storage, Uncommitted};
 use boathouse_table::{
-    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, Operation, Properties, Rebased, RowChanges,
-    ScanFilter, ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef, TableWriter,
-    WriterSequences,
+    Attempt, Change, DataFile, Deletes, Difference, ExtraColumns, LayoutChange, Operation, Properties, Rebased,
+    RowChanges, ScanFilter, ScanPlan, ScanRequest, Split, SplitList, Table, TableDefinition, TableName, TableRef,
+    TableWriter, WriterSequences,
 };
 use uuid::Uuid;
 
@@ -20,7 +20,7 @@ use crate::properties::DEFAULT_TARGET_FILE_SIZE_BYTES;
 use crate::spec::update::Update;
 use crate::state::{StateKind, TableState};
 use crate::writer::Writer;
-use crate::{commit, define, export, guards, scan};
+use crate::{commit, define, export, guards, relocate, scan};
 
 #[derive(Clone)]
 pub struct IcebergTable {
@@ -74,8 +74,8 @@ impl IcebergTable {
         let (name, metadata) = (&self.name, self.state.metadata());
         if self.state.version.is_copy {
             return Err(Error::unsupported(format!(
-                "table {name} is read-only, because it was moved or copied from {}. Copy its rows into a new table \
-                 with CREATE TABLE ... AS SELECT.",
+                "table {name} is read-only, because it was moved or copied from {}. To make it writable where it \
+                 lies now, use CALL sys.relocate.",
                 metadata.location
             )));
         }
@@ -127,12 +127,12 @@ impl Table for IcebergTable {
 
     async fn reload(&self) -> Result<TableRef> {
         let latest = self.catalog.load(&self.name).await?;
-        Ok(Arc::new(latest.ok_or_else(|| crate::catalog::no_table(&self.name))?))
+        Ok(Arc::new(latest.ok_or_else(|| crate::catalog::no_table(&self.name))?.at_head(self.state.branch())?))
     }
 
     fn last_seen(&self) -> Option<TableRef> {
         let state = self.catalog.caches.states.get(&self.name).filter(|state| state.identity == self.state.identity)?;
-        Some(Arc::new(Self { state, ..self.clone() }))
+        Some(Arc::new(Self { state, ..self.clone() }.at_head(self.state.branch()).ok()?))
     }
 
     async fn writer_sequences(&self) -> Result<Arc<WriterSequences>> {
@@ -230,6 +230,14 @@ impl Table for IcebergTable {
             &definition.properties
         })?;
         self.commit_updates(define::alter(&self.state, definition)?).await
+    }
+
+    async fn try_change_layout(&self, change: &LayoutChange) -> Result<Attempt> {
+        self.try_update(define::change_layout(&self.state, change)?).await
+    }
+
+    async fn try_relocate(&self) -> Result<Attempt> {
+        relocate::try_relocate(self).await
     }
 
     fn target_file_size_bytes(&self) -> u64 {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{cast, is_null, nullif};
+use arrow::compute::{SortOptions, cast, is_null, nullif};
 use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
@@ -21,7 +21,7 @@ use crate::spec::manifest::{self, BoundMap, ContentFile, CountMap, Entry, Metric
 use crate::spec::manifest_list::ManifestFile;
 use crate::spec::partition::{BoundSpec, Rule};
 use crate::spec::schema::{columns, path_to};
-use crate::spec::{transform, variant_bounds};
+use crate::spec::{sort_order, transform, variant_bounds};
 use crate::state::TableState;
 use crate::table::IcebergTable;
 use crate::{define, path_segment};
@@ -31,8 +31,12 @@ pub struct Writer {
     layout: Arc<FileLayout>,
     describer: Arc<Describer>,
     /// For each partition field, the way to its source column.
-    sources: Vec<(Vec<usize>, Rule)>,
+    sources: Vec<Source>,
+    /// Empty for a table without a sort order, or with one that we cannot follow.
+    sort_sources: Vec<(Source, SortOptions)>,
 }
+
+type Source = (Vec<usize>, Rule);
 
 impl Writer {
     pub fn new(table: &IcebergTable, extra: ExtraColumns) -> Result<Self> {
@@ -50,6 +54,12 @@ impl Writer {
         };
         let rules = state.spec(state.metadata().default_spec_id)?.rules()?;
         let sources = rules.into_iter().map(source).collect::<Result<_>>()?;
+        let sort_source = |field| {
+            let (rule, options) = sort_order::bind(field, &fields)?;
+            Some((source(&rule).ok()?, options))
+        };
+        let sort_sources: Option<_> = sort_order::default_fields(state.metadata()).iter().map(sort_source).collect();
+        let sort_sources = sort_sources.unwrap_or_default();
         match extra {
             ExtraColumns::None => {}
             ExtraColumns::RowLineage => fields.extend([Field::row_id(), Field::last_updated_sequence()]),
@@ -60,7 +70,7 @@ impl Writer {
         let shredding_mode =
             state.options().shredding_mode(Some(Box::new(move || newest_large_file(table.clone()).boxed())))?;
         let layout = Arc::new(FileLayout { shredding_mode, ..state.options().layout(fields)? });
-        Ok(Self { state: state.clone(), layout, describer: Arc::new(Describer::new(state)), sources })
+        Ok(Self { state: state.clone(), layout, describer: Arc::new(Describer::new(state)), sources, sort_sources })
     }
 }
 
@@ -93,11 +103,16 @@ impl TableWriter for Writer {
     }
 
     async fn route(&self, rows: &RecordBatch) -> Result<Routes> {
-        let values = |(path, rule): &(Vec<usize>, Rule)| {
-            transform::apply(rule.transform, &rule.source_type, &column_at(rows, path, &rule.source_type)?)
-        };
-        let partition = self.sources.iter().map(values).collect::<Result<_>>()?;
+        let partition = self.sources.iter().map(|source| transformed(rows, source)).collect::<Result<_>>()?;
         Ok(Routes { spec_id: self.state.metadata().default_spec_id, partition, buckets: None })
+    }
+
+    fn has_sort_order(&self) -> bool {
+        !self.sort_sources.is_empty()
+    }
+
+    fn sort_values(&self, rows: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
+        self.sort_sources.iter().map(|(source, options)| Ok((transformed(rows, source)?, *options))).collect()
     }
 
     fn new_file(&self, group: &FileGroup, _: boathouse_table::Provenance) -> Result<Box<dyn NewFile>> {
@@ -111,7 +126,13 @@ impl TableWriter for Writer {
             partition,
             ..ContentFile::default()
         };
-        Ok(Box::new(NewDataFile { file, layout: self.layout.clone(), describer: self.describer.clone() }))
+        let sort_order_id = self.state.metadata().default_sort_order_id;
+        Ok(Box::new(NewDataFile {
+            file,
+            sort_order_id,
+            layout: self.layout.clone(),
+            describer: self.describer.clone(),
+        }))
     }
 
     fn encode_files(&self, files: &[Arc<DataFile>]) -> Result<Bytes> {
@@ -130,6 +151,10 @@ impl TableWriter for Writer {
             .map(|entry| self.describer.describe(entry, &StatsRequest::default()).map(Arc::new))
             .collect()
     }
+}
+
+fn transformed(rows: &RecordBatch, (path, rule): &Source) -> Result<ArrayRef> {
+    transform::apply(rule.transform, &rule.source_type, &column_at(rows, path, &rule.source_type)?)
 }
 
 /// The values of a field that may lie inside structs. It is NULL where one of those is, and everywhere with no path.
@@ -192,6 +217,8 @@ pub fn as_written(file: ContentFile, written: &WrittenFile, fields: &[Field]) ->
 
 struct NewDataFile {
     file: ContentFile,
+    /// The table's, which the file claims only if it is marked as sorted.
+    sort_order_id: i32,
     layout: Arc<FileLayout>,
     describer: Arc<Describer>,
 }
@@ -199,6 +226,10 @@ struct NewDataFile {
 impl NewFile for NewDataFile {
     fn location(&self) -> &str {
         &self.file.path
+    }
+
+    fn mark_sorted(&mut self) {
+        self.file.sort_order_id = Some(self.sort_order_id);
     }
 
     fn finish(self: Box<Self>, written: WrittenFile) -> Result<DataFile> {

@@ -141,31 +141,7 @@ impl Cursor {
             }
             return Ok(PartitionField { column: name.to_string(), transform: Transform::Identity });
         }
-        let (mut sources, mut sizes) = (Vec::new(), Vec::new());
-        self.list(|cursor| {
-            match cursor.peek(0) {
-                Token::Number(..) => sizes.push(cursor.text()?.parse::<i32>().map_or(0, i32::unsigned_abs)),
-                _ => sources.push(cursor.name()?.to_string()),
-            }
-            Ok(())
-        })?;
-        let transform = match (name.to_string().to_ascii_lowercase().as_str(), sizes.as_slice()) {
-            ("identity", []) => Some(Transform::Identity),
-            ("year" | "years", []) => Some(Transform::Year),
-            ("month" | "months", []) => Some(Transform::Month),
-            ("day" | "days" | "date", []) => Some(Transform::Day),
-            ("hour" | "hours", []) => Some(Transform::Hour),
-            ("bucket", &[count]) if count > 0 => Some(Transform::Bucket(count)),
-            ("truncate", &[width]) if width > 0 => Some(Transform::Truncate(width)),
-            _ => None,
-        };
-        match (transform, sources.pop()) {
-            (Some(transform), Some(column)) if sources.is_empty() => Ok(PartitionField { column, transform }),
-            _ => Err(Error::invalid(format!(
-                "cannot partition by {name}(…). The transforms are year(c), month(c), day(c), hour(c), bucket(n, c) \
-                 and truncate(n, c), with n above 0."
-            ))),
-        }
+        self.transform_call(&name, "partition")
     }
 
     fn typed_column(&mut self, name: Name) -> Result<Column> {
@@ -214,8 +190,17 @@ impl Cursor {
     }
 
     fn alterations(&mut self) -> Result<Vec<Alteration>> {
+        if let Some(change) = self.layout_change()? {
+            return Ok(vec![Alteration::Layout(change)]);
+        }
+        if let Some(change) = self.ref_change()? {
+            return Ok(vec![change]);
+        }
         if self.is_any(0, &["ADD", "DROP", "REPLACE"]) && self.is_any(1, &["PARTITION", "PRIMARY", "CONSTRAINT"]) {
-            return Err(Error::unsupported("ALTER TABLE cannot change partitions, the primary key or constraints"));
+            return Err(Error::unsupported(
+                "ALTER TABLE cannot change single partitions, the primary key or constraints. \
+                 To change the partitioning, use ADD, DROP or REPLACE PARTITION FIELD.",
+            ));
         }
         if self.take_any(&["ADD COLUMNS", "ADD COLUMN", "ADD"]) {
             let if_not_exists = self.take("IF NOT EXISTS");
@@ -245,7 +230,9 @@ impl Cursor {
             self.take("IF EXISTS");
             Alteration::UnsetProperties(self.list(Self::text)?)
         } else {
-            return self.expected("ADD, DROP, RENAME COLUMN, RENAME TO, MODIFY, ALTER, SET, UNSET or EXECUTE");
+            return self.expected(
+                "ADD, DROP, RENAME COLUMN, RENAME TO, MODIFY, ALTER, SET, UNSET, WRITE, CREATE, REPLACE or EXECUTE",
+            );
         };
         Ok(vec![change])
     }

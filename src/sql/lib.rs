@@ -13,7 +13,9 @@ mod dialect;
 mod dml;
 mod hints;
 mod lambdas;
+mod layout;
 mod lexical;
+mod refs;
 pub mod script;
 mod statement;
 pub mod synthesize;
@@ -85,6 +87,9 @@ mod tests {
         "CREATE OR REPLACE TABLE d . t ( a INT NOT NULL DEFAULT 1 COMMENT 'x' , b MAP < STRING , ROW < x : INT > > , \
          PRIMARY KEY ( a ) ) USING paimon PARTITIONED BY ( bucket ( 8 , a ) ) TBLPROPERTIES ( 'k' = \"v\" ) AS SELECT 1",
         "ALTER TABLE t MODIFY COLUMN c BIGINT NULL COMMENT 'x' AFTER b",
+        "ALTER TABLE t REPLACE PARTITION FIELD day ( a ) WITH bucket ( 4 , b . c ) AS shard",
+        "ALTER TABLE t WRITE LOCALLY ORDERED BY ( a DESC NULLS FIRST , truncate ( 2 , b ) )",
+        "ALTER TABLE t CREATE OR REPLACE BRANCH b AS OF VERSION 1 RETAIN 2 DAYS WITH SNAPSHOT RETENTION 3 SNAPSHOTS 4 HOURS",
         "ALTER TABLE t EXECUTE rewrite_data_files ( \"k\" = \"v\" ) WHERE a = 1",
         "INSERT OVERWRITE TABLE t PARTITION ( p = 'x' , q ) ( a , b ) VALUES ( DEFAULT , ? )",
         "MERGE INTO t USING s ON t . a = s . a WHEN MATCHED AND b THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT ( a ) \

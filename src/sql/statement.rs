@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter};
 
-use boathouse_base::definition::{PartitionField, Properties};
+use boathouse_base::definition::{LayoutChange, PartitionField, Properties, RefKind, RefRetention};
 use boathouse_base::schema::Type;
 use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
 
@@ -230,6 +230,22 @@ pub enum Alteration {
     ModifyColumn(Column),
     SetProperties(Properties),
     UnsetProperties(Vec<String>),
+    Layout(LayoutChange),
+    SetRef(SetRef),
+    DropRef { kind: RefKind, name: String, if_exists: bool },
+}
+
+/// CREATE, REPLACE or both, of a branch or a tag.
+#[derive(Clone, Debug)]
+pub struct SetRef {
+    pub kind: RefKind,
+    pub name: String,
+    pub creates: bool,
+    pub replaces: bool,
+    pub if_not_exists: bool,
+    /// `None` for the table's current snapshot.
+    pub snapshot_id: Option<i64>,
+    pub retention: RefRetention,
 }
 
 #[derive(Clone, Debug)]

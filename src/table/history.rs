@@ -1,12 +1,15 @@
-//! A table's snapshots and tags, and the files that they reach.
+//! A table's snapshots, tags and branches, and the files that they reach.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use boathouse_base::error::Result;
+use boathouse_base::error::{Error, Result};
 
-use crate::{Attempt, ChangedSplits, TableRef};
+use crate::{Attempt, ChangedSplits, RefKind, RefRetention, TableRef};
+
+/// The branch that a table's own name stands for.
+pub const MAIN_BRANCH: &str = "main";
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -24,6 +27,12 @@ pub struct SnapshotRef {
     pub name: String,
     pub is_branch: bool,
     pub snapshot_id: Option<i64>,
+}
+
+impl SnapshotRef {
+    pub fn kind(&self) -> RefKind {
+        if self.is_branch { RefKind::Branch } else { RefKind::Tag }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,4 +105,49 @@ pub trait History {
     async fn try_create_tag(&self, tag: &str, snapshot_id: i64) -> Result<Attempt>;
 
     async fn try_delete_tag(&self, tag: &str) -> Result<Attempt>;
+
+    /// Refuses a table whose branches we can neither read nor write.
+    fn check_has_branches(&self) -> Result<()> {
+        Err(no_branches())
+    }
+
+    /// The head of a branch, under the table's schema. It commits to that branch, and reloads as that branch.
+    fn on_branch(&self, _branch: &str) -> Result<TableRef> {
+        Err(no_branches())
+    }
+
+    /// Whether this state's branch could be fast-forwarded to another one, which any commit here would rule out.
+    fn can_fast_forward(&self) -> bool {
+        false
+    }
+
+    /// Creates a branch or a tag, or moves the one of that kind and name. With no snapshot, a new branch starts empty.
+    async fn try_set_ref(
+        &self,
+        kind: RefKind,
+        name: &str,
+        snapshot_id: Option<i64>,
+        retention: RefRetention,
+    ) -> Result<Attempt> {
+        let refuse = |clause: &str| Err(Error::unsupported(format!("{clause} is supported only on Iceberg tables")));
+        match (kind, snapshot_id) {
+            (RefKind::Branch, _) | (_, None) => Err(no_branches()),
+            _ if retention != RefRetention::default() => refuse("RETAIN"),
+            _ if self.refs().await?.iter().any(|it| it.kind() == kind && it.name == name) => refuse("REPLACE TAG"),
+            (_, Some(id)) => self.try_create_tag(name, id).await,
+        }
+    }
+
+    async fn try_drop_branch(&self, _branch: &str) -> Result<Attempt> {
+        Err(no_branches())
+    }
+
+    /// Moves `branch` to the snapshot of the branch or tag `to`, which must descend from it. A missing one is created.
+    async fn try_fast_forward(&self, _branch: &str, _to: &str) -> Result<Attempt> {
+        Err(no_branches())
+    }
+}
+
+fn no_branches() -> Error {
+    Error::unsupported("branches are supported only on Iceberg tables")
 }

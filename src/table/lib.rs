@@ -192,6 +192,23 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
     /// `Field::NEW`. The format refuses the changes that it does not allow.
     async fn try_alter(&self, definition: &TableDefinition) -> Result<Attempt>;
 
+    /// One attempt to change the partitioning or the sort order of new files. Those that exist stay as they are.
+    async fn try_change_layout(&self, change: &LayoutChange) -> Result<Attempt> {
+        let clause = match change {
+            LayoutChange::Partitioning { .. } => "changing a PARTITION FIELD",
+            LayoutChange::SortOrder { .. } => "WRITE ORDERED BY or UNORDERED",
+        };
+        Err(Error::unsupported(format!("{clause} is supported only on Iceberg tables")))
+    }
+
+    /// One attempt to make a table that was moved or copied writable in its [folder](Self::location).
+    async fn try_relocate(&self) -> Result<Attempt> {
+        Err(Error::unsupported(format!(
+            "relocate is for Iceberg tables. Table {} can be written wherever it lies.",
+            self.name()
+        )))
+    }
+
     /// The table's own default for a compaction's target file size.
     fn target_file_size_bytes(&self) -> u64;
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch};
+use arrow::compute::SortOptions;
 use async_trait::async_trait;
 use boathouse_base::error::Result;
 use boathouse_datafile::{FileLayout, WrittenFile};
@@ -54,6 +55,16 @@ pub trait TableWriter: Send + Sync {
 
     async fn route(&self, rows: &RecordBatch) -> Result<Routes>;
 
+    /// Whether the table has a sort order for its files, other than a primary key's.
+    fn has_sort_order(&self) -> bool {
+        false
+    }
+
+    /// The values by which that order sorts these rows.
+    fn sort_values(&self, _rows: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
+        Ok(Vec::new())
+    }
+
     /// Which of the rows that a statement inserts the table takes. `None` for all.
     fn accepted(&self, _rows: &RecordBatch) -> Result<Option<BooleanArray>> {
         Ok(None)
@@ -85,6 +96,9 @@ pub trait TableWriter: Send + Sync {
 
 pub trait NewFile: Send {
     fn location(&self) -> &str;
+
+    /// Records that its rows come in the table's [sort order](TableWriter::has_sort_order).
+    fn mark_sorted(&mut self) {}
 
     fn finish(self: Box<Self>, written: WrittenFile) -> Result<DataFile>;
 }

@@ -131,6 +131,10 @@ async fn compact(
     process.list();
     // Nobody knows that it is writing, so even a forced orphan removal must wait for it.
     let _history = locks.history_lock(&process).await?;
+    // Its snapshot would make the branches diverge. This server creates none while the lock is held.
+    if table.refreshed().await?.table.can_fast_forward() {
+        return Ok(Progress::Done);
+    }
     let mut held = None;
     if is_contested {
         let Some(no_transaction) = locks.compaction_lock().await else { return Err(held_off()) };

@@ -12,10 +12,11 @@ use boathouse_table::{Change, Operation, TableName};
 use self::auto_compact::TouchedTables;
 use self::scheduled::WrittenTables;
 use crate::names::{Address, OpenTable};
+use crate::refs::RefName;
 use crate::{Engine, EngineConfig, Pending, Process};
 
-/// A table by its catalog's name and its own, so that no entry keeps a dropped catalog open.
-type TableKey = (String, TableName);
+/// A table by its catalog's name and its own, so that no entry keeps a dropped catalog open, and then its branch.
+type TableKey = (String, TableName, Option<RefName>);
 
 /// Each is present if the server does that.
 pub(crate) struct Background {
@@ -48,16 +49,17 @@ impl Background {
         if address.catalog.is_temporary {
             return;
         }
-        let key = || (address.catalog.name.clone(), address.name.clone());
-        self.written.iter().for_each(|written| written.add(key()));
+        let key = |branch| (address.catalog.name.clone(), address.name.clone(), branch);
+        self.written.iter().for_each(|written| written.add(key(None)));
         if change.operation != Operation::Compact && !auto_compact::is_write_only(table) {
-            self.touched.iter().for_each(|touched| touched.add(key(), change));
+            self.touched.iter().for_each(|touched| touched.add(key(address.reference.clone()), change));
         }
     }
 }
 
-async fn open(engine: &Engine, (catalog, name): &TableKey) -> Result<OpenTable> {
-    Address::new(engine, engine.catalogs.get(catalog).await?, &name.database, &name.table).look_up().await?.existing()
+async fn open(engine: &Engine, (catalog, name, branch): &TableKey) -> Result<OpenTable> {
+    let address = Address::new(engine, engine.catalogs.get(catalog).await?, &name.database, &name.table);
+    address.at(branch.clone()).look_up().await?.existing()
 }
 
 /// Stops `steps` if the caller is dropped, as it is at a shutdown.

@@ -36,7 +36,7 @@ async fn round(engine: Arc<Engine>) {
     let Some(WrittenTables(written)) = &engine.background.written else { return };
     let tables = written.lock().clone();
     for key in tables {
-        let ((catalog, table), process) = (&key, engine.start_unlisted());
+        let ((catalog, table, _), process) = (&key, engine.start_unlisted());
         process.show_as(format!("maintain {catalog}.{table}"));
         process.list();
         match run_steps(&process, Box::pin(maintain_table(engine.clone(), process.clone(), key.clone()))).await {
@@ -55,8 +55,10 @@ async fn maintain_table(engine: Arc<Engine>, process: Arc<Process>, key: TableKe
         let (mut planner, table) = (Planner::new(&engine, &process)?, open(&engine, &key).await?);
         let locks = table.address.locks.clone();
         match locks.compaction_lock().await {
-            Some(_no_transaction) => run_compaction(&mut planner, table, &Compact::default()).await.map(drop),
-            None => Ok(()),
+            Some(_no_transaction) if !table.table.can_fast_forward() => {
+                run_compaction(&mut planner, table, &Compact::default()).await.map(drop)
+            }
+            _ => Ok(()),
         }
     };
     expire(&Planner::new(&engine, &process)?, &open(&engine, &key).await?, ExpireRequest::default()).await?;

@@ -7,6 +7,7 @@ use boathouse_table::{Attempt, TableDefinition, TableRef, update};
 use datafusion::common::ScalarValue;
 
 use super::create::check_names;
+use super::refs::{drop_ref, set_ref};
 use crate::ddl::create::{check_may_set, default_of, new_field};
 use crate::names::OpenTable;
 use crate::planning::Planner;
@@ -16,7 +17,11 @@ const COMMENT: &str = "comment";
 
 pub(crate) async fn alter_table(planner: &mut Planner, name: &Name, changes: &[Alteration]) -> Result<()> {
     let table = planner.open(name).await?;
-    alter_open_table(planner, &table, changes).await
+    match changes {
+        [Alteration::SetRef(set)] => set_ref(planner, &table, set).await,
+        [Alteration::DropRef { kind, name, if_exists }] => drop_ref(planner, &table, *kind, name, *if_exists).await,
+        _ => alter_open_table(planner, &table, changes).await,
+    }
 }
 
 pub(crate) async fn alter_open_table(planner: &Planner, table: &OpenTable, changes: &[Alteration]) -> Result<()> {
@@ -25,6 +30,9 @@ pub(crate) async fn alter_open_table(planner: &Planner, table: &OpenTable, chang
     let attempt = |current: TableRef| {
         let mut planner = planner.fresh();
         async move {
+            if let [Alteration::Layout(change)] = changes {
+                return current.try_change_layout(change).await;
+            }
             let mut definition = current.definition().clone();
             for change in changes {
                 alter(&mut planner, &mut definition, change).await?;
@@ -93,6 +101,9 @@ async fn alter(planner: &mut Planner, definition: &mut TableDefinition, change: 
             definition.comment.take_if(|_| keys.iter().any(|key| key == COMMENT));
             Ok(())
         }
+        Alteration::Layout(_) | Alteration::SetRef(_) | Alteration::DropRef { .. } => Err(Error::invalid(
+            "a change to a partition field, the sort order, a branch or a tag needs an ALTER TABLE of its own",
+        )),
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod alter;
 pub mod create;
 pub mod frame_replace;
+pub mod refs;
 pub mod views;
 
 use boathouse_base::error::{Error, ErrorKind, Result};

@@ -59,7 +59,9 @@ impl WriteQueue {
     /// If groups are being committed: a state that a write may be converted for, which spares it a look at the catalog.
     pub fn busy_table(&self, address: &Address) -> Option<OpenTable> {
         let OpenTable { address: known, table, .. } = self.0.lock().table.clone()?;
-        let is_same = Arc::ptr_eq(&known.catalog, &address.catalog) && known.name == address.name;
+        let is_same = Arc::ptr_eq(&known.catalog, &address.catalog)
+            && known.name == address.name
+            && known.reference == address.reference;
         Some(OpenTable::unpinned(known, table.last_seen().filter(|_| is_same)?))
     }
 
@@ -72,14 +74,19 @@ impl WriteQueue {
         queue.table.is_some()
     }
 
+    /// A snapshot goes to one branch, which is the first member's.
     fn take_group(&self, max_bytes: usize) -> Vec<Member> {
         let (members, mut size_bytes) = (&mut self.0.lock().members, 0);
-        let fitting = members.iter().take_while(|member| {
-            size_bytes += member.rows.size_bytes;
-            size_bytes - member.rows.size_bytes < max_bytes
-        });
-        let count = fitting.count();
-        members.drain(..count).collect()
+        let branch = members.front().and_then(|first| first.table.address.reference.clone());
+        let joins = |member: &mut Member| {
+            let joins = size_bytes < max_bytes && member.table.address.reference == branch;
+            size_bytes += if joins { member.rows.size_bytes } else { 0 };
+            joins
+        };
+        let mut waiting = Vec::from(std::mem::take(members));
+        let group = waiting.extract_if(.., joins).collect();
+        *members = waiting.into();
+        group
     }
 }
 

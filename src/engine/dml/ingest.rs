@@ -27,6 +27,7 @@ use crate::dml::{check_may_write, write_rows, write_table};
 use crate::names::{self, Address, Lookup};
 use crate::planning::Planner;
 use crate::process::State;
+use crate::refs::{RefName, take_ref};
 
 /// A larger batch is converted in pieces, so that all cores share it.
 const PIECE_BYTES: usize = 8 << 20;
@@ -81,6 +82,16 @@ pub(crate) async fn ingest(
     schema: SchemaRef,
     rows: BatchStream,
 ) -> Result<u64> {
+    ingest_on_branch(planner, request, None, schema, rows).await
+}
+
+pub(crate) async fn ingest_on_branch(
+    planner: &mut Planner,
+    request: IngestRequest,
+    branch: Option<RefName>,
+    schema: SchemaRef,
+    rows: BatchStream,
+) -> Result<u64> {
     if schema.fields().is_empty() {
         return Err(Error::invalid("the ingest has no columns"));
     }
@@ -91,7 +102,7 @@ pub(crate) async fn ingest(
     if admitted.is_none() {
         rows = spooled(&planner.engine, rows).await?;
     }
-    ingest_rows(planner, request, rows).await.map_err(|error| match error.kind() {
+    ingest_rows(planner, request, branch, rows).await.map_err(|error| match error.kind() {
         ErrorKind::Invalid => Error::invalid(format!(
             "{}. Nothing was written.",
             error.to_string().trim_end_matches(" Nothing was loaded.").trim_end_matches('.')
@@ -100,13 +111,19 @@ pub(crate) async fn ingest(
     })
 }
 
-async fn ingest_rows(planner: &mut Planner, request: IngestRequest, mut rows: ClientRows) -> Result<u64> {
+async fn ingest_rows(
+    planner: &mut Planner,
+    request: IngestRequest,
+    branch: Option<RefName>,
+    mut rows: ClientRows,
+) -> Result<u64> {
     let (engine, session) = (&planner.engine, &planner.session);
-    let name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
+    let mut name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
     let address = if request.temporary {
         names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
     } else {
-        names::lasting_address(engine, session, &name).await?
+        let branch = take_ref(engine, &mut name).await?.or(branch);
+        names::lasting_address(engine, session, &name).await?.at(branch)
     };
     let transaction = planner.process.transaction();
     transaction.iter().try_for_each(|transaction| transaction.check_not_aborted())?;

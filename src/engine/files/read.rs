@@ -23,8 +23,8 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use tempfile::TempDir;
 
 use crate::dml::conversion::Conversion;
-use crate::dml::ingest::{IfExists, IngestRequest, definition_for, ingest};
-use crate::names::{self, Address, OpenTable};
+use crate::dml::ingest::{IfExists, IngestRequest, definition_for, ingest_on_branch};
+use crate::names::{Address, OpenTable};
 use crate::plain::{ResultForm, plain_schema};
 use crate::planning::Planner;
 use crate::planning::constants::as_text;
@@ -170,7 +170,8 @@ impl PartitionStream for FileRows {
 }
 
 pub(crate) async fn copy_into(planner: &mut Planner, copy: &CopyInto) -> Result<u64> {
-    let table = planner.open_committed(&names::address(&planner.engine, &planner.session, &copy.table).await?).await?;
+    let table =
+        planner.open_committed(&crate::refs::address(&planner.engine, &planner.session, &copy.table).await?).await?;
     let mut paths = Vec::new();
     for path in &copy.paths {
         paths.extend(texts(planner, path).await?);
@@ -190,7 +191,7 @@ pub(crate) async fn load(
     if files.plan.schema.fields().is_empty() {
         return Ok([files.file_count, 0]);
     }
-    let Address { catalog, name, .. } = &table.address;
+    let Address { catalog, name, reference, .. } = &table.address;
     let request = IngestRequest {
         catalog: Some(catalog.name.clone()),
         database: Some(name.database.clone()),
@@ -199,7 +200,8 @@ pub(crate) async fn load(
         if_exists: IfExists::Append,
         temporary: catalog.is_temporary,
     };
-    match ingest(planner, request, files.plan.schema.clone(), files.clone().rows(Ok)).await {
+    match ingest_on_branch(planner, request, reference.clone(), files.plan.schema.clone(), files.clone().rows(Ok)).await
+    {
         Ok(row_count) => Ok([files.file_count, row_count]),
         Err(error) => Err(tokio::task::spawn_blocking(move || files.plan.place_in_files(error)).await?),
     }

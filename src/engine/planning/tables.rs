@@ -36,7 +36,7 @@ impl Planner {
         }
     }
 
-    async fn open_at(&mut self, address: &Address) -> Result<OpenTable> {
+    pub async fn open_at(&mut self, address: &Address) -> Result<OpenTable> {
         self.look_up(address).await?.existing()
     }
 
@@ -112,7 +112,10 @@ impl Planner {
         self.open_together(named.iter().map(|(address, ..)| address.clone()).collect()).await?;
         for (address, suffix, reference) in named {
             context.refuse_cycle(&address)?;
-            let is_plain = suffix.is_none() && reference.version.is_none() && reference.changes.is_none();
+            let is_plain = suffix.is_none()
+                && address.reference.is_none()
+                && reference.version.is_none()
+                && reference.changes.is_none();
             let source = match self.look_up(&address).await? {
                 Lookup::View(view) if is_plain => Source::View(self.bind_view(view, context).await?),
                 Lookup::NoTable(_) | Lookup::NoDatabase(_)
@@ -134,6 +137,9 @@ impl Planner {
         reference: &TableReference,
     ) -> Result<BoundTable> {
         let address = &table.address.clone();
+        if address.reference.is_some() && reference.version.is_some() {
+            return Err(Error::invalid(format!("time travel takes a table, and {address} names a branch or a tag")));
+        }
         let reads_history = reference.version.is_some()
             || reference.changes.is_some()
             || suffix.is_some_and(metadata_tables::is_history);
@@ -150,6 +156,10 @@ impl Planner {
         }
         match suffix {
             Some(suffix) => Ok(bound(metadata_tables::provider(&table.table, suffix).await?)),
+            // As in Spark, the columns of a branch or a tag are qualified by its name as it is written.
+            None if reference.parts.last() != Some(&fold(&address.name.table)) => {
+                Ok(BoundTable { full_name: None, ..self.scan(table, false)? })
+            }
             None => self.scan(table, false),
         }
     }

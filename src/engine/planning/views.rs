@@ -12,6 +12,7 @@ use sqlparser::ast;
 use super::Planner;
 use crate::ddl::views::{DIALECT, QUERY_COLUMNS, SOURCE_COLUMNS};
 use crate::names::{self, Address};
+use crate::refs::take_ref;
 
 const MAX_DEPTH: usize = 64;
 
@@ -30,6 +31,7 @@ impl NameContext {
     }
 
     pub(super) async fn address(&self, planner: &Planner, mut name: Name) -> Result<Address> {
+        let reference = take_ref(&planner.engine, &mut name).await?;
         if let Some((catalog, database)) = &self.defaults {
             // A lasting view means the same to every session.
             let sees_temporary = self.views.last().is_some_and(|view| view.catalog.is_temporary);
@@ -38,7 +40,7 @@ impl NameContext {
                 name.0.splice(..0, [catalog.clone(), database.clone()].into_iter().take(missing_count));
             }
         }
-        names::address(&planner.engine, &planner.session, &name).await
+        Ok(names::address(&planner.engine, &planner.session, &name).await?.at(reference))
     }
 
     pub(super) fn refuse_cycle(&self, next: &Address) -> Result<()> {

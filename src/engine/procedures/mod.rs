@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod compact;
+mod history;
 mod order_by;
 
 use std::sync::Arc;
@@ -10,16 +11,17 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_sql::Call;
-use boathouse_table::{self as table, Attempt, TableRef};
+use boathouse_table::{self as table, AsOf, Attempt, RefKind, TableRef};
 
 use self::arguments::Arguments;
+use crate::ddl::refs::check_ref_name;
 use crate::maintenance::{self, ExpireRequest, Expired, OrphanRequest};
 use crate::names::{self, OpenTable};
 use crate::planning::Planner;
 use crate::procedures::arguments::arguments;
 use crate::procedures::compact::compact_by_arguments;
 use crate::system::show::{text_rows, text_schema};
-use crate::{Engine, Role, Session};
+use crate::{Engine, Role, Session, refs};
 
 #[derive(Clone, Copy)]
 enum Procedure {
@@ -27,6 +29,9 @@ enum Procedure {
     ExpireSnapshots,
     RemoveOrphanFiles,
     Rollback,
+    RollbackToTime,
+    FastForward,
+    Relocate,
     SetCurrentSnapshot,
     CreateTag,
     DeleteTag,
@@ -41,12 +46,15 @@ const PROCEDURES: &[(&str, Procedure, &[&str])] = &[
     ("expire_snapshots", Procedure::ExpireSnapshots, &["table", "older_than", "retain_last|retain_min", "retain_max"]),
     ("remove_orphan_files", Procedure::RemoveOrphanFiles, &["table", "older_than", "dry_run", "force"]),
     ("rollback_to_snapshot", Procedure::Rollback, &["table", "snapshot_id"]),
-    ("rollback", Procedure::Rollback, &["table", "snapshot_id"]),
+    ("rollback", Procedure::Rollback, &["table", "version", "snapshot_id|snapshot", "tag"]),
+    ("rollback_to_timestamp", Procedure::RollbackToTime, &["table", "timestamp"]),
+    ("fast_forward", Procedure::FastForward, &["table", "branch", "to"]),
     ("set_current_snapshot", Procedure::SetCurrentSnapshot, &["table", "snapshot_id", "ref"]),
     ("create_tag", Procedure::CreateTag, &["table", "tag", "snapshot|snapshot_id"]),
     ("delete_tag", Procedure::DeleteTag, &["table", "tag"]),
     ("add_files", Procedure::AddFiles, &["table", "source_table|path", "options"]),
     ("register_table", Procedure::RegisterTable, &["table", "metadata_file", "moved"]),
+    ("relocate", Procedure::Relocate, &["table"]),
 ];
 
 fn find(call: &Call) -> Result<(Procedure, &'static [&'static str])> {
@@ -62,7 +70,11 @@ pub(super) fn schema(call: &Call) -> Result<SchemaRef> {
         Procedure::Compact => return Ok(maintenance::compaction_schema()),
         Procedure::RemoveOrphanFiles => return Ok(text_schema(&["orphan_file_location"])),
         Procedure::ExpireSnapshots => &["expired_snapshots_count", "deleted_files_count"],
-        Procedure::Rollback | Procedure::SetCurrentSnapshot => &["previous_snapshot_id", "current_snapshot_id"],
+        Procedure::Relocate => return Ok(text_schema(&["location"])),
+        Procedure::FastForward => return Ok(history::fast_forward_schema()),
+        Procedure::Rollback | Procedure::RollbackToTime | Procedure::SetCurrentSnapshot => {
+            &["previous_snapshot_id", "current_snapshot_id"]
+        }
         Procedure::CreateTag => &["snapshot_id"],
         Procedure::AddFiles => &["added_files_count", "added_records_count"],
         Procedure::DeleteTag | Procedure::RegisterTable => &["current_snapshot_id"],
@@ -77,7 +89,12 @@ pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<Recor
     if let Procedure::RegisterTable = procedure {
         register_table(&planner.engine, &planner.session, &name, &arguments).await?;
     }
-    let table = planner.open(&name).await?;
+    let table = match procedure {
+        Procedure::Compact | Procedure::AddFiles => {
+            planner.open_at(&refs::address(&planner.engine, &planner.session, &name).await?).await?
+        }
+        _ => planner.open(&name).await?,
+    };
     let older_than_ms = arguments.time_ms("older_than", &planner.settings)?;
     let current_id = table.table.snapshot_id();
     let numbers = match procedure {
@@ -95,15 +112,25 @@ pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<Recor
             let expired = expire(planner, &table, request).await?;
             [expired.snapshot_count, expired.file_count].map(|count| count.try_into().ok()).into()
         }
-        Procedure::Rollback => {
-            let id = arguments.required("snapshot_id", Arguments::id)?;
+        Procedure::FastForward => return history::fast_forward(planner, &table, &arguments).await,
+        Procedure::Relocate => {
+            planner.session.require(Role::Admin, "relocate")?;
+            let relocated = change_history(planner, &table, |table| async move { table.try_relocate().await }).await?;
+            return text_rows(schema(call)?, [vec![Some(relocated.location().into())]]);
+        }
+        Procedure::Rollback | Procedure::RollbackToTime => {
+            let point = match procedure {
+                Procedure::Rollback => history::rollback_point(call, &arguments)?,
+                _ => AsOf::TimeMs(arguments.required("timestamp", |it, name| it.time_ms(name, &planner.settings))?),
+            };
+            let id = history::snapshot_at(&table, point).await?;
             let rolled_back = change_history(planner, &table, move |table| async move { table.try_rollback(id).await });
             vec![current_id, rolled_back.await?.snapshot_id()]
         }
         Procedure::SetCurrentSnapshot => {
             let id = match (arguments.id("snapshot_id")?, arguments.text("ref")?) {
                 (Some(id), None) => Some(id),
-                (None, Some(name)) => table.table.as_of(&table::AsOf::Tag(name)).await?.snapshot_id(),
+                (None, Some(name)) => table.table.as_of(&AsOf::Tag(name)).await?.snapshot_id(),
                 _ => None,
             };
             let id = id.ok_or_else(|| Error::invalid("set_current_snapshot takes either snapshot_id or ref"))?;
@@ -112,9 +139,7 @@ pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<Recor
         }
         Procedure::CreateTag => {
             let tag: Arc<str> = arguments.required("tag", Arguments::text)?.into();
-            if tag.parse::<i64>().is_ok() {
-                return Err(Error::invalid(format!("the tag '{tag}' would be taken for a snapshot id")));
-            }
+            check_ref_name(RefKind::Tag, &tag)?;
             let id = arguments.id("snapshot")?.or(current_id);
             let id = id.ok_or_else(|| Error::invalid(format!("{} has no snapshot to tag", table.address)))?;
             let create = move |table: TableRef| {
@@ -160,10 +185,7 @@ where
     F: FnMut(TableRef) -> Fut + Send + 'static,
     Fut: Future<Output = Result<Attempt>> + Send,
 {
-    let _locks = (
-        table.address.locks.history_lock(&planner.process).await?,
-        table.address.locks.write_lock(&planner.process).await?,
-    );
+    let _locks = table.address.locks.history_and_write_lock(&planner.process).await?;
     let latest = table::refresh(&table.table).await?;
     let change = async move {
         table::update(&latest, attempt).await?;

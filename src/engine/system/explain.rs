@@ -14,7 +14,6 @@ use super::show::{text_rows, text_schema};
 use crate::ddl::create::plan_new_table;
 use crate::dispatch::run_write;
 use crate::dml::partitions::static_partition;
-use crate::names;
 use crate::planning::Planner;
 use crate::planning::runnable::Runnable;
 
@@ -31,7 +30,7 @@ pub(crate) async fn plan_only(planner: &mut Planner, statement: &Statement) -> R
         Statement::CopyTo(copy) => Lowered::plain(copy.query.clone(), Purpose::Read),
         Statement::Insert(insert) => {
             let table = planner
-                .open_committed(&names::address(&planner.engine, &planner.session, &insert.table).await?)
+                .open_committed(&crate::refs::address(&planner.engine, &planner.session, &insert.table).await?)
                 .await?;
             planner.begin_attempt(&table);
             let definition = table.table.definition();

@@ -97,7 +97,7 @@ async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<RecordBatch>
             one_column(crate::sorted(names))
         }
         Show::Columns(name) => {
-            let address = crate::names::address(&engine, &session, name).await?;
+            let address = crate::refs::address(&engine, &session, name).await?;
             let definition = match address.definition().await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     catalog_tables::definition(&address).ok_or(error)?

@@ -67,6 +67,14 @@ impl Transaction {
         let is_other = |pending: &&Arc<Pending>| {
             !pending.base.address.catalog.is_temporary && !pending.base.address.is_same_table(&table.address)
         };
+        let is_other_branch = |pending: &&Arc<Pending>| Arc::ptr_eq(&pending.base.address.locks, &table.address.locks);
+        if let Some(other) = self.state.lock().tables.iter().filter(is_other).find(is_other_branch) {
+            return Err(Error::unsupported(format!(
+                "this transaction has written {}, and cannot also write {}: it takes one branch of each table. \
+                 COMMIT first. Nothing was written.",
+                other.base.address, table.address
+            )));
+        }
         let other = self.state.lock().tables.iter().find(is_other).map(|pending| pending.base.clone());
         match other.filter(|_| !table.address.catalog.is_temporary) {
             Some(other) if !other.table.commits_with(&table.table).await? => Err(Error::unsupported(format!(

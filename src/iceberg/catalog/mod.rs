@@ -42,7 +42,7 @@ pub struct Shared {
     pub backend: Box<dyn Backend>,
     pub caches: Caches,
     warehouse: Option<String>,
-    storage: Storage,
+    pub storage: Storage,
 }
 
 impl Shared {

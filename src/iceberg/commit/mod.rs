@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use self::manifests::NewManifests;
 pub use self::removals::Removals;
+pub use self::row_deletes::position_delete_layout;
 use crate::catalog::{Outcome, Proposal};
 use crate::properties::{REPLACEMENT_ID, WRITER_SEQUENCE};
 use crate::scan::FileRecord;
@@ -67,7 +68,7 @@ pub async fn try_commit(table: &IcebergTable, base: &TableRef, change: &Change) 
 
 fn next_proposal(table: &IcebergTable, base: &TableRef) -> Result<Proposal> {
     let version = &table.state.version;
-    if base.snapshot_id().is_some_and(|since| was_replaced_since(&version.metadata, since)) {
+    if base.snapshot_id().is_some_and(|since| was_replaced_since(&version.metadata, table.snapshot_id(), since)) {
         return Err(replaced(table));
     }
     Ok(Proposal::new(version, Vec::new()))
@@ -99,10 +100,26 @@ pub async fn preview(table: &IcebergTable, change: &Change, files: &Uncommitted)
     let snapshot = NewSnapshot { is_preview: true, ..NewSnapshot::new(table, &base, change)? };
     let mut proposal = Proposal::new(version, Vec::new());
     add_snapshot(table, &base, change, snapshot, &mut proposal, files).await?;
+    proposal.updates.push(version.metadata.move_branch(table.state.branch(), snapshot.id));
     proposal.files.iter().for_each(|(location, _)| files.track(location));
     proposal.write_files().await?;
     let version = Version { metadata: Arc::new(version.metadata.updated(&proposal.updates)), ..version.clone() };
-    Ok(table.with_state(TableState::new(version, StateKind::Current)?))
+    table.with_state(TableState::new(version, StateKind::Current)?).at_head(table.state.branch())
+}
+
+/// Gives a table that has no current snapshot an empty one, for the branch that `set_ref` points to it.
+pub async fn try_commit_empty(table: &IcebergTable, set_ref: impl FnOnce(i64) -> Update) -> Result<Attempt> {
+    let (base, change): (TableRef, _) = (Arc::new(table.clone()), Change::new(Operation::Append));
+    table.check_takes(&change)?;
+    let draft = Draft::new(table, &base, &change)?;
+    let mut proposal = Proposal::new(&table.state.version, Vec::new());
+    add_snapshot(table, &base, &change, draft.snapshot, &mut proposal, &draft.files).await?;
+    proposal.updates.push(set_ref(draft.snapshot.id));
+    proposal.files.iter().for_each(|(location, _)| draft.files.track(location));
+    draft.files.put_in_doubt();
+    let outcome = table.catalog.backend.commit(&table.name, proposal).await;
+    draft.settle(&outcome).await;
+    outcome.map(Attempt::from)
 }
 
 async fn create(table: &IcebergTable, base: &TableRef, change: &Change) -> Result<Attempt> {
@@ -112,10 +129,10 @@ async fn create(table: &IcebergTable, base: &TableRef, change: &Change) -> Resul
 }
 
 /// Another engine's REPLACE TABLE keeps the UUID, and shows only in that the history starts afresh.
-fn was_replaced_since(metadata: &Metadata, since: i64) -> bool {
-    let Some(base) = metadata.snapshot(since) else { return metadata.current_snapshot_id.is_none() };
-    let mut ancestors = metadata.ancestors(metadata.current_snapshot_id);
-    metadata.current_snapshot_id.is_none()
+fn was_replaced_since(metadata: &Metadata, head: Option<i64>, since: i64) -> bool {
+    let Some(base) = metadata.snapshot(since) else { return head.is_none() };
+    let mut ancestors = metadata.ancestors(head);
+    head.is_none()
         || ancestors
             .find(|snapshot| snapshot.sequence_number <= base.sequence_number || snapshot.parent_snapshot_id.is_none())
             .is_some_and(|snapshot| snapshot.sequence_number > base.sequence_number)
@@ -188,6 +205,7 @@ impl<'a> Draft<'a> {
         let sequences = CommitToken::advance(&change.tokens, &table.state.writer_sequences)?;
         if !change.is_empty() {
             self.manifests = Some(add_snapshot(table, base, change, snapshot, &mut proposal, &self.files).await?);
+            proposal.updates.push(table.state.metadata().move_branch(table.state.branch(), snapshot.id));
         }
         if !sequences.is_empty() {
             let property =
@@ -228,7 +246,7 @@ fn remember(table: &IcebergTable, version: Version, snapshot: NewSnapshot, manif
     table.catalog.caches.states.insert(table.name.clone(), Arc::new(state), 1);
 }
 
-/// Writes the snapshot's delete files, and adds the rest of it to `proposal`.
+/// Writes the snapshot's delete files, and adds the rest of it to `proposal`. It moves no branch.
 async fn add_snapshot(
     table: &IcebergTable,
     base: &TableRef,
@@ -255,9 +273,7 @@ async fn add_snapshot(
     };
     proposal.files.append(&mut manifests.files);
     proposal.files.push((list_path, manifest_list::encode(&manifests.listed, &fields, metadata.format_version)?));
-    proposal
-        .updates
-        .extend([Update::AddSnapshot { snapshot: Snapshot::new(fields)? }, metadata.move_main(snapshot.id)]);
+    proposal.updates.push(Update::AddSnapshot { snapshot: Snapshot::new(fields)? });
     Ok(manifests)
 }
 

@@ -43,13 +43,16 @@ pub async fn write(
     if table.state.metadata().format_version >= 3 {
         return write_vectors(&table.state, merges, files).await;
     }
-    let layout = table.state.options().layout(position_delete_fields())?;
-    // Readers that predate `referenced_data_file` match a delete file to its data file by whole bounds on the path.
-    let layout =
-        Arc::new(FileLayout { default_stats_mode: StatsMode::Full, stats_modes: Default::default(), ..layout });
+    let layout = position_delete_layout(&table.state)?;
     let writes: Vec<_> = merges.into_iter().map(|merge| write_listed(&table.state, merge, &layout, files)).collect();
     // Every write runs to its end, so that none creates its file after a failure has been cleaned up.
     stream::iter(writes).buffered(IO_CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+pub fn position_delete_layout(state: &TableState) -> Result<Arc<FileLayout>> {
+    let layout = state.options().layout(position_delete_fields())?;
+    // Readers that predate `referenced_data_file` match a delete file to its data file by whole bounds on the path.
+    Ok(Arc::new(FileLayout { default_stats_mode: StatsMode::Full, stats_modes: Default::default(), ..layout }))
 }
 
 /// A delete file that still lacks its place, and its positions.

@@ -13,6 +13,7 @@ use super::{
 use crate::properties::{COLUMN_BLOOM_FILTER, COLUMN_METRICS, Options};
 use crate::spec::defaults::DefaultKind;
 use crate::spec::schema::columns;
+use crate::spec::sort_order;
 use crate::spec::update::Update;
 use crate::state::TableState;
 
@@ -94,8 +95,7 @@ fn check_new_fields(
 fn check_needed_columns_stay(state: &TableState, fields: &[Field]) -> Result<()> {
     let metadata = state.metadata();
     let partition_fields = &state.spec(metadata.default_spec_id)?.stored.fields;
-    let order = metadata.sort_orders.iter().find(|order| order["order-id"] == metadata.default_sort_order_id);
-    let sort_fields = order.and_then(|order| order["fields"].as_array()).map_or(&[][..], Vec::as_slice);
+    let sort_fields = sort_order::default_fields(metadata);
     let remaining: HashMap<_, _> = columns(fields).into_iter().map(|(_, field)| (field.id, field)).collect();
     for (name, Field { id, .. }) in columns(&state.definition.fields) {
         let is_identifier = state.schema.identifier_field_ids.contains(id);

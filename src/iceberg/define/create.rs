@@ -7,6 +7,7 @@ use boathouse_base::schema::Field;
 use boathouse_table::{PartitionField, Properties, TableDefinition, Transform};
 use uuid::Uuid;
 
+use super::layout::{set_sort_order, set_spec, source_of, suffix};
 use super::{
     change_properties, change_schema, change_version, follow_name_mapping, rules, store_fields, stored_properties,
 };
@@ -18,7 +19,7 @@ use crate::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION, unsorted_order};
 use crate::spec::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec, SpecField};
 use crate::spec::schema::{Schema, columns};
 use crate::spec::transform;
-use crate::spec::update::{LAST_ADDED, Update};
+use crate::spec::update::Update;
 
 /// Its location is empty unless the definition has one.
 pub fn create(definition: &TableDefinition) -> Result<Metadata> {
@@ -51,18 +52,8 @@ pub fn replace(definition: &TableDefinition, old: &Metadata) -> Result<Vec<Updat
     follow_name_mapping(&mut table.properties, old, &table.fields)?;
     let mut updates = Vec::from_iter(change_version(old, table.version)?);
     updates.extend(change_schema(old, &table.fields, &[], table.last_column_id)?);
-    match old.partition_specs.iter().find(|spec| spec.fields == table.spec) {
-        Some(known) => updates.push(Update::SetDefaultSpec { spec_id: known.spec_id }),
-        None => {
-            let spec_id = old.partition_specs.iter().map(|spec| spec.spec_id + 1).max().unwrap_or(0);
-            updates.push(Update::AddSpec { spec: PartitionSpec { spec_id, fields: table.spec } });
-            updates.push(Update::SetDefaultSpec { spec_id: LAST_ADDED });
-        }
-    }
-    if old.sort_orders.iter().all(|order| order["order-id"] != 0) {
-        updates.push(Update::AddSortOrder { sort_order: unsorted_order() });
-    }
-    updates.push(Update::SetDefaultSortOrder { sort_order_id: 0 });
+    updates.extend(set_spec(old, table.spec));
+    updates.extend(set_sort_order(old, Vec::new()));
     updates.extend(change_properties(&old.properties, table.properties));
     Ok(updates)
 }
@@ -169,11 +160,7 @@ fn partition_fields(partitioning: &[PartitionField], fields: &[Field], old: &Met
     for (index, PartitionField { column, transform }) in partitioning.iter().enumerate() {
         let text = transform::name(*transform);
         let refuse = |cause: &str| Error::invalid(format!("cannot partition by {text} of column '{column}': {cause}"));
-        let (_, source) =
-            columns.iter().find(|(name, _)| name == column).ok_or_else(|| refuse("there is no such column"))?;
-        transform::parse(&text).ok_or_else(|| refuse("the number must be from 1 to 2147483647"))?;
-        transform::result_type(*transform, &source.data_type)
-            .ok_or_else(|| refuse(&format!("it has the type {}", source.data_type)))?;
+        let (_, source) = source_of(&partitioning[index], fields, "partition")?;
         let repeats = |earlier: &PartitionField| {
             earlier.column == *column
                 && (earlier.transform == *transform || is_time(earlier.transform) && is_time(*transform))
@@ -201,17 +188,4 @@ fn partition_fields(partitioning: &[PartitionField], fields: &[Field], old: &Met
 
 fn is_time(transform: Transform) -> bool {
     matches!(transform, Transform::Year | Transform::Month | Transform::Day | Transform::Hour)
-}
-
-fn suffix(transform: Transform) -> &'static str {
-    match transform {
-        Transform::Identity => "",
-        Transform::Year => "_year",
-        Transform::Month => "_month",
-        Transform::Day => "_day",
-        Transform::Hour => "_hour",
-        Transform::Bucket(_) => "_bucket",
-        Transform::Truncate(_) => "_trunc",
-        Transform::Void => "_null",
-    }
 }

@@ -2,6 +2,7 @@
 
 mod alter;
 mod create;
+mod layout;
 mod rules;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use boathouse_table::{Properties, TableDefinition};
 
 pub use self::alter::alter;
 pub use self::create::{create, replace};
+pub use self::layout::change_layout;
 pub use self::rules::{check_data_files_writable, check_reads_snapshot};
 use crate::guards::{PATH_PROPERTIES, is_encryption};
 use crate::properties::{

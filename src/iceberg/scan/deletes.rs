@@ -130,7 +130,7 @@ fn equality_field(state: &TableState, id: i32) -> Result<Field> {
     Err(Error::corrupt(format!("it deletes by the field id {id}, which no schema of the table has")))
 }
 
-async fn read_rows(table: &IcebergTable, file: &ContentFile, fields: &[Field]) -> Result<BatchStream> {
+pub async fn read_rows(table: &IcebergTable, file: &ContentFile, fields: &[Field]) -> Result<BatchStream> {
     check_readable(file, PARQUET)?;
     read_file(table.state.storage(), &file.path, file.size_bytes, &table.state.columns, fields, BatchSize::DEFAULT)
         .await

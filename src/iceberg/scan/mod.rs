@@ -18,7 +18,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_table::DataFile;
 
 pub use self::changed::changed_splits;
-pub use self::deletes::{position_delete_fields, read_deletes, read_positions};
+pub use self::deletes::{position_delete_fields, read_deletes, read_positions, read_rows};
 pub use self::describe::{Describer, group_of};
 pub use self::diff::diff;
 pub use self::list::read_list;

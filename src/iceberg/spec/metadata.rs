@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
+pub use boathouse_table::MAIN_BRANCH;
 use boathouse_table::Properties;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -14,7 +15,6 @@ use serde_json::{Map, Value, json};
 use super::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec};
 use super::schema::Schema;
 
-pub const MAIN_BRANCH: &str = "main";
 pub const NEWEST_FORMAT_VERSION: u8 = 3;
 
 /// Version 1 is brought into this shape when it is read.
@@ -138,6 +138,13 @@ impl Snapshot {
         Ok(Self(Arc::new((fields, json))))
     }
 
+    /// Keeps the fields that we do not know.
+    pub fn with_manifest_list(&self, path: &str) -> Result<Self> {
+        let mut json: Map<String, Value> = serde_json::from_str(self.0.1.get()).map_err(Error::internal)?;
+        json.insert("manifest-list".into(), path.into());
+        serde_json::from_str(&Value::Object(json).to_string()).map_err(Error::internal)
+    }
+
     /// A number from the summary.
     pub fn total(&self, key: &str) -> Option<i64> {
         self.summary.get(key)?.parse().ok()
@@ -247,6 +254,16 @@ impl Metadata {
 
     pub fn snapshot(&self, id: i64) -> Option<&Snapshot> {
         self.snapshots.iter().rev().find(|snapshot| snapshot.snapshot_id == id)
+    }
+
+    /// The snapshot of a branch. A tag has none.
+    pub fn head(&self, branch: &str) -> Option<i64> {
+        self.refs.get(branch).filter(|it| it.kind == ReferenceKind::Branch).map(|it| it.snapshot_id)
+    }
+
+    /// A snapshot counts as its own ancestor.
+    pub fn is_ancestor(&self, ancestor: i64, of: Option<i64>) -> bool {
+        self.ancestors(of).any(|snapshot| snapshot.snapshot_id == ancestor)
     }
 
     /// The snapshot and those before it that have not expired, newest first.

@@ -109,6 +109,10 @@ impl Rule {
             Some(&[only]) => only,
             _ => field.source_id?,
         };
+        Self::bind(transform, source_id, fields)
+    }
+
+    pub fn bind(transform: Transform, source_id: i32, fields: &[Field]) -> Option<Self> {
         let source_type = columns(fields).into_iter().find(|(_, column)| column.id == source_id)?.1.data_type.clone();
         Some(Self { transform, source_id, result_type: transform::result_type(transform, &source_type)?, source_type })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use boathouse_base::error::Result;
+use boathouse_base::error::{Error, Result};
 use boathouse_table::deletion_vector;
 use roaring::RoaringTreemap;
 use serde_json::{Value, json};
@@ -40,10 +40,33 @@ impl PuffinWriter {
 
     pub fn finish(self) -> Vec<u8> {
         let created_by = concat!("Boathouse ", env!("CARGO_PKG_VERSION"));
-        let footer = json!({"blobs": self.blobs, "properties": {"created-by": created_by}}).to_string();
-        let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
-        [&self.bytes[..], PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat()
+        with_footer(&self.bytes, &json!({"blobs": self.blobs, "properties": {"created-by": created_by}}))
     }
+}
+
+fn with_footer(blobs: &[u8], footer: &Value) -> Vec<u8> {
+    let footer = footer.to_string();
+    let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+    [blobs, PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat()
+}
+
+/// The file with `moved` paths for its vectors' data files. Only the footer changes, so each vector keeps its offset.
+pub fn replace_paths(file: &[u8], moved: impl Fn(&str) -> Result<String>) -> Result<Vec<u8>> {
+    let damaged = || Error::corrupt("its Puffin footer is cut or damaged");
+    let (rest, flags) = file.strip_suffix(PUFFIN_MAGIC).and_then(<[u8]>::split_last_chunk::<4>).ok_or_else(damaged)?;
+    if *flags != [0; 4] {
+        return Err(Error::unsupported("a compressed Puffin footer is not supported"));
+    }
+    let (rest, length) = rest.split_last_chunk::<4>().ok_or_else(damaged)?;
+    let (rest, footer) =
+        rest.split_at(rest.len().checked_sub(u32::from_le_bytes(*length) as usize).ok_or_else(damaged)?);
+    let mut footer: Value = serde_json::from_slice(footer).map_err(|_| damaged())?;
+    for blob in footer.get_mut("blobs").and_then(Value::as_array_mut).ok_or_else(damaged)? {
+        if let Some(Value::String(path)) = blob.pointer_mut("/properties/referenced-data-file") {
+            *path = moved(path)?;
+        }
+    }
+    Ok(with_footer(rest.strip_suffix(PUFFIN_MAGIC).ok_or_else(damaged)?, &footer))
 }
 
 #[cfg(test)]

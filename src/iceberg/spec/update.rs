@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::metadata::{MAIN_BRANCH, Metadata, Reference, ReferenceKind, Snapshot, SnapshotLogEntry};
 use super::partition::PartitionSpec;
 use super::schema::Schema;
+use super::sort_order;
 
 /// In place of an id: the one that the update before this added. A REST catalog may number it differently.
 pub const LAST_ADDED: i32 = -1;
@@ -68,10 +69,10 @@ pub enum Update {
 }
 
 impl Metadata {
-    /// Moves the main branch, which keeps its retention settings.
-    pub fn move_main(&self, snapshot_id: i64) -> Update {
-        let old = self.refs.get(MAIN_BRANCH).cloned().unwrap_or(Reference::new(ReferenceKind::Branch, snapshot_id));
-        Update::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference: Reference { snapshot_id, ..old } }
+    /// The branch keeps its retention settings.
+    pub fn move_branch(&self, branch: &str, snapshot_id: i64) -> Update {
+        let old = self.refs.get(branch).cloned().unwrap_or(Reference::new(ReferenceKind::Branch, snapshot_id));
+        Update::SetSnapshotRef { ref_name: branch.into(), reference: Reference { snapshot_id, ..old } }
     }
 
     /// The time of the next change. It is later than the last, whatever the writers' clocks say.
@@ -117,7 +118,9 @@ impl Metadata {
                 self.default_spec_id = chosen(spec_id, self.partition_specs.last().map(|spec| spec.spec_id));
             }
             Update::AddSortOrder { sort_order } => self.sort_orders.push(sort_order),
-            Update::SetDefaultSortOrder { sort_order_id } => self.default_sort_order_id = sort_order_id,
+            Update::SetDefaultSortOrder { sort_order_id } => {
+                self.default_sort_order_id = chosen(sort_order_id, self.sort_orders.last().and_then(sort_order::id_of));
+            }
             Update::SetProperties { updates } => self.properties.extend(updates),
             Update::RemoveProperties { removals } => self.properties.retain(|key, _| !removals.contains(key)),
             Update::AddSnapshot { snapshot } => {

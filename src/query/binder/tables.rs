@@ -24,7 +24,8 @@ pub fn table_references(query: &ast::Query) -> Result<Vec<TableReference>> {
 pub(super) fn folded_parts(name: &ast::ObjectName) -> Result<Vec<String>> {
     let part = |part: &ast::ObjectNamePart| part.as_ident().map(|ident| fold(&ident.value));
     let parts = name.0.iter().map(part).collect::<Option<Vec<_>>>();
-    parts.filter(|parts| parts.len() <= 3).ok_or_else(|| {
+    // A fourth part is a branch or a tag.
+    parts.filter(|parts| parts.len() <= 4).ok_or_else(|| {
         Error::invalid(format!("{name} is no table name. Write table, database.table or catalog.database.table."))
     })
 }

@@ -29,10 +29,12 @@ pub fn operation(statement: &ChangeRows) -> Operation {
 
 pub fn lower(statement: &ChangeRows, table: &TableRef, target: Target<'_>) -> Result<(Lowered, SinkInput)> {
     let alias = statement.alias.clone().unwrap_or_else(|| statement.table.last().into());
+    // The last part of `db.t.branch_x` serves as an alias.
+    let is_own_name = statement.alias.is_none() && fold(&alias) == fold(&table.name().table);
     let mut planner = BranchPlanner {
         target,
         alias,
-        name: statement.alias.is_none().then(|| statement.table.clone()),
+        name: is_own_name.then(|| statement.table.clone()),
         selected: Vec::new(),
         branches: Vec::new(),
         guards: Vec::new(),

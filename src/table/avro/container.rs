@@ -112,7 +112,7 @@ pub fn ends_in_short_block(file: &[u8]) -> Result<bool> {
 
 /// Calls `each` with every block's number of records and its bytes, decompressed.
 fn read_blocks(file: &[u8], required: &[&str], mut each: impl FnMut(usize, &[u8], &Shape) -> Result<()>) -> Result<()> {
-    let mut file = Reader::new(file.strip_prefix(MAGIC).ok_or_else(|| Error::corrupt("it is not an Avro file"))?);
+    let mut file = at_header(file)?;
     let (mut schema, mut codec) = (&[][..], Codec::Null);
     file.blocks(|file| {
         match (file.sized()?, file.sized()?) {
@@ -134,6 +134,27 @@ fn read_blocks(file: &[u8], required: &[&str], mut each: impl FnMut(usize, &[u8]
         each(count, block, &shape)?;
     }
     Ok(())
+}
+
+fn at_header(file: &[u8]) -> Result<Reader<'_>> {
+    file.strip_prefix(MAGIC).map(Reader::new).ok_or_else(|| Error::corrupt("it is not an Avro file"))
+}
+
+/// A file with the schema and the metadata of `file`, in which `each` has read and written every record.
+pub fn rewrite_records(
+    file: &[u8],
+    mut each: impl FnMut(&mut Reader<'_>, &Shape, &mut Writer) -> Result<()>,
+) -> Result<Bytes> {
+    let header = at_header(file)?.items(|pair| Ok((pair.text()?, pair.text()?)))?;
+    let pairs = || header.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let (_, schema) = pairs().find(|(key, _)| *key == "avro.schema").ok_or_else(damaged)?;
+    let metadata: Vec<_> = pairs().filter(|(key, _)| !key.starts_with("avro.")).collect();
+    let mut records = Vec::new();
+    read_records(file, &[], |reader, shape| each(reader, shape, records.push_mut(Writer::default())))?;
+    write_records(schema, &metadata, Codec::Deflate, records, |out, record| {
+        out.fixed(&record.into_bytes());
+        Ok(())
+    })
 }
 
 /// The file that holds `records`, each written by `encode` in the order of `schema`.

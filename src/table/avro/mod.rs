@@ -8,7 +8,7 @@ mod reader;
 mod shape;
 mod writer;
 
-pub use self::container::{Codec, ends_in_short_block, read_records, write_records};
+pub use self::container::{Codec, ends_in_short_block, read_records, rewrite_records, write_records};
 pub use self::reader::Reader;
 pub use self::shape::{RecordField, Shape};
 pub use self::writer::Writer;

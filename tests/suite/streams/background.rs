@@ -81,3 +81,28 @@ fn it_waits_for_a_transaction_that_depends_on_the_files() {
         }
     });
 }
+
+#[test]
+fn it_compacts_a_branch_and_leaves_a_fast_forward_possible() {
+    harness::run(async {
+        let (server, _) = start(Duration::from_millis(5)).await;
+        let client = server.client("iceberg").await;
+        client.run("CREATE TABLE t (id BIGINT, v BIGINT) WITH ('write-only' = 'true')").await;
+        insert_each(&client, "t", 0..17).await;
+        client.run("ALTER TABLE t UNSET TBLPROPERTIES ('write-only')").await;
+        // A transaction holds the compaction off until the branch exists.
+        let holder = server.client("iceberg").await;
+        for sql in ["BEGIN", "DELETE FROM t WHERE id = 0"] {
+            holder.run(sql).await;
+        }
+        insert_each(&client, "t", 17..18).await;
+        client.run("ALTER TABLE t CREATE BRANCH b").await;
+        insert_each(&client, "default.t.branch_b", 18..19).await;
+        holder.run("ROLLBACK").await;
+        eventually("a compaction", async || count(&client, "default.t.branch_b$files").await < 5).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        assert_eq!(count(&client, "t$files").await, 18);
+        client.rows("CALL system.fast_forward('default.t', 'main', 'b')").await;
+        assert_eq!(client.rows("SELECT count(*), sum(v) FROM t").await, ["19 171"]);
+    });
+}

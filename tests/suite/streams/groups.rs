@@ -109,3 +109,27 @@ fn a_group_follows_what_another_server_has_done_to_the_table() {
         }
     });
 }
+
+#[test]
+fn a_group_holds_the_writes_to_one_branch() {
+    harness::run(async {
+        let (server, watch) = Watch::start().await;
+        let client = server.client("iceberg").await;
+        for sql in ["CREATE TABLE t AS SELECT 0 AS id", "ALTER TABLE t CREATE BRANCH b"] {
+            client.run(sql).await;
+        }
+        let (arrived, release) = watch.hold_next_write();
+        let mut writes = vec![begin(&client, "INSERT INTO t VALUES (1)")];
+        arrived.await.unwrap();
+        for (place, table) in (1..).zip(["default.t.branch_b", "t", "default.t.branch_b", "t"]) {
+            writes.push(enqueue(&client, &format!("INSERT INTO {table} VALUES ({})", place + 1), place).await);
+        }
+        drop(release);
+        for write in writes {
+            assert_eq!(write.await.unwrap().unwrap(), 1);
+        }
+        assert_eq!(client.rows("SELECT id FROM t ORDER BY id").await, ["0", "1", "3", "5"]);
+        assert_eq!(client.rows("SELECT id FROM default.t.branch_b ORDER BY id").await, ["0", "2", "4"]);
+        assert_eq!(count(&client, "t$snapshots").await, 4);
+    });
+}

@@ -25,6 +25,7 @@ pub enum Route {
 pub enum Fallback {
     PrimaryKey,
     OrderBy,
+    SortOrder,
     Disabled,
     Deletes,
     OlderSpec,
@@ -39,6 +40,7 @@ impl Display for Fallback {
         match self {
             Self::PrimaryKey => f.write_str("a primary-key bucket is merged by key"),
             Self::OrderBy => f.write_str("order_by sorts the rows"),
+            Self::SortOrder => f.write_str("the table has a sort order"),
             Self::Disabled => write!(f, "{COPY_ENABLED} is false"),
             Self::Deletes => f.write_str("deletes to apply"),
             Self::OlderSpec => f.write_str("an older partition spec"),
@@ -92,6 +94,7 @@ async fn route(job: &Job, kind: RunKind, split: &Split, shapes: &Mutex<Vec<Arc<S
     let fallback = |reason| Ok(Route::Reencode(reason));
     let file = match split {
         _ if !job.order_by.is_empty() => return fallback(Fallback::OrderBy),
+        _ if job.writer.has_sort_order() => return fallback(Fallback::SortOrder),
         _ if job.options.copy == Some(false) => return fallback(Fallback::Disabled),
         _ if kind == RunKind::OlderSpec => return fallback(Fallback::OlderSpec),
         Split::Merged(_) => return fallback(Fallback::Format("a layout that only a full read resolves")),

@@ -96,12 +96,18 @@ fn requirements(base: &Metadata, updates: &[Update]) -> Vec<Value> {
         let needed = match update {
             Update::AddSchema { .. } => vec![number("last-assigned-field-id", base.last_column_id)],
             Update::AddSpec { .. } => vec![number("last-assigned-partition-id", base.last_partition_id)],
-            // Only a replace sets the spec, and it must not leave in place rows that came meanwhile.
+            // A replace sets the spec, and it must not leave in place rows that came meanwhile.
             Update::SetDefaultSpec { .. } => {
                 vec![number("default-spec-id", base.default_spec_id), reference(MAIN_BRANCH)]
             }
             Update::SetSnapshotRef { ref_name, .. } | Update::RemoveSnapshotRef { ref_name } => {
                 vec![reference(ref_name)]
+            }
+            Update::SetDefaultSortOrder { .. } => vec![number("default-sort-order-id", base.default_sort_order_id)],
+            // Sequence numbers, row ids and commit tokens are the table's, so a commit to any branch uses them up.
+            Update::AddSnapshot { .. } => {
+                let branches = base.refs.keys().map(String::as_str).filter(|name| base.head(name).is_some());
+                branches.chain([MAIN_BRANCH]).map(reference).collect()
             }
             Update::RemoveSnapshots { .. } => base.refs.keys().map(|name| reference(name)).collect(),
             _ => Vec::new(),

@@ -217,13 +217,19 @@ impl Backend for SqlBackend {
             proposal.write_files().await?;
             if proposal.creates {
                 self.insert(name, &next.file, false).await.map(|()| true)
+            } else if proposal.base.is_copy {
+                let rows = self.rows().await?;
+                match rows.pointer(name).await?.filter(|pointer| *pointer.file == *proposal.base.file) {
+                    Some(pointer) => rows.swap(&[Swap { name, old: &pointer.stored, new: &next.file }]).await,
+                    None => Ok(false),
+                }
             } else {
                 self.rows().await?.swap(&[Swap { name, old: &proposal.base.file, new: &next.file }]).await
             }
         };
         let frees_space =
             |update: &Update| matches!(update, Update::RemoveSnapshots { .. } | Update::RemoveSnapshotRef { .. });
-        let may_use_reserve = !proposal.creates && proposal.updates.iter().all(frees_space);
+        let may_use_reserve = !proposal.creates && !proposal.base.is_copy && proposal.updates.iter().all(frees_space);
         let swapped = if may_use_reserve { self.reserve.lend(swap).await } else { swap().await };
         match swapped {
             Ok(true) => {

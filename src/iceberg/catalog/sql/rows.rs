@@ -37,6 +37,8 @@ const COPY_MARK: &str = "read-only copy";
 
 pub struct Pointer {
     pub file: String,
+    /// What the row holds, which in a moved warehouse is the file's old path.
+    pub stored: String,
     pub is_copy: bool,
 }
 
@@ -149,9 +151,9 @@ impl Rows {
             self.no_views()
         );
         let mut rows = self.database.select(&sql, &[&self.catalog, &name.database, &name.table]).await?;
-        Ok(rows.pop().map(|[file, previous]| match self.homes.moved(&file) {
-            Some(file) => Pointer { file, is_copy: true },
-            None => Pointer { file, is_copy: previous == COPY_MARK },
+        Ok(rows.pop().map(|[stored, previous]| match self.homes.moved(&stored) {
+            Some(file) => Pointer { file, stored, is_copy: true },
+            None => Pointer { file: stored.clone(), stored, is_copy: previous == COPY_MARK },
         }))
     }
 

@@ -174,7 +174,7 @@ impl Writing {
     }
 }
 
-/// How a primary-key table's rows are sorted. Any other table's stay as they come.
+/// How a primary-key table's rows are sorted. Any other table's follow its sort order, if it has one.
 fn key_order(table: &TableRef) -> Result<Vec<SortKey>> {
     let definition = table.definition();
     let columns = definition.primary_key.iter().map(|name| {

@@ -56,8 +56,11 @@ impl Destination {
         Self { layout, ..self }
     }
 
-    async fn start_file(&self, (group, provenance): &Group) -> Result<OpenFile> {
-        let described = self.writer.new_file(group, *provenance)?;
+    async fn start_file(&self, (group, provenance): &Group, is_sorted: bool) -> Result<OpenFile> {
+        let mut described = self.writer.new_file(group, *provenance)?;
+        if is_sorted {
+            described.mark_sorted();
+        }
         self.files.track(described.location());
         let parquet = ParquetWriter::create(self.table.storage(), described.location(), self.layout.clone()).await?;
         Ok(OpenFile { described, parquet })
@@ -203,7 +206,7 @@ impl<'a> Sink<'a> {
         for step in self.destination.layout.steps(rows) {
             let mut file = match self.open.remove(&group) {
                 Some(file) => file,
-                None => self.destination.start_file(&self.router.group(group)?).await?,
+                None => self.destination.start_file(&self.router.group(group)?, self.router.follows_sort_order).await?,
             };
             file.parquet.write(step).await?;
             if file.parquet.has_filled().await? {

@@ -24,7 +24,8 @@ const MAX_PARALLEL_GROUPS: usize = 8;
 
 /// Re-encodes the live rows of `splits`, less the given positions, on all cores. The change removes their files.
 ///
-/// Rows keep their row lineage and their order, unless `order_by` gives another. The table has no primary key.
+/// Rows keep their row lineage and their order, unless `order_by` or else the table's sort order gives another. The
+/// table has no primary key.
 pub struct Rewrite {
     pub operation: Operation,
     pub splits: Vec<(Split, RoaringTreemap)>,

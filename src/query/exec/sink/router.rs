@@ -95,8 +95,9 @@ pub(super) struct Router {
     writer: Arc<dyn TableWriter>,
     pub schema: SchemaRef,
     pub keyed_schema: SchemaRef,
-    /// Of the rows in a group's files. With no keys it is the input's.
+    /// Of the rows in a group's files. With no keys it is the table's sort order, or else the input's.
     order: Vec<SortKey>,
+    pub follows_sort_order: bool,
     /// The groups with a lower id skip the sorter.
     direct_groups: GroupId,
     is_fixed: bool,
@@ -113,11 +114,13 @@ impl Router {
         max_open_files: usize,
     ) -> Self {
         let key = Arc::new(Field::new("$key", DataType::LargeBinary, false));
+        let follows_sort_order = order.is_empty() && writer.has_sort_order();
         Self {
             writer,
+            follows_sort_order,
             keyed_schema: Arc::new(Schema::new([&schema.fields()[..], &[key]].concat())),
             schema,
-            direct_groups: if order.is_empty() { max_open_files as GroupId } else { 0 },
+            direct_groups: if order.is_empty() && !follows_sort_order { max_open_files as GroupId } else { 0 },
             order,
             is_fixed: fixed.is_some(),
             groups: Mutex::new(Groups { ids: HashMap::default(), all: fixed.into_iter().collect() }),
@@ -209,7 +212,8 @@ impl Router {
         cursor: &mut Cursor,
     ) -> Result<RecordBatch> {
         let keys = self.order.iter().map(|key| Ok((key.values(&rows)?, key.options)));
-        let sorted = encode(keys.collect::<Result<Vec<_>>>()?.into_iter())?;
+        let keys = if self.follows_sort_order { self.writer.sort_values(&rows) } else { keys.collect() };
+        let sorted = encode(keys?.into_iter())?;
         let value = |row: usize| sorted.as_ref().map_or(&[][..], |sorted| sorted.row(row).data());
         let offsets = OffsetBuffer::<i64>::from_lengths(
             (0..ids.len()).map(|row| size_of::<GroupId>() + value(row).len() + TIE_BREAK_BYTES),
