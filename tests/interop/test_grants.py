@@ -1,5 +1,7 @@
 """Grants on single databases hold on every way to a table."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pyarrow as pa
 import pytest
 from adbc_driver_manager import AdbcStatusCode, Error
@@ -53,6 +55,7 @@ def test_nothing_reads_a_database_without_a_grant(analyst):
             f"SELECT * FROM gold.t WHERE id IN (SELECT id FROM {name})",
             f"SELECT * FROM {name} VERSION AS OF 1",
             f"SELECT * FROM {name}$files",
+            f"SELECT * FROM {name}.branch_main",
             f"EXPLAIN SELECT * FROM {name}",
             f"DESCRIBE {name}",
             f"SHOW CREATE TABLE {name}",
@@ -90,6 +93,10 @@ def test_nothing_changes_a_database_with_a_grant_to_read(server, analyst, catalo
         "ALTER TABLE gold.t ADD COLUMN x INT",
         "ALTER TABLE gold.t RENAME TO work.u",
         "ALTER TABLE work.t RENAME TO gold.u",
+        "ALTER TABLE gold.t CREATE TAG x",
+        "INSERT INTO gold.t.branch_main VALUES (2)",
+        "CALL system.fast_forward('gold.t', 'main', 'x')",
+        "CALL sys.relocate(table => 'work.t')",
         "DROP TABLE gold.t",
         "DROP DATABASE gold CASCADE",
         "CREATE DATABASE other",
@@ -115,6 +122,16 @@ def test_a_grant_to_write_allows_it_all_in_its_database(analyst):
     analyst.execute("UPDATE u SET id = 2", "CALL sys.compact(table => 'work.u')", "ALTER TABLE u RENAME TO w")
     assert analyst.rows("SELECT * FROM w") == [(2,), (2,)]
     analyst.execute("DROP TABLE w")
+
+
+def test_a_statement_is_checked_before_it_joins_the_group_of_another_user(server, catalog):
+    writer, analyst = sign_in(server, "writer", catalog=catalog), sign_in(server, "analyst", catalog=catalog)
+    writer.execute("CREATE TABLE gold.busy (id INT)")
+    with ThreadPoolExecutor(1) as pool:
+        inserts = pool.submit(writer.execute, *["INSERT INTO gold.busy VALUES (1)"] * 20)
+        while not inserts.done():
+            assert_denied(analyst, "INSERT INTO gold.busy VALUES (2)")
+    assert writer.rows("SELECT count(*), max(id) FROM gold.busy") == [(20, 1)]
 
 
 def test_listings_leave_out_what_cannot_be_read(server, analyst):

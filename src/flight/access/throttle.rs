@@ -96,9 +96,11 @@ mod tests {
     #[tokio::test]
     async fn a_flood_of_attempts_takes_one_place_in_the_queue() {
         let (throttle, hashed) = (Throttle::default(), Arc::new(AtomicUsize::new(0)));
+        // On a busy machine, a hash could end before the next attempt has come.
+        let are_queued = Arc::new(std::sync::OnceLock::<bool>::new());
         let attempt = async |address: [u8; 4], name: String| {
-            let hashed = hashed.clone();
-            let verify = move || hashed.fetch_add(1, Ordering::SeqCst) < usize::MAX;
+            let (hashed, are_queued) = (hashed.clone(), are_queued.clone());
+            let verify = move || *are_queued.wait() && hashed.fetch_add(1, Ordering::SeqCst) < usize::MAX;
             throttle.attempt(Some(address.into()), &name, Some(verify)).await.unwrap();
         };
         let one_name = futures::future::join_all((0..20).map(|_| attempt([10, 0, 0, 1], "root".into())));
@@ -107,7 +109,7 @@ mod tests {
             attempt([10, 0, 0, 1], "etl".into()).await;
             hashed.load(Ordering::SeqCst)
         };
-        let (.., hashed_by_then) = tokio::join!(one_name, many_names, colleague);
+        let (.., hashed_by_then, _) = tokio::join!(one_name, many_names, colleague, async { are_queued.set(true) });
         assert!(hashed_by_then < 10, "{hashed_by_then}");
     }
 }
