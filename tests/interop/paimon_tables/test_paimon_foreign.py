@@ -5,9 +5,11 @@ import shutil
 from datetime import datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from adbc_driver_manager import Error
+from pyarrow import orc
 
 from support.paimon_peers import as_text, in_order
 
@@ -208,3 +210,13 @@ def test_postponed_buckets_show_what_pypaimon_shows(db, t, python):
     assert in_order(db.rows("SELECT * FROM t")) == python.rows(t)
     with pytest.raises(Error, match="'bucket' = '-2'"):
         db.execute("INSERT INTO t VALUES (3, 'c')")
+
+
+def test_a_manifest_in_orc_is_refused_by_name(start_server, warehouse):
+    start_server().connect("paimon").execute("CREATE TABLE t AS SELECT 1 AS id")
+    for file in warehouse.glob("paimon/default.db/t/manifest/*"):
+        orc.write_table(pa.table({"_VERSION": [2]}), file)
+    file = warehouse / "paimon/default.db/t/snapshot/snapshot-1"
+    file.write_text(json.dumps({key: it for key, it in json.loads(file.read_text()).items() if "ListSize" not in key}))
+    with pytest.raises(Error, match="NOT_IMPLEMENTED.*ORC"):
+        start_server().connect("paimon").rows("SELECT * FROM t")

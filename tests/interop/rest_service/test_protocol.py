@@ -177,3 +177,29 @@ def test_views_are_shared_with_sql(rest, db):
         assert db.rows("SELECT * FROM v") == rows
     rest.call("DELETE", "namespaces/default/views/v")
     assert rest.call("GET", "namespaces/default/views") == {"identifiers": []}
+
+
+def test_our_own_client_on_a_served_catalog_in_postgres(server, db, start_server, postgres, tmp_path):
+    keys = f"'uri' = '{postgres}', 'warehouse' = '{tmp_path}/lake', 'catalog-name' = 'served'"
+    db.execute(f"CREATE CATALOG pg PROPERTIES ('type' = 'iceberg', {keys})")
+    rest = Rest(server, catalog="pg")
+    rest.call("POST", "namespaces", {"namespace": ["d"], "properties": {"a": "1", "b": "2"}})
+    rest.call("POST", "namespaces/d/properties", {"updates": {"a": "3"}, "removals": ["b"]})
+    assert rest.call("GET", "namespaces/d")["properties"] == {"a": "3"}
+
+    other = start_server(warehouse=tmp_path / "other").connect()
+    other.execute(
+        f"CREATE CATALOG far PROPERTIES ('type' = 'iceberg', 'uri' = '{server.rest_url}', 'warehouse' = 'pg')",
+        "USE far.d",
+        "CREATE TABLE t PARTITIONED BY (id) AS SELECT value AS id, parse_json('[1]') AS doc FROM range(3)",
+        "CREATE TABLE u (id BIGINT)",
+        "ALTER TABLE t WRITE ORDERED BY id",
+        "BEGIN",
+        "DELETE FROM t WHERE id = 1",
+        "INSERT INTO u VALUES (1)",
+        "COMMIT",
+        "CREATE VIEW v AS SELECT id FROM t",
+        "CREATE OR REPLACE VIEW v AS SELECT id FROM t UNION ALL SELECT id * 10 FROM u",
+    )
+    assert other.rows("SELECT * FROM v ORDER BY 1") == [(0,), (2,), (10,)]
+    assert db.rows("SELECT id FROM pg.d.t ORDER BY 1") == [(0,), (2,)]
