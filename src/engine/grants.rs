@@ -75,6 +75,11 @@ impl Grants {
         self.role_in(catalog, EVERY_DATABASE) > Role::None || granted.any(|role| *role > Role::None)
     }
 
+    /// Those that its grants name, in lower case.
+    pub fn catalogs(&self) -> impl Iterator<Item = &String> {
+        self.by_database.keys()
+    }
+
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin
     }

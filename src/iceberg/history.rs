@@ -54,19 +54,23 @@ impl IcebergTable {
     }
 
     /// The snapshots that tags name, and those that branches keep by their own retention.
-    fn snapshots_in_use(&self, expired_refs: &[String], now_ms: i64) -> Result<HashSet<i64>> {
-        let (metadata, defaults) = (self.state.metadata(), self.retention()?);
+    fn snapshots_in_use(&self, expired_refs: &[String], min_count: usize, now_ms: i64) -> Result<HashSet<i64>> {
+        let metadata = self.state.metadata();
+        let table_age_ms = self.retention()?.max_age.as_millis().try_into().unwrap_or(i64::MAX);
         let mut in_use = HashSet::new();
         for (name, reference) in metadata.refs.iter().filter(|(name, _)| !expired_refs.contains(name)) {
-            // The caller has applied the table's retention to the main branch, or was told to override it.
-            let (min_count, max_age_ms) = match reference.kind {
-                ReferenceKind::Branch if name != MAIN_BRANCH => {
-                    (defaults.min_count, Some(defaults.max_age.as_millis().try_into().unwrap_or(i64::MAX)))
-                }
-                _ => (1, None),
-            };
+            // The caller has applied its minimum to the main branch, and its age to all snapshots.
+            let is_side_branch = reference.kind == ReferenceKind::Branch && name != MAIN_BRANCH;
+            let (head, main) = (Some(reference.snapshot_id), metadata.current_snapshot_id);
+            if is_side_branch && main.is_some_and(|main| metadata.is_ancestor(main, head)) {
+                // A fast-forward of main needs the unbroken line between the two.
+                let unpublished = metadata.ancestors(head).take_while(|it| Some(it.snapshot_id) != main);
+                let recent = unpublished.filter(|it| it.timestamp_ms >= now_ms.saturating_sub(table_age_ms));
+                in_use.extend(recent.filter(|_| reference.max_snapshot_age_ms.is_none()).map(|it| it.snapshot_id));
+            }
+            let min_count = if is_side_branch { min_count } else { 1 };
             let min_count = reference.min_snapshots_to_keep.unwrap_or(min_count).max(1);
-            let cutoff_ms = reference.max_snapshot_age_ms.or(max_age_ms).map(|age| now_ms.saturating_sub(age));
+            let cutoff_ms = reference.max_snapshot_age_ms.map(|age| now_ms.saturating_sub(age));
             let kept = metadata.ancestors(Some(reference.snapshot_id)).enumerate().take_while(|(index, snapshot)| {
                 *index < min_count || cutoff_ms.is_some_and(|cutoff| snapshot.timestamp_ms >= cutoff)
             });
@@ -157,10 +161,10 @@ impl History for IcebergTable {
         self.state.options().retention()
     }
 
-    async fn try_expire(&self, ids: &HashSet<i64>) -> Result<Attempt> {
+    async fn try_expire(&self, ids: &HashSet<i64>, min_count: usize) -> Result<Attempt> {
         let now_ms = chrono::Utc::now().timestamp_millis();
         let expired_refs = self.expired_refs(now_ms)?;
-        let in_use = self.snapshots_in_use(&expired_refs, now_ms)?;
+        let in_use = self.snapshots_in_use(&expired_refs, min_count, now_ms)?;
         let existing = self.state.metadata().snapshots.iter().map(|snapshot| snapshot.snapshot_id);
         let snapshot_ids: HashSet<_> = existing.filter(|id| ids.contains(id) && !in_use.contains(id)).collect();
         let update = (!snapshot_ids.is_empty()).then_some(Update::RemoveSnapshots { snapshot_ids });

@@ -1,6 +1,7 @@
 //! Creates, moves and drops branches and tags.
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
 use boathouse_table::{Attempt, RefKind, RefRetention};
 
 use crate::commit;
@@ -42,6 +43,12 @@ pub async fn try_set(
     if old.is_some_and(|old| old.kind != stored_kind) || (name == MAIN_BRANCH && kind == RefKind::Tag) {
         let other = if kind == RefKind::Branch { RefKind::Tag } else { RefKind::Branch };
         return Err(Error::already_exists(format!("'{name}' is a {other} of table {}, not a {kind}", table.name)));
+    }
+    if let Some(like) = metadata.refs.keys().find(|other| old.is_none() && fold(other) == fold(name)) {
+        return Err(Error::already_exists(format!(
+            "table {} has '{like}', and branch_NAME and tag_NAME match in any case",
+            table.name
+        )));
     }
     if name == MAIN_BRANCH && retention.max_ref_age_ms.is_some() {
         return Err(Error::invalid("the main branch never expires, so it takes no RETAIN"));

@@ -173,7 +173,7 @@ impl History for PaimonTable {
 
     /// Every engine takes the ids from the earliest to the latest to exist, so only the oldest can go, in order. Tags
     /// and branches hold copies of their snapshots.
-    async fn try_expire(&self, ids: &HashSet<i64>) -> Result<Attempt> {
+    async fn try_expire(&self, ids: &HashSet<i64>, _min_count: usize) -> Result<Attempt> {
         self.check_writable()?;
         self.check_allows(Action::Expire)?;
         let latest = self.latest().await?;

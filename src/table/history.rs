@@ -80,7 +80,8 @@ pub trait History {
     /// One attempt to remove from the history those of `ids` that nothing needs: not the current snapshot, nor one that
     /// a tag, a branch or a consumer depends on. It first removes the tags and branches that have outlived their own
     /// retention. It deletes no data file or manifest.
-    async fn try_expire(&self, ids: &HashSet<i64>) -> Result<Attempt>;
+    /// A branch with no retention of its own keeps `min_count` snapshots.
+    async fn try_expire(&self, ids: &HashSet<i64>, min_count: usize) -> Result<Attempt>;
 
     /// Gives `visit` the normalized location of every file that belongs to the table, once or more: data, deletes, indexes,
     /// statistics, hints and all metadata, through every snapshot, tag and branch. Unreadable metadata is an error.

@@ -134,6 +134,12 @@ def test_a_statement_is_checked_before_it_joins_the_group_of_another_user(server
     assert writer.rows("SELECT count(*), max(id) FROM gold.busy") == [(20, 1)]
 
 
+def test_a_misspelt_catalog_is_pointed_out(server, start_server, tmp_path):
+    users = users_file(tmp_path, typo='grants = { "icebreg.raw" = "none" }')
+    assert "icebreg" in start_server("--users", users).log()
+    assert "a grant names a catalog" not in server.log()
+
+
 def test_listings_leave_out_what_cannot_be_read(server, analyst):
     assert [name for name, *_ in analyst.rows("SHOW DATABASES")] == ["gold", "work"]
     for table in ("tables", "columns", "views"):

@@ -30,8 +30,8 @@ pub async fn expire_snapshots(table: &TableRef, request: &ExpireRequest) -> Resu
     let policy = Policy::new(request, table.retention()?, chrono::Utc::now().timestamp_millis())?;
     let mut ids = policy.expired(&table.snapshots().await?, table.snapshot_id());
     ids.retain(|id| !request.in_use.contains(id));
-    let ids = &ids;
-    let expire = || update(table, |current| async move { current.try_expire(ids).await });
+    let (ids, min_count) = (&ids, policy.min_count);
+    let expire = || update(table, |current| async move { current.try_expire(ids, min_count).await });
     if ids.is_empty() {
         // A tag or a branch may still have grown too old.
         expire().await?;

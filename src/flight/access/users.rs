@@ -7,6 +7,7 @@ use std::path::Path;
 use argon2::password_hash::SaltString;
 use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
 use boathouse_base::toml_file;
 use boathouse_engine::{Grants, Role};
 use serde::Deserialize;
@@ -87,6 +88,15 @@ impl Users {
         }
         throttle.calibrate(|| users.values().next().is_some_and(|(hash, _)| is_password("", hash)));
         Ok(Self { users, throttle })
+    }
+
+    /// A misspelt grant of `none` would keep nobody out. It is no error, since a catalog can be created later.
+    pub fn warn_of_missing_catalogs(&self, existing: &[String]) {
+        for (user, (_, grants)) in &self.users {
+            for catalog in grants.catalogs().filter(|name| !existing.iter().any(|it| fold(it) == **name)) {
+                tracing::warn!(user, catalog, "a grant names a catalog that does not exist");
+            }
+        }
     }
 
     /// What the user may do, if the password is right.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use boathouse_base::error::{Error, Result, root_cause};
-use boathouse_engine::{Engine, Role};
+use boathouse_engine::{Engine, Role, Session};
 use futures::{Stream, StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -66,7 +66,13 @@ impl Server {
     }
 
     pub async fn start_with(engine: Arc<Engine>, config: ServerConfig, limits: Limits) -> Result<Self> {
-        let state = ServerState::new(engine, access(&config)?, limits);
+        let access = access(&config)?;
+        if let Access::Users(users) = &access
+            && let Ok(names) = engine.catalog_names(&Session::new("", Role::Admin, engine.default_settings())).await
+        {
+            users.warn_of_missing_catalogs(&names);
+        }
+        let state = ServerState::new(engine, access, limits);
         let Listener { builder, incoming, url } = Listener::open(config.listen, config.tls.as_ref(), &state.engine)?;
         if let Some((incoming, address)) = config.metrics_listen.map(bind).transpose()? {
             tracing::info!(url = format!("http://{address}/metrics"), "serving metrics");

@@ -18,6 +18,7 @@ pub use self::backend::{Outcome, Proposal, no_table};
 pub use self::folders::{is_metadata_file, is_other_tables_metadata};
 pub use self::service::{RestCall, RestHost, RestRefusal, RestService};
 use crate::cache::Caches;
+use crate::spec::metadata::MAIN_BRANCH;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
 use crate::{define, export};
@@ -78,6 +79,13 @@ impl Shared {
         }
         let updates = define::replace(definition, &version.metadata)?;
         let mut metadata = version.metadata.updated(&updates);
+        // The other branches keep their rows, and read them with the table's new columns.
+        if let Some(branch) = metadata.refs.keys().find(|name| *name != MAIN_BRANCH && metadata.head(name).is_some()) {
+            let new = metadata.schema(metadata.current_schema_id)?.fields()?;
+            define::check_reads_snapshot(&old.state.definition.fields, &new, false).map_err(|error| {
+                error.context(format_args!("drop the branch '{branch}' before replacing {}", old.name))
+            })?;
+        }
         metadata.current_snapshot_id = None;
         let kind = StateKind::Replacement { old: version.metadata.clone(), updates };
         TableState::new(Version { metadata: Arc::new(metadata), ..version.clone() }, kind)

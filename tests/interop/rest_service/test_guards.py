@@ -133,6 +133,13 @@ def test_no_location_leaves_the_warehouse(server, tmp_path, user):
     assert list(outside.iterdir()) == []
 
 
+def test_no_refusal_names_a_hidden_table(server):
+    sign_in(server, "admin").execute("ALTER TABLE secret RENAME TO gold.hidden")
+    table = {"name": "new", "schema": SCHEMA, "location": str(server.warehouse / "iceberg/default/secret")}
+    refusal = Rest(server, "neighbour").error("POST", "namespaces/default/tables", table)
+    assert refusal.startswith("400") and "hidden" not in refusal
+
+
 def test_a_manifest_cannot_bring_in_another_file(server, tmp_path):
     outside, inside = tmp_path / "private.parquet", server.warehouse / "iceberg/default/loose.parquet"
     for path in (outside, inside):

@@ -54,6 +54,7 @@ def test_errors_have_the_types_that_clients_look_for(rest):
         ("POST", TABLES, {"name": "a$b", "schema": SCHEMA}, "400 BadRequest"),
         ("POST", TABLES, {"name": "x"}, "400 BadRequestException: the request lacks 'schema'"),
         ("POST", TABLES, {"name": "x", "schema": SCHEMA, "partition-spec": 1, "write-order": []}, "400 BadRequest"),
+        ("POST", "namespaces/default/properties", {"updates": {"a": ""}, "removals": ["a"]}, "422"),
         ("POST", T, [], "400 BadRequest"),
         ("PUT", T, None, "404"),
     ]:
@@ -109,7 +110,11 @@ def test_an_update_that_would_break_the_table_changes_nothing(rest, db):
         (400, tag | {"ref-name": "main"}),
         (400, {"action": "set-current-schema", "schema-id": 3}),
         (400, {"action": "set-current-schema", "schema-id": -1}),
-        (400, {"action": "remove-schemas", "schema-ids": [0]}),
+        (409, {"action": "remove-schemas", "schema-ids": [0]}),
+        (400, tag | {"snapshot-id": snapshot["snapshot-id"], "min-snapshots-to-keep": 2}),
+        (400, tag | {"snapshot-id": snapshot["snapshot-id"], "type": "branch", "min-snapshots-to-keep": 0}),
+        (400, {"action": "add-spec", "spec": {"fields": [partition | {"source-id": 1, "transform": "bucket[0]"}]}}),
+        (400, set_properties({"format-version": "1"})),
         (400, {"action": "remove-partition-specs", "spec-ids": [0]}),
         (400, {"action": "add-schema", "schema": SCHEMA | {"fields": SCHEMA["fields"] * 2}}),
         (400, {"action": "set-default-sort-order", "sort-order-id": 3}),
@@ -123,6 +128,9 @@ def test_an_update_that_would_break_the_table_changes_nothing(rest, db):
         assert rest.error("POST", T, commit(set_properties({"a": "b"}), update)).startswith(str(status)), update
     spec = [{"action": "add-spec", "spec": {"fields": [partition]}}, {"action": "set-default-spec", "spec-id": -1}]
     assert "names a column that the current schema lacks" in rest.error("POST", T, commit(*spec))
+    partition["source-id"] = 1
+    removal = {"action": "remove-partition-specs", "spec-ids": [0]}
+    assert "still has files of partition spec 0" in rest.error("POST", T, commit(*spec, removal))
     assert rest.call("GET", T) == before
     assert db.rows("SELECT * FROM t") == [(1,)]
 

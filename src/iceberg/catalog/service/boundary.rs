@@ -66,6 +66,10 @@ impl RestService<'_> {
         if self.is_admin() {
             return Ok(());
         }
+        // The usual refusal names the table, which may be in a database that the user cannot read.
+        if self.shared.table_in(location).await?.is_some() {
+            return Err(Error::invalid(format!("{location} is in another table's folder")));
+        }
         Boundary { folders: vec![database], name: "the folder of the table's database" }
             .check(vec![location.into()])
             .await

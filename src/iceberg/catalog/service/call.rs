@@ -30,6 +30,9 @@ pub enum Verb {
     UpdateSeveral,
 }
 
+/// The one bad request that has a status of its own.
+pub const SET_AND_REMOVED: &str = "a property cannot be both set and removed";
+
 const CONFIG: &str = "/v1/config";
 
 /// As the protocol's specification spells them.
@@ -125,6 +128,9 @@ impl RestCall {
             (ErrorKind::NotFound, Subject::View) if !lacks_namespace => "NoSuchViewException",
             (ErrorKind::NotFound, _) => "NoSuchNamespaceException",
             (ErrorKind::Conflict, Subject::Namespace) => "NamespaceNotEmptyException",
+            (ErrorKind::Invalid, _) if error.to_string().starts_with(SET_AND_REMOVED) => {
+                return RestRefusal { status: 422, kind: "UnprocessableEntityException", ..error.into() };
+            }
             _ => return error.into(),
         };
         RestRefusal { kind, ..error.into() }

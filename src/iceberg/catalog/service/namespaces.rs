@@ -7,7 +7,7 @@ use boathouse_table::Properties;
 use serde_json::{Value, json};
 
 use super::body::{self, MAX_NAME_CHARS};
-use super::call::{LEVEL_SEPARATOR, database_of};
+use super::call::{LEVEL_SEPARATOR, SET_AND_REMOVED, database_of};
 use super::{Reply, RestService, levels, reply, stale};
 use crate::catalog::backend::{Backend, database_exists, no_database};
 use crate::catalog::sql::EXISTS_PROPERTY;
@@ -20,9 +20,12 @@ impl RestService<'_> {
         Ok(self.sql.databases().await?.into_iter().filter(|name| name.starts_with(&prefix)).collect())
     }
 
+    async fn readable_under(&self, parent: &str) -> Result<bool> {
+        Ok(self.databases_under(parent).await?.iter().any(|name| self.host.require_reader(name).is_ok()))
+    }
+
     pub(super) async fn require_namespace(&self, database: &str) -> Result<()> {
-        let exists =
-            self.sql.rows().await?.has_database(database).await? || !self.databases_under(database).await?.is_empty();
+        let exists = self.sql.rows().await?.has_database(database).await? || self.readable_under(database).await?;
         exists.then_some(()).ok_or_else(|| no_database(database))
     }
 
@@ -65,7 +68,7 @@ impl RestService<'_> {
         let (updates, removals) =
             (properties(request, "updates")?, body::optional::<BTreeSet<String>>(request, "removals")?);
         if let Some(key) = removals.iter().find(|key| updates.contains_key(*key)) {
-            return Err(Error::invalid(format!("the property '{key}' cannot be both set and removed")));
+            return Err(Error::invalid(format!("{SET_AND_REMOVED}: '{key}'")));
         }
         let rows = self.sql.rows().await?;
         let old = rows.database_properties(database).await?;

@@ -13,6 +13,8 @@ use super::updates::translate;
 use super::{MAX_ATTEMPTS, Reply, RestService, loaded, new_name, requirements, stale};
 use crate::catalog::IcebergCatalog;
 use crate::catalog::backend::{Backend, Outcome, Proposal, no_table, read_version};
+use crate::scan::read_list;
+use crate::spec::update::Update;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
 
@@ -81,6 +83,9 @@ impl RestService<'_> {
         boundary.check_properties(&next.updates).await?;
         let table = self.open(&commit.name, Version::new("", next.table, &base.storage))?;
         boundary.check_files(&table, &next.updates).await?;
+        if next.updates.iter().any(|update| matches!(update, Update::RemovePartitionSpecs { .. })) {
+            check_has_its_specs(&table).await?;
+        }
         Ok(Proposal::new(&base, next.updates))
     }
 
@@ -168,4 +173,15 @@ impl RestService<'_> {
         }
         Ok(None)
     }
+}
+
+async fn check_has_its_specs(table: &IcebergTable) -> Result<()> {
+    let metadata = table.state.metadata();
+    for snapshot in &metadata.snapshots {
+        let listed = read_list(table.state.storage(), metadata, snapshot).await?;
+        if let Some(manifest) = listed.iter().find(|manifest| table.state.spec(manifest.spec_id).is_err()) {
+            return Err(stale(format!("a snapshot still has files of partition spec {}", manifest.spec_id)));
+        }
+    }
+    Ok(())
 }

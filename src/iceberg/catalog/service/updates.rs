@@ -9,9 +9,11 @@ use serde_json::{Map, Value};
 use super::body::{field, optional};
 use super::stale;
 use crate::define::needs_version_3;
+use crate::properties::FORMAT_VERSION;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata, NEWEST_FORMAT_VERSION, Reference, ReferenceKind, Snapshot};
 use crate::spec::partition::PartitionSpec;
 use crate::spec::schema::Schema;
+use crate::spec::transform;
 use crate::spec::update::{LAST_ADDED, Update};
 
 pub struct Translated {
@@ -81,8 +83,17 @@ impl Translated {
             "set-default-sort-order" => {
                 Update::SetDefaultSortOrder { sort_order_id: chosen("sort-order-id", self.last_order)? }
             }
-            "remove-schemas" => Update::RemoveSchemas { schema_ids: field(json, "schema-ids")? },
+            "remove-schemas" => {
+                let schema_ids: HashSet<i32> = field(json, "schema-ids")?;
+                if table.snapshots.iter().any(|it| it.schema_id.is_some_and(|id| schema_ids.contains(&id))) {
+                    return Err(stale("a snapshot still has one of these schemas"));
+                }
+                Update::RemoveSchemas { schema_ids }
+            }
             "remove-partition-specs" => Update::RemovePartitionSpecs { spec_ids: field(json, "spec-ids")? },
+            "set-properties" if !json["updates"][FORMAT_VERSION].is_null() => {
+                return Err(Error::invalid(format!("'{FORMAT_VERSION}' is no property. Use upgrade-format-version.")));
+            }
             "set-properties" => Update::SetProperties { updates: field(json, "updates")? },
             "remove-properties" => Update::RemoveProperties { removals: field(json, "removals")? },
             "add-snapshot" => self.add_snapshot(field(json, "snapshot")?)?,
@@ -93,6 +104,7 @@ impl Translated {
                 if ref_name == MAIN_BRANCH && reference.kind == ReferenceKind::Tag {
                     return Err(Error::invalid("main must be a branch"));
                 }
+                check_retention(&reference)?;
                 Update::SetSnapshotRef { ref_name, reference }
             }
             "remove-snapshot-ref" => Update::RemoveSnapshotRef { ref_name: field(json, "ref-name")? },
@@ -153,6 +165,7 @@ impl Translated {
         if ids.len().min(names.len()) < spec.fields.len() {
             return Err(Error::invalid("two partition fields have one id or name"));
         }
+        spec.fields.iter().try_for_each(|field| check_transform(&field.transform))?;
         let known = self.table.partition_specs.iter().map(|known| (known.spec_id, known.fields == spec.fields));
         let is_new;
         (spec.spec_id, is_new) = self.number(spec.spec_id, known)?;
@@ -164,7 +177,7 @@ impl Translated {
         let mut sort_order: Value = json.into();
         let fields: Vec<Value> = field(&sort_order, "fields")?;
         for sort_field in &fields {
-            field::<String>(sort_field, "transform")?;
+            check_transform(&field::<String>(sort_field, "transform")?)?;
             for (key, allowed) in [("direction", ["asc", "desc"]), ("null-order", ["nulls-first", "nulls-last"])] {
                 if !allowed.iter().any(|word| sort_field[key] == *word) {
                     return Err(Error::invalid(format!("'{key}' must be {}", allowed.join(" or "))));
@@ -206,6 +219,23 @@ impl Translated {
         }
         Ok(Update::AddSnapshot { snapshot })
     }
+}
+
+fn check_transform(name: &str) -> Result<()> {
+    transform::parse(name).map(drop).ok_or_else(|| Error::invalid(format!("the transform '{name}' is unknown")))
+}
+
+/// Java cannot open a table with any other.
+fn check_retention(reference: &Reference) -> Result<()> {
+    let Reference { kind, min_snapshots_to_keep: count, max_snapshot_age_ms: age, max_ref_age_ms, .. } = *reference;
+    if kind == ReferenceKind::Tag && (count.is_some() || age.is_some()) {
+        return Err(Error::invalid("a tag has no snapshot retention"));
+    } else if count.is_some_and(|it| it == 0 || i32::try_from(it).is_err())
+        || age.into_iter().chain(max_ref_age_ms).any(|ms| ms <= 0)
+    {
+        return Err(Error::invalid("a retention must be above 0"));
+    }
+    Ok(())
 }
 
 fn statistics_file(json: &Value, key: &str) -> Result<Value> {
