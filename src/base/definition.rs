@@ -76,7 +76,8 @@ pub struct RefRetention {
 /// Whether a property's key, or a text with such keys, suggests that a value is secret.
 pub fn names_secret(text: &str) -> bool {
     let text = text.to_ascii_lowercase().replace(['-', '_', '.'], "");
-    ["secret", "password", "token", "credential", "accesskey"].iter().any(|word| text.contains(word))
+    let keys = ["accesskey", "accountkey", "ssekey", "connectionstring"];
+    ["secret", "password", "token", "credential"].iter().chain(&keys).any(|word| text.contains(word))
 }
 
 /// Whether a table property may hold a key to storage. One about a column may only have such a word in the column's name.

@@ -91,7 +91,7 @@ pub struct ServeArguments {
     /// Roll back a transaction that has written and then runs no statement for this long
     #[arg(long, env = "BOATHOUSE_IDLE_TRANSACTION_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
     idle_transaction_timeout: Duration,
-    /// A folder or an s3:// URL whose files SQL may read and write. Repeat it for more [default: none]
+    /// A folder or an object store's URL whose files SQL may read and write. Repeat it for more [default: none]
     #[arg(long, env = "BOATHOUSE_ALLOW_FILES", value_name = "PREFIX", value_delimiter = ',')]
     allow_files: Vec<String>,
     #[command(flatten, next_help_heading = "With workers")]
@@ -155,7 +155,7 @@ fn folder() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path {
         _ if path.is_file() => Err("this is a file. Give a folder"),
         _ if path.to_string_lossy().contains("://") => {
-            Err("give a local folder. A server takes --connect, and tables on S3 take CREATE CATALOG")
+            Err("give a local folder. A server takes --connect, and tables in an object store take CREATE CATALOG")
         }
         _ => Ok(path),
     })

@@ -9,6 +9,7 @@ use boathouse_storage::Storage;
 use boathouse_table::{PartitionField, TableDefinition, WriterSequences};
 use tokio::sync::OnceCell;
 
+use crate::catalog::Placeholder;
 use crate::properties::{
     COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, Options, REPLACEMENT_ID, WRITER_SEQUENCE,
 };
@@ -30,12 +31,21 @@ pub struct Version {
     pub storage: Storage,
     /// A copy is read-only: its files name each other by their old paths.
     pub is_copy: bool,
+    /// For a new table that its catalog could not stage, and has created empty.
+    pub placeholder: Option<Arc<Placeholder>>,
 }
 
 impl Version {
     pub fn new(file: &str, metadata: Metadata, storage: &Storage) -> Self {
         let folder = metadata.location.as_str().into();
-        Self { file: file.into(), metadata: Arc::new(metadata), folder, storage: storage.clone(), is_copy: false }
+        Self {
+            file: file.into(),
+            metadata: Arc::new(metadata),
+            folder,
+            storage: storage.clone(),
+            is_copy: false,
+            placeholder: None,
+        }
     }
 
     pub fn copied_to(self, folder: &str) -> Result<Self> {

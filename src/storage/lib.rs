@@ -1,21 +1,28 @@
-//! Files by location, on local disk or S3.
+//! Files by location, on local disk, S3, Google Cloud Storage or Azure.
 //!
 //! A location is an absolute path or a URL, spelled as table metadata spells it (`/a`, `file:/a`, `file:///a`,
-//! `s3://b/a`, `s3a://b/a`). It is never percent-decoded. Every write is atomic and durable when it returns.
+//! `s3://b/a`, `s3a://b/a`, `gs://b/a`). It is never percent-decoded.
+//! Every write is atomic and durable when it returns.
 //!
 //! It may use `base`.
 
+mod azure;
 mod bucket;
 mod durable;
 mod folders;
+mod gcs;
+mod lease;
 mod links;
 mod local;
 mod location;
+mod options;
 mod place;
 mod reserve;
 mod s3;
+mod sigv4;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod uncommitted;
 mod upload;
 
@@ -27,12 +34,14 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions};
 
+pub use self::lease::{ScopedOptions, Vendor};
 pub use self::links::{real_path, really_outside};
 use self::location::below;
 pub use self::location::{collapse, is_within, normalize};
+pub use self::options::StoreOptions;
 use self::place::{Place, Stores};
 pub use self::reserve::Reserve;
-pub use self::s3::S3Options;
+pub use self::sigv4::SigV4;
 pub use self::uncommitted::Uncommitted;
 pub use self::upload::Upload;
 
@@ -75,9 +84,23 @@ impl std::fmt::Debug for Storage {
 }
 
 impl Storage {
-    /// All S3 requests run on the runtime that calls this, which must outlive the storage.
-    pub fn new(s3: S3Options, wrapper: Option<StoreWrapper>) -> Self {
-        Self { stores: Arc::new(Stores::new(s3, wrapper)), relocation: None }
+    /// All requests run on the runtime that calls this, which must outlive the storage.
+    pub fn new(options: StoreOptions, wrapper: Option<StoreWrapper>) -> Self {
+        Self { stores: Arc::new(Stores::new(options, wrapper)), relocation: None }
+    }
+
+    /// A storage with the keys of `vendor`, which is asked at the first use, and again before they expire.
+    pub fn vended_by(&self, vendor: Arc<dyn Vendor>) -> Self {
+        Self { stores: Arc::new(self.stores.vended_by(vendor)), relocation: None }
+    }
+
+    pub fn is_vended(&self) -> bool {
+        self.stores.lease.is_vended()
+    }
+
+    /// Takes keys that the vendor has handed out unasked.
+    pub fn renew(&self, options: ScopedOptions) {
+        self.stores.lease.replace(options);
     }
 
     /// A read-only view that finds what lay under `from` under `to`, and reaches nothing outside `to`.
@@ -102,24 +125,24 @@ impl Storage {
         }
     }
 
-    fn place(&self, location: &str) -> Result<Place> {
-        self.stores.place(&self.actual_location(location)?)
+    async fn place(&self, location: &str) -> Result<Place> {
+        self.stores.place(&self.actual_location(location)?).await
     }
 
     /// Release 0.1.0, Hadoop and some stores put the file of a key with `//` under the key with single slashes.
     async fn readable_place(&self, location: &str) -> Result<Place> {
-        let place = self.place(location)?;
+        let place = self.place(location).await?;
         if place.is_local() || !place.has_repeated_slashes() || !place.is_absent().await {
             return Ok(place);
         }
-        let collapsed = self.stores.place(&collapse(&place.location())?)?;
+        let collapsed = self.stores.place(&collapse(&place.location())?).await?;
         Ok(if collapsed.is_absent().await { place } else { collapsed })
     }
 
-    fn writable_place(&self, location: &str) -> Result<Place> {
+    async fn writable_place(&self, location: &str) -> Result<Place> {
         match self.relocation.as_deref() {
             Some(moved) => Err(Error::unsupported(format!("{} was moved or copied there, and is read-only", moved.to))),
-            None => self.place(location),
+            None => self.place(location).await,
         }
     }
 
@@ -185,7 +208,7 @@ impl Storage {
 
     /// Refuses a store on which [`Self::create`] would replace a file. It tries that in `folder`, once for each bucket.
     pub async fn check_creates_exclusively(&self, folder: &str) -> Result<()> {
-        let place = self.writable_place(folder)?;
+        let place = self.writable_place(folder).await?;
         if place.root.creates_exclusively.load(Ordering::Relaxed) {
             return Ok(());
         }
@@ -206,7 +229,7 @@ impl Storage {
     }
 
     async fn put(&self, location: &str, bytes: Bytes, options: PutOptions) -> Result<bool> {
-        let place = self.writable_place(location)?;
+        let place = self.writable_place(location).await?;
         let only_if_absent = options.mode == PutMode::Create;
         match place.store.put_opts(&place.path, bytes.into(), options).await {
             Ok(_) => Ok(true),
@@ -217,12 +240,12 @@ impl Storage {
 
     /// Starts a file that is written piece by piece. Dropped before `finish`, it leaves nothing.
     pub async fn upload(&self, location: &str) -> Result<Upload> {
-        self.writable_place(location).map(Upload::new)
+        self.writable_place(location).await.map(Upload::new)
     }
 
     /// A missing file is no error.
     pub async fn delete(&self, location: &str) -> Result<()> {
-        let place = self.writable_place(location)?;
+        let place = self.writable_place(location).await?;
         place.delete_all(vec![place.path.clone()]).await
     }
 }

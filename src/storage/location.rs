@@ -2,11 +2,12 @@
 
 use boathouse_base::error::{Error, Result};
 
-pub(super) const S3_PREFIX: &str = "s3://";
+pub(super) const AZURE_PREFIX: &str = "abfss://";
 
-/// One spelling for every location: `/a/b` or `s3://bucket/a/b`, with no trailing slash.
+/// One spelling for every location: `/a/b`, `s3://bucket/a/b`, `gs://bucket/a/b` or
+/// `abfss://container@account.dfs.domain/a/b`, with no trailing slash.
 ///
-/// On S3, `a//b` and `a/b` are two keys, so repeated slashes stay.
+/// On S3 and GCS, `a//b` and `a/b` are two keys, so repeated slashes stay.
 pub fn normalize(location: &str) -> Result<String> {
     let refuse = |cause: &str| Error::invalid(format!("bad location '{}': {cause}", location.escape_debug()));
     let (mut normal, path) = match location.split_once(':').filter(|_| !location.starts_with('/')) {
@@ -14,30 +15,30 @@ pub fn normalize(location: &str) -> Result<String> {
         Some((scheme, rest)) => match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
             ("file", None) => (String::new(), rest),
             ("file", Some(rest)) => (String::new(), rest.strip_prefix("localhost").unwrap_or(rest)),
-            ("s3" | "s3a" | "s3n", Some(rest)) => {
-                let (bucket, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
-                // The name becomes part of a host name. It is not echoed, since it may be `key:secret@bucket`.
-                if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
-                    return Err(Error::invalid("an S3 location needs a bucket name of letters, digits, '-' and '.'"));
+            (scheme @ ("s3" | "s3a" | "s3n" | "gs" | "abfs" | "abfss" | "wasb" | "wasbs"), Some(rest)) => {
+                let (authority, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
+                match scheme {
+                    "s3" | "s3a" | "s3n" => (bucket_root("s3", authority)?, path),
+                    "gs" => (bucket_root("gs", authority)?, path),
+                    _ => (container_root(authority)?, path),
                 }
-                (format!("{S3_PREFIX}{bucket}"), path)
             }
             _ => {
                 let scheme = scheme.escape_debug();
                 return Err(Error::unsupported(format!(
-                    "'{scheme}:' locations are not supported. Use a path or s3://."
+                    "'{scheme}:' locations are not supported. Use a path, s3://, gs:// or abfss://."
                 )));
             }
         },
     };
     if !path.starts_with('/') {
-        return Err(refuse("it must be an absolute path or an s3:// URL"));
+        return Err(refuse("it must be an absolute path, or an s3://, gs:// or abfss:// URL"));
     }
     if path.chars().any(|c| c.is_ascii_control()) {
         return Err(refuse("it holds a control character"));
     }
-    let is_s3 = !normal.is_empty();
-    for segment in path.split('/').skip(1).filter(|segment| *segment != "." && (is_s3 || !segment.is_empty())) {
+    let keeps_slashes = !normal.is_empty() && !normal.starts_with(AZURE_PREFIX);
+    for segment in path.split('/').skip(1).filter(|segment| *segment != "." && (keeps_slashes || !segment.is_empty())) {
         if segment == ".." {
             return Err(refuse("'..' is not allowed"));
         }
@@ -48,12 +49,35 @@ pub fn normalize(location: &str) -> Result<String> {
     Ok(if normal.is_empty() { "/".into() } else { normal })
 }
 
-/// Like [`normalize`], but with no repeated slashes on S3 either, as Hadoop's paths and some stores have it.
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+/// The name becomes part of a host name. It is not echoed, since it may be `key:secret@bucket`.
+fn bucket_root(scheme: &str, bucket: &str) -> Result<String> {
+    if !is_name(bucket) {
+        return Err(Error::invalid(format!("{scheme}:// needs a bucket name of letters, digits, '-' and '.'")));
+    }
+    Ok(format!("{scheme}://{bucket}"))
+}
+
+/// An account's `blob` and `dfs` hosts serve the same files.
+fn container_root(authority: &str) -> Result<String> {
+    let (container, host) = authority.split_once('@').unwrap_or_default();
+    match host.to_ascii_lowercase().splitn(3, '.').collect::<Vec<_>>()[..] {
+        [account, "dfs" | "blob", domain] if [container, account, domain].into_iter().all(is_name) => {
+            Ok(format!("{AZURE_PREFIX}{container}@{account}.dfs.{domain}"))
+        }
+        _ => Err(Error::invalid("an Azure location must be abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")),
+    }
+}
+
+/// Like [`normalize`], but with no repeated slashes in any store, as Hadoop's paths and some stores have it.
 pub fn collapse(location: &str) -> Result<String> {
     let normal = normalize(location)?;
-    let Some(path) = normal.strip_prefix(S3_PREFIX) else { return Ok(normal) };
+    let Some((scheme, path)) = normal.split_once("://") else { return Ok(normal) };
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-    Ok(format!("{S3_PREFIX}{}", segments.join("/")))
+    Ok(format!("{scheme}://{}", segments.join("/")))
 }
 
 /// Whether `location` is `folder` or lies under it, however either is spelled.
@@ -77,10 +101,12 @@ mod tests {
         }
         assert_eq!(normalize("s3a://b/ø/").unwrap(), "s3://b/ø");
         assert_eq!(normalize("s3://b").unwrap(), "s3://b");
+        assert_eq!(normalize("GS://b/a/").unwrap(), "gs://b/a");
+        assert_eq!(normalize("wasbs://c@A.blob.x.net/a//b").unwrap(), "abfss://c@a.dfs.x.net/a/b");
     }
 
     #[test]
-    fn only_s3_keeps_repeated_slashes() {
+    fn only_buckets_keep_repeated_slashes() {
         assert_eq!(normalize("s3a://b//a//c//").unwrap(), "s3://b//a//c");
         assert_eq!(collapse("s3a://b//a//c//").unwrap(), "s3://b/a/c");
         assert!(is_within("s3://b/a//c/d", "s3://b//a/c"));
@@ -88,7 +114,17 @@ mod tests {
 
     #[test]
     fn bad_locations_are_refused() {
-        for bad in ["a/b", "/a/../b", "file://host/a", "hdfs://n/a", "s3:///a", "s3://k:hidden@b/a", "/a\n"] {
+        for bad in [
+            "a/b",
+            "/a/../b",
+            "file://host/a",
+            "hdfs://n/a",
+            "s3:///a",
+            "s3://k:hidden@b/a",
+            "abfss://k:hidden@a.dfs.b/a",
+            "abfs://c/a",
+            "/a\n",
+        ] {
             assert!(!normalize(bad).unwrap_err().to_string().contains("hidden"));
         }
     }

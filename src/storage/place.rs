@@ -5,55 +5,87 @@ use std::sync::atomic::AtomicBool;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt};
 use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 
-use crate::bucket::{Bucket, Connector, path_of};
+use crate::bucket::{Bucket, path_of};
+use crate::lease::{Lease, Scope};
 use crate::local::LocalStore;
-use crate::location::S3_PREFIX;
-use crate::{S3Options, StoreWrapper};
+use crate::location::AZURE_PREFIX;
+use crate::transport::Connector;
+use crate::{StoreOptions, StoreWrapper, Vendor, azure, gcs, s3};
+
+const PARALLEL_DELETES: usize = 16;
 
 pub(super) struct Stores {
-    s3: S3Options,
+    pub lease: Arc<Lease>,
     connector: Connector,
     wrapper: Option<StoreWrapper>,
-    /// By [`Root::location`].
-    open: Cache<String, Arc<Root>>,
+    disk: Arc<Root>,
+    /// By [`Root::location`], the prefix that the options are for, and their shape.
+    buckets: Cache<(String, String, StoreOptions), Arc<Root>>,
 }
 
 /// The local disk, or a bucket.
 pub(super) struct Root {
-    /// Empty for the disk. Otherwise `s3://bucket`, and the slashes that the keys start with.
+    /// Empty for the disk. Otherwise such as `s3://bucket`, with the slashes that the keys start with.
     pub location: String,
     pub bucket: Option<Bucket>,
     pub creates_exclusively: AtomicBool,
     store: Arc<dyn ObjectStore>,
 }
 
+impl Root {
+    fn new(location: String, bucket: Option<Bucket>, wrapper: Option<&StoreWrapper>) -> Arc<Self> {
+        let store = bucket.as_ref().map_or_else(|| Arc::new(LocalStore) as _, |bucket| bucket.store.clone());
+        let store = wrapper.iter().fold(store, |store, wrap| wrap(store));
+        Arc::new(Self { location, creates_exclusively: bucket.is_none().into(), bucket, store })
+    }
+}
+
 impl Stores {
-    pub fn new(s3: S3Options, wrapper: Option<StoreWrapper>) -> Self {
-        Self { s3, connector: Connector(Handle::try_current().ok()), wrapper, open: Cache::new(64) }
+    pub fn new(options: StoreOptions, wrapper: Option<StoreWrapper>) -> Self {
+        let (lease, disk) = (Arc::new(Lease::fixed(options)), Root::new(String::new(), None, wrapper.as_ref()));
+        Self { lease, connector: Connector(Handle::try_current().ok()), wrapper, disk, buckets: Cache::new(64) }
+    }
+
+    pub fn vended_by(&self, vendor: Arc<dyn Vendor>) -> Self {
+        Self {
+            lease: Arc::new(Lease::vended(vendor, self.connector.0.clone())),
+            connector: self.connector.clone(),
+            wrapper: self.wrapper.clone(),
+            disk: self.disk.clone(),
+            buckets: Cache::new(64),
+        }
     }
 
     /// `location` is normalized.
-    pub fn place(self: &Arc<Self>, location: &str) -> Result<Place> {
-        let in_s3 = location.strip_prefix(S3_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
-        let (bucket, key) = in_s3.unwrap_or(("", location));
-        let (slashes, path) = key.split_at(key.len() - key.trim_start_matches('/').len());
-        let root = in_s3.map_or_else(String::new, |_| format!("{S3_PREFIX}{bucket}{slashes}"));
-        let root = self.open.get_or_insert_with(&root, || {
-            let bucket = in_s3.map(|_| self.s3.open(bucket, slashes, &self.connector)).transpose()?;
-            let store: Arc<dyn ObjectStore> = match &bucket {
-                Some(bucket) => Arc::new(bucket.slashed.as_ref().unwrap_or(&bucket.whole).clone()),
-                None => Arc::new(LocalStore),
-            };
-            let store = self.wrapper.iter().fold(store, |store, wrap| wrap(store));
-            let creates_exclusively = bucket.is_none().into();
-            Ok::<_, Error>(Arc::new(Root { location: root.clone(), bucket, creates_exclusively, store }))
-        })?;
+    pub async fn place(self: &Arc<Self>, location: &str) -> Result<Place> {
+        let (root, path) = match location.split_once("://") {
+            None => (self.disk.clone(), location.trim_start_matches('/')),
+            Some((scheme, rest)) => {
+                let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
+                let (slashes, path) = key.split_at(key.len() - key.trim_start_matches('/').len());
+                let scoped = self.lease.current().await?;
+                let (prefix, options) = scoped.at(location);
+                let root = format!("{scheme}://{name}{slashes}");
+                let root = self.buckets.get_or_insert_with(&(root.clone(), prefix.into(), options.shape()), || {
+                    let scope = Scope { lease: self.lease.clone(), prefix: prefix.into() };
+                    let bucket = match scheme {
+                        "s3" => s3::open(name, slashes, options, &scope, &self.connector),
+                        "gs" if slashes.is_empty() => gcs::open(name, options, &scope, &self.connector),
+                        "abfss" => azure::open(name, options, &scope, &self.connector),
+                        _ => Err(Error::unsupported(format!("the key of {location} starts with a slash"))),
+                    };
+                    bucket.map(|bucket| Root::new(root, Some(bucket), self.wrapper.as_ref()))
+                })?;
+                (root, path)
+            }
+        };
         let path = path_of(path).map_err(Error::invalid)?;
         Ok(Place { stores: self.clone(), store: root.store.clone(), root, path })
     }
@@ -70,6 +102,10 @@ pub(super) struct Place {
 impl Place {
     pub fn is_local(&self) -> bool {
         self.root.bucket.is_none()
+    }
+
+    pub fn is_in_azure(&self) -> bool {
+        self.root.location.starts_with(AZURE_PREFIX)
     }
 
     pub fn location(&self) -> String {
@@ -93,9 +129,10 @@ impl Place {
 
     /// Deletes paths of the same root. A missing file is no error.
     pub async fn delete_all(&self, paths: Vec<Path>) -> Result<()> {
-        if let Some(bucket @ Bucket { slashed: Some(store), .. }) = &self.root.bucket {
-            for path in &paths {
-                self.if_exists("delete", bucket.delete_by_url(store, path).await)?;
+        if let Some(Bucket { deleter: Some(deleter), .. }) = &self.root.bucket {
+            for paths in paths.chunks(PARALLEL_DELETES) {
+                let outcomes = join_all(paths.iter().map(|path| deleter.delete(path))).await;
+                outcomes.into_iter().try_for_each(|outcome| self.if_exists("delete", outcome).map(drop))?;
             }
             return Ok(());
         }
@@ -121,10 +158,10 @@ impl Place {
             }
             StoreError::NotFound { .. } => "its folder or bucket is gone".into(),
             StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => {
-                "access was denied. Check the catalog's S3 keys and region.".into()
+                "access was denied. Check the catalog's keys for this store, and on S3 its region.".into()
             }
-            StoreError::Generic { source, .. } => self.stores.s3.redact(source.to_string()),
-            other => self.stores.s3.redact(other.to_string()),
+            StoreError::Generic { source, .. } => self.stores.lease.redact(source.to_string()),
+            other => self.stores.lease.redact(other.to_string()),
         };
         let is_full = Error::from(error).kind() == ErrorKind::Exhausted;
         let kind = if is_full { ErrorKind::Exhausted } else { ErrorKind::Unavailable };

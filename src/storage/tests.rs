@@ -7,7 +7,7 @@ use crate::*;
 fn scratch() -> (tempfile::TempDir, String, Storage) {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().to_str().unwrap().to_owned();
-    (folder, root, Storage::new(S3Options::default(), None))
+    (folder, root, Storage::new(StoreOptions::default(), None))
 }
 
 #[tokio::test]

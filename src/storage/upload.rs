@@ -9,7 +9,7 @@ use crate::Place;
 
 const LOCAL_PART_BYTES: usize = 1 << 20;
 /// S3 takes 10,000 parts, and some of its likes want them all of one size.
-const S3_PART_BYTES: usize = 8 << 20;
+const REMOTE_PART_BYTES: usize = 8 << 20;
 const MAX_PARTS_UNDER_WAY: usize = 4;
 
 /// A file smaller than one part is sent in a single put, and holds no descriptor before that.
@@ -36,7 +36,7 @@ impl Upload {
 
     async fn append(&mut self, mut bytes: Bytes) -> object_store::Result<()> {
         let is_local = self.place.is_local();
-        let part_bytes = if is_local { LOCAL_PART_BYTES } else { S3_PART_BYTES };
+        let part_bytes = if is_local { LOCAL_PART_BYTES } else { REMOTE_PART_BYTES };
         while !bytes.is_empty() {
             let length = if is_local { bytes.len() } else { bytes.len().min(part_bytes - self.pending_bytes) };
             self.pending.push(bytes.split_to(length));

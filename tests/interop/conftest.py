@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import services
+from support.azurite import azurite_server
 from support.oracles import Oracles
 from support.paimon_peers import JavaPaimon, PyPaimon
 from support.process import unavailable
@@ -82,6 +83,12 @@ def db(server):
 def s3(oracles, tmp_path_factory):
     with services.s3_server(oracles, tmp_path_factory.mktemp("s3")) as s3:
         yield s3
+
+
+@pytest.fixture(scope="session")
+def azure(oracles, tmp_path_factory):
+    with azurite_server(oracles, tmp_path_factory.mktemp("azure")) as azure:
+        yield azure
 
 
 @pytest.fixture(scope="session")

@@ -4,15 +4,15 @@ import re
 
 import pytest
 
+from support.bucket_mocks import S3Mock, serving
 from support.iceberg import create_catalog
-from support.s3_mock import s3_mock
 
 ORPHANS = "CALL sys.remove_orphan_files(table => 'd.t', older_than => '9999-01-01', force => true)"
 
 
 @pytest.fixture
 def mock():
-    with s3_mock() as mock:
+    with serving(S3Mock()) as mock:
         yield mock
 
 

@@ -11,7 +11,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 use boathouse_base::error::Result;
 use boathouse_base::schema::{Field, Type};
-use boathouse_storage::{S3Options, Storage};
+use boathouse_storage::{Storage, StoreOptions};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, ZstdLevel};
@@ -57,7 +57,7 @@ struct Folder {
 
 impl Folder {
     fn new() -> Self {
-        Self { directory: TempDir::new().unwrap(), storage: Storage::new(S3Options::default(), None) }
+        Self { directory: TempDir::new().unwrap(), storage: Storage::new(StoreOptions::default(), None) }
     }
 
     fn new_location(&self) -> String {

@@ -1,9 +1,10 @@
 //! A catalog's TOML file: its keys, and the variables in their values.
 
 use boathouse_base::error::{Error, Result};
-use boathouse_storage::S3Options;
+use boathouse_storage::StoreOptions;
 use boathouse_table::Properties;
 
+/// With those for stores, and those that only a REST catalog takes, these are all.
 const KEYS: &[&str] = &[
     "type",
     "warehouse",
@@ -17,11 +18,6 @@ const KEYS: &[&str] = &[
     "scope",
     "prefix",
     "oauth2-server-uri",
-    "s3.endpoint",
-    "s3.region",
-    "s3.access_key",
-    "s3.secret_key",
-    "s3.path.style.access",
 ];
 
 pub(super) const TABLE_DEFAULT: &str = "table-default.";
@@ -53,13 +49,27 @@ fn flatten(prefix: &str, table: toml::Table, keys: &mut Properties) -> Result<()
     Ok(())
 }
 
+pub(super) fn may_be_rest(keys: &Properties) -> bool {
+    keys.get("uri").is_some_and(|uri| uri.starts_with("http") || uri.starts_with('$'))
+}
+
 pub(super) fn check(keys: &Properties) -> Result<()> {
-    let is_known = |key: &str| KEYS.contains(&key) || key.starts_with(TABLE_DEFAULT) || key.starts_with(TABLE_OVERRIDE);
-    if let Some(key) = keys.keys().find(|key| !is_known(key)) {
-        return Err(Error::invalid(format!(
-            "unknown catalog key '{key}'. The keys are {}, {TABLE_DEFAULT}* and {TABLE_OVERRIDE}*.",
-            KEYS.join(", ")
-        )));
+    let is_general = |key: &str| {
+        KEYS.contains(&key)
+            || key.starts_with(TABLE_DEFAULT)
+            || key.starts_with(TABLE_OVERRIDE)
+            || StoreOptions::knows(key)
+    };
+    for key in keys.keys().filter(|key| !is_general(key)) {
+        if !boathouse_iceberg::is_rest_key(key) {
+            return Err(Error::invalid(format!(
+                "unknown catalog key '{key}'. The keys are {}, {TABLE_DEFAULT}*, {TABLE_OVERRIDE}*, and those for \
+                 stores and REST catalogs in docs/catalogs.md.",
+                KEYS.join(", ")
+            )));
+        } else if !may_be_rest(keys) {
+            return Err(Error::invalid(format!("'{key}' is only for a REST catalog, whose 'uri' is an HTTP URL")));
+        }
     }
     if !keys.contains_key("warehouse") && !keys.contains_key("uri") {
         return Err(Error::invalid("a catalog needs a 'warehouse'"));
@@ -87,20 +97,4 @@ pub(super) fn expand(keys: Properties, warehouse: &str) -> Result<Properties> {
         Ok(expanded + rest)
     };
     keys.into_iter().map(|(key, value)| expand_value(&key, &value).map(|value| (key, value))).collect()
-}
-
-pub(super) fn s3_options(keys: &Properties) -> Result<S3Options> {
-    let path_style = match keys.get("s3.path.style.access").map(|value| value.to_ascii_lowercase().parse()) {
-        Some(Ok(path_style)) => path_style,
-        Some(Err(_)) => return Err(Error::invalid("'s3.path.style.access' must be true or false")),
-        // Few stores but Amazon's serve a host name for each bucket.
-        None => keys.contains_key("s3.endpoint"),
-    };
-    Ok(S3Options {
-        endpoint: keys.get("s3.endpoint").cloned(),
-        region: keys.get("s3.region").cloned(),
-        access_key: keys.get("s3.access_key").cloned(),
-        secret_key: keys.get("s3.secret_key").cloned(),
-        path_style,
-    })
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::position_of;
-use boathouse_storage::StoreWrapper;
+use boathouse_storage::{StoreOptions, StoreWrapper};
 use boathouse_table::Properties;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -92,7 +92,8 @@ impl Catalogs {
             return Err(Error::invalid(format!("a catalog's name has only letters, digits, _ and -, unlike '{name}'")));
         }
         definition::check(&keys)?;
-        definition::s3_options(&keys)?;
+        // Variables are expanded only when the catalog is opened.
+        StoreOptions::parse(keys.iter().filter(|(_, value)| !value.contains("${")))?;
         Format::of(&keys)?;
         let exists = Error::already_exists(format!("catalog {name} already exists"));
         if self.find(name).await?.is_some() {
@@ -157,7 +158,7 @@ fn missing(name: &str) -> Error {
 
 /// A REST service's `warehouse` is a name of its own, and stays as it is.
 fn with_absolute_warehouse(mut keys: Properties) -> Result<Properties> {
-    let is_rest = keys.get("uri").is_some_and(|uri| uri.starts_with("http") || uri.starts_with('$'));
+    let is_rest = definition::may_be_rest(&keys);
     if let Some(warehouse) = keys.get_mut("warehouse").filter(|path| !is_rest && !path.contains([':', '$'])) {
         *warehouse = std::path::absolute(&*warehouse)?.to_string_lossy().into_owned();
     }

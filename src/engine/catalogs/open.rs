@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_storage::{Storage, StoreWrapper};
+use boathouse_storage::{Storage, StoreOptions, StoreWrapper};
 use boathouse_table::{Catalog, Properties};
 use tokio::sync::RwLock;
 
-use super::definition::{self, TABLE_DEFAULT, TABLE_OVERRIDE};
+use super::definition::{TABLE_DEFAULT, TABLE_OVERRIDE};
 
 pub const DEFAULT_DATABASE: &str = "default";
 
@@ -60,7 +60,7 @@ pub struct OpenCatalog {
 
 impl OpenCatalog {
     pub(super) async fn open(name: &str, keys: Properties, wrapper: Option<StoreWrapper>) -> Result<Self> {
-        let storage = Storage::new(definition::s3_options(&keys)?, wrapper);
+        let storage = Storage::new(StoreOptions::parse(&keys)?, wrapper);
         let tables = match Format::of(&keys)? {
             Format::Iceberg => boathouse_iceberg::open(name, &keys, storage.clone()).await?,
             Format::Paimon => {

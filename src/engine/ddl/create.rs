@@ -187,7 +187,9 @@ pub(crate) async fn create_and_fill(
     }
     let lock = address.locks.write_lock(&planner.process).await?;
     // A catalog would take the same name in another case for a different one.
-    if !replace && address.respelled().await??.1 {
+    let is_taken = !replace && address.respelled().await??.1;
+    // A REST catalog that cannot stage a table has created this one already.
+    if is_taken && !staged.reload().await.is_ok_and(|found| found.identity() == staged.identity()) {
         files.discard().await;
         return Err(address.taken());
     }

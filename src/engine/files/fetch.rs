@@ -46,7 +46,8 @@ pub(super) async fn fetch(planner: &Planner, paths: Vec<String>) -> Result<(Vec<
                 planner.process.interrupt().guard(download(&storage(planner).await?, &url, &root)).await?;
                 planner
                     .off_runtime(move || {
-                        let as_url = |text: &str| text.replace(&format!("{}/", root.display()), "s3://");
+                        let scheme = url.strip_suffix(key_of(&url)).unwrap_or_default();
+                        let as_url = |text: &str| text.replace(&format!("{}/", root.display()), scheme);
                         let mut found = list_files_if(&[root.join(key_of(&url))], &|_| Ok(()))
                             .map_err(|error| Error::new(error.kind(), as_url(&error.to_string())))?;
                         found.iter_mut().for_each(|input| input.name = as_url(&input.name));

@@ -32,8 +32,13 @@ pub trait Backend: ViewBackend + Send + Sync {
     /// Gives `known` back if it is still the table's current version.
     async fn load(&self, name: &TableName, known: Option<&Version>) -> Result<Option<Version>>;
 
-    /// The metadata that a new table would have, with a location if it had none. Nothing is created.
-    async fn draft(&self, name: &TableName, metadata: Metadata) -> Result<Metadata>;
+    /// A storage that gets a table's keys from the catalog, if the catalog is one that can hand them out.
+    fn vended_storage(&self, _name: &TableName, _location: &str) -> Option<Storage> {
+        None
+    }
+
+    /// What a new table would be, with a location if it had none. Nothing is created, unless it has a placeholder.
+    async fn draft(&self, name: &TableName, metadata: Metadata) -> Result<Version>;
 
     /// An error means that nothing was committed. Of the proposal's files, the caller removes those that are not needed.
     async fn commit(&self, name: &TableName, proposal: Proposal) -> Result<Outcome>;

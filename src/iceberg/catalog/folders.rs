@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_storage::{Entry, collapse, is_within, normalize};
+use boathouse_storage::{Entry, Storage, collapse, is_within, normalize};
 use boathouse_table::{Change, History, TableName};
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
@@ -54,6 +54,18 @@ async fn holds_other_table(ours: &Version, files: &[Entry]) -> Result<bool> {
     Ok(false)
 }
 
+/// Whether there is a metadata file other than `own_file`.
+async fn holds_table(storage: &Storage, folder: &str, own_file: &str) -> Result<bool> {
+    let is_other = |file: &Entry| is_metadata_file(&file.location) && !is_within(&file.location, own_file);
+    // The first look spares listing the data of a large table.
+    for folder in [&format!("{folder}/metadata"), folder] {
+        if storage.list(folder).await?.iter().any(is_other) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// What a table has in common with the catalog's others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sharing {
@@ -65,35 +77,35 @@ enum Sharing {
 
 impl Shared {
     /// A renamed table keeps its folder, so a new table of the old name gets a suffix.
-    pub(super) async fn draft_in_free_folder(&self, name: &TableName, mut metadata: Metadata) -> Result<Metadata> {
+    pub(super) async fn draft_in_free_folder(&self, name: &TableName, mut metadata: Metadata) -> Result<Version> {
         let is_chosen = !metadata.location.is_empty();
+        let refuse =
+            |folder: &str, cause: &str| Error::invalid(format!("a table cannot be created in {folder}: {cause}"));
+        let taken = |folder: &str| refuse(folder, "another table lies there. To use that one, call register_table.");
+        let mut is_checked = false;
         if is_chosen {
             let folder = &normalize(&metadata.location)?;
-            let refuse = |cause: String| Err(Error::invalid(format!("a table cannot be created in {folder}: {cause}")));
             if self.warehouse.as_ref().is_some_and(|warehouse| is_within(warehouse, folder)) {
-                return refuse("it holds the catalog's warehouse".into());
+                return Err(refuse(folder, "it holds the catalog's warehouse"));
             } else if let Some(other) = self.table_in(folder).await? {
-                return refuse(format!("it would share its folder with table {other}"));
-            } else if self.holds_table(folder).await? {
-                return refuse("another table lies there. To use that one, call register_table.".into());
+                return Err(refuse(folder, &format!("it would share its folder with table {other}")));
+            }
+            // If this fails, the keys to the folder may yet come with the draft.
+            match holds_table(&self.storage, folder, "").await {
+                Ok(true) => return Err(taken(folder)),
+                looked => is_checked = looked.is_ok(),
             }
         }
         let draft = self.backend.draft(name, metadata.clone()).await?;
-        if is_chosen || !self.holds_table(&draft.location).await? {
+        // A service that has created the table has settled its place, and may allow no listing there.
+        let is_settled = is_checked || (!is_chosen && draft.placeholder.is_some());
+        if is_settled || !holds_table(&draft.storage, &draft.folder, &draft.file).await? {
             return Ok(draft);
+        } else if is_chosen {
+            return Err(taken(&draft.folder));
         }
-        metadata.location = format!("{}-{:08x}", draft.location, Uuid::new_v4().as_fields().0);
+        metadata.location = format!("{}-{:08x}", draft.folder, Uuid::new_v4().as_fields().0);
         self.backend.draft(name, metadata).await
-    }
-
-    async fn holds_table(&self, folder: &str) -> Result<bool> {
-        // The first look spares listing the data of a large table.
-        for folder in [&format!("{folder}/metadata"), folder] {
-            if self.storage.list(folder).await?.iter().any(|file| is_metadata_file(&file.location)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// A table of this catalog whose folder is `folder` or holds it.
@@ -104,14 +116,17 @@ impl Shared {
 
     /// While a new table's rows were written, another may have taken its folder, and even been dropped with it.
     pub async fn check_folder_still_free(&self, name: &TableName, draft: &Version, change: &Change) -> Result<()> {
-        let files = self.storage.list(&draft.folder).await?;
+        if draft.placeholder.is_some() {
+            return Ok(());
+        }
+        let files = draft.storage.list(&draft.folder).await?;
         if holds_other_table(draft, &files).await? {
             return Err(table_exists(name));
         }
         let present: HashSet<_> = files.iter().map(|file| &file.location).collect();
         for file in change.added.iter().filter(|file| is_within(&file.location, &draft.folder)) {
             // A store that merges repeated slashes lists such a file under another name, or not at all.
-            if !present.contains(&normalize(&file.location)?) && self.storage.stat(&file.location).await?.is_none() {
+            if !present.contains(&normalize(&file.location)?) && draft.storage.stat(&file.location).await?.is_none() {
                 return Err(Error::conflict(format!(
                     "the folder of {name} was emptied meanwhile. Nothing was written."
                 )));
@@ -188,7 +203,7 @@ impl Shared {
         let mut tables = Vec::new();
         for (other, file) in neighbours {
             if !is_other_tables_metadata(version, &normalize(&file)?).await?
-                && let Some(theirs) = read_version(&self.storage, &file, false).await?
+                && let Some(theirs) = read_version(&version.storage, &file, false).await?
             {
                 tables.push(self.table(&other, Arc::new(TableState::new(theirs, StateKind::Current)?)));
             }
@@ -210,7 +225,7 @@ impl Shared {
     async fn delete_files(&self, table: &IcebergTable, purge: bool, sharing: Sharing) -> Result<()> {
         let version = &table.state.version;
         let folder = &*version.folder;
-        let listed = self.storage.list(folder).await?;
+        let listed = version.storage.list(folder).await?;
         let takes_folder = self.is_in_warehouse(version)
             && sharing == Sharing::Nothing
             && !holds_other_table(version, &listed).await?;
@@ -224,11 +239,11 @@ impl Shared {
                 Err(_) if takes_folder => files.clear(),
                 outcome => outcome?,
             }
-            let deletions: Vec<_> = files.iter().map(|file| self.storage.delete(file)).collect();
+            let deletions: Vec<_> = files.iter().map(|file| version.storage.delete(file)).collect();
             stream::iter(deletions).buffer_unordered(IO_CONCURRENCY).try_collect::<()>().await?;
         }
-        if takes_folder || self.storage.list(folder).await?.is_empty() {
-            self.storage.delete_folder(folder).await?;
+        if takes_folder || version.storage.list(folder).await?.is_empty() {
+            version.storage.delete_folder(folder).await?;
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use boathouse_table::{Catalog, Properties, Table, TableDefinition, TableName, Ta
 use self::backend::{Backend, read_version, table_exists};
 pub use self::backend::{Outcome, Proposal, no_table};
 pub use self::folders::{is_metadata_file, is_other_tables_metadata};
+pub use self::rest::{Placeholder, is_rest_key};
 pub use self::service::{RestCall, RestHost, RestRefusal, RestService};
 use crate::cache::Caches;
 use crate::spec::metadata::MAIN_BRANCH;
@@ -125,15 +126,16 @@ impl Catalog for IcebergCatalog {
             Some(old) if replace => Shared::stage_replacement(&old, &definition)?,
             Some(_) => return Err(table_exists(name)),
             None => {
-                let metadata = self.0.draft_in_free_folder(name, define::create(&definition)?).await?;
-                TableState::new(Version::new("", metadata, &self.0.storage), StateKind::New { replaces: replace })?
+                let draft = self.0.draft_in_free_folder(name, define::create(&definition)?).await?;
+                TableState::new(draft, StateKind::New { replaces: replace })?
             }
         };
         Ok(Arc::new(self.0.table(name, Arc::new(state))))
     }
 
     fn import(&self, name: &TableName, state: &[u8]) -> Result<TableRef> {
-        Ok(Arc::new(self.0.table(name, Arc::new(export::import(state, &self.0.storage)?))))
+        let state = export::import(state, &self.0.storage, |location| self.0.backend.vended_storage(name, location))?;
+        Ok(Arc::new(self.0.table(name, Arc::new(state))))
     }
 
     async fn drop_table(&self, name: &TableName, purge: bool) -> Result<()> {

@@ -24,8 +24,9 @@ def binary():
 
 
 def environment(extra=None):
-    """The test's environment, less any variable that would set a flag."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("BOATHOUSE_")}
+    """The test's environment, less any variable that would set a flag or give keys to a cloud."""
+    hidden = ("BOATHOUSE_", "AWS_", "GOOGLE_")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     return {**inherited, "AWS_EC2_METADATA_DISABLED": "true", **(extra or {})}
 
 

@@ -1,12 +1,14 @@
-//! Runs `tests/sql/*.slt` through Flight, each file on a fresh warehouse for each format. `SLT=part` picks files by name.
+//! Runs `tests/sql/*.slt` through Flight, each file on a fresh warehouse for each format. `SLT=part,part` picks files.
 //!
 //! - A file named `iceberg_*` or `paimon_*` runs on that catalog alone. `onlyif` and `skipif` take the same names.
 //! - Every file runs again with two workers, under the label `workers`, and with the optimizer off, under `plain`.
+//! - With their tables in an [object store](store), they have the label `bucket`.
 //! - Cells are joined by one space and compared exactly, but for the end of a line. Type letters are not checked.
 //! - An error is matched as `CODE: message`.
 //! - A query that starts with the line `-- names` gives its column names, and with `-- types` a name and type a row.
 
 mod scripts;
+mod store;
 pub mod workers;
 
 use std::path::{Path, PathBuf};
@@ -48,8 +50,8 @@ fn run_files(mode: Mode) {
     for path in files_in("tests/sql", "slt") {
         let name = path.file_name().unwrap().to_string_lossy().into_owned();
         let only = FORMATS.into_iter().find(|format| name.starts_with(&format!("{format}_")));
-        let formats =
-            FORMATS.into_iter().filter(|format| name.contains(&filter) && only.is_none_or(|it| it == *format));
+        let is_picked = filter.split(',').any(|part| name.contains(part));
+        let formats = FORMATS.into_iter().filter(|format| is_picked && only.is_none_or(|it| it == *format));
         runs.extend(formats.map(|format| (path.clone(), format)));
     }
     assert!(!runs.is_empty(), "no .slt file has '{filter}' in its name");
@@ -74,6 +76,7 @@ async fn run_file(path: &Path, format: &'static str, mode: Mode) -> Vec<String> 
     };
     let mut runner = Runner::new(|| async { Ok(Connection { client: server.client(format).await, mode }) });
     runner.add_label(format);
+    runner.add_label(if store::move_catalogs(&server).await { "bucket" } else { "disk" });
     runner.add_label(if mode == Mode::Workers { "workers" } else { "alone" });
     runner.add_label(if mode == Mode::Plain { "plain" } else { "optimized" });
     runner.with_validator(same_lines);

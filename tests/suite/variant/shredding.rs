@@ -6,7 +6,7 @@ use arrow::array::{BinaryViewArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use boathouse_base::schema::{self, Type};
 use boathouse_datafile::{FileLayout, ParquetWriter, Physical, ShreddingMode, StatsMode};
-use boathouse_storage::{S3Options, Storage};
+use boathouse_storage::{Storage, StoreOptions};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelector};
@@ -156,7 +156,7 @@ fn write(column: &ArrayRef, shredding: &Shredding, nullable: bool, page_bytes: u
     let folder = tempfile::tempdir().unwrap();
     let location = format!("{}/file.parquet", folder.path().display());
     crate::harness::run(async {
-        let storage = Storage::new(S3Options::default(), None);
+        let storage = Storage::new(StoreOptions::default(), None);
         let mut writer = ParquetWriter::create(&storage, &location, Arc::new(layout)).await.unwrap();
         writer.write(RecordBatch::try_from_iter([("v", column.clone())]).unwrap()).await.unwrap();
         writer.finish().await.unwrap();

@@ -1,68 +1,58 @@
-//! HTTP to a REST catalog: its address, tokens, retries and errors.
+//! HTTP to a REST catalog: its addresses, and which requests are sent again.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_table::Properties;
+use boathouse_storage::StoreOptions;
+use boathouse_table::{Properties, TableName};
 use bytes::Bytes;
-use reqwest::{Client as Http, Method, RequestBuilder, StatusCode, Url};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokio::sync::{Mutex, OnceCell};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client as Http, Method, Url};
+use serde::Serialize;
+use tokio::sync::OnceCell;
+
+use super::auth::{Identity, OAuth};
+use super::config::{Config, extended, headers_in, parse_url};
+use super::reply::{Reply, exchange, not_a_commit, transport_failure, while_throttled};
+use super::requests::levels;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_READ_TRIES: u32 = 4;
-const MAX_MESSAGE_CHARS: usize = 500;
 
 /// Not `Debug`, since it holds secrets.
 pub struct Client {
     http: Http,
-    /// Ends in `/v1`.
-    root: Url,
+    uri: Url,
     keys: Properties,
-    token: Mutex<Option<Token>>,
-    config: OnceCell<Config>,
+    timeout: Duration,
+    oauth: Option<OAuth>,
+    configured: OnceCell<(Config, Identity)>,
 }
 
-/// What the service says of itself.
-struct Config {
-    /// The root, and the service's prefix.
-    base: Url,
-    has_transactions: bool,
-    has_views: bool,
-}
-
-#[derive(Clone)]
-struct Token {
-    value: String,
-    renew_at: Option<Instant>,
-}
-
-pub struct Reply {
-    pub status: StatusCode,
-    pub body: Bytes,
-    /// What the service says of a failure, without our secrets.
-    pub complaint: String,
+struct Call {
+    method: Method,
+    url: Url,
+    json: Option<Bytes>,
 }
 
 impl Client {
     pub fn new(uri: &str, keys: &Properties) -> Result<Self> {
-        let root = extended(&parse_url("uri", uri)?, ["v1"]);
+        let uri = parse_url("uri", uri)?;
         let timeout = keys.get("request-timeout").map(|text| humantime::parse_duration(text)).transpose();
-        let timeout =
-            timeout.map_err(|_| Error::invalid("the catalog's 'request-timeout' must be a time such as 30s"))?;
+        let timeout = timeout
+            .map_err(|_| Error::invalid("the catalog's 'request-timeout' must be a time such as 30s"))?
+            .unwrap_or(DEFAULT_REQUEST_TIMEOUT);
         // A redirect could take the credentials to another host.
         let http = Http::builder()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(timeout.unwrap_or(DEFAULT_REQUEST_TIMEOUT))
+            .timeout(timeout)
             .user_agent(concat!("boathouse/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(transport_failure)?;
-        let token = keys.get("token").map(|value| Token { value: value.clone(), renew_at: None });
-        Ok(Self { http, root, keys: keys.clone(), token: Mutex::new(token), config: OnceCell::new() })
+        Ok(Self { http, oauth: OAuth::new(&uri, keys)?, uri, keys: keys.clone(), timeout, configured: OnceCell::new() })
     }
 
     /// The address of a resource. Each segment is escaped.
@@ -78,20 +68,32 @@ impl Client {
         Ok(extended(base, segments.iter().map(|segment| percent_encoding::utf8_percent_encode(segment, ESCAPED))))
     }
 
-    pub async fn has_transactions(&self) -> Result<bool> {
-        Ok(self.config().await?.has_transactions)
+    pub async fn in_database(&self, database: &str, rest: &[&str]) -> Result<Url> {
+        let namespace = self.config().await?.namespace(&levels(database));
+        self.url(&[&["namespaces", &namespace], rest].concat()).await
     }
 
-    pub async fn has_views(&self) -> Result<bool> {
-        Ok(self.config().await?.has_views)
+    pub async fn table_url(&self, name: &TableName) -> Result<Url> {
+        self.in_database(&name.database, &["tables", &name.table]).await
     }
 
-    async fn config(&self) -> Result<&Config> {
-        self.config.get_or_try_init(|| self.configure()).await
+    /// Loads a table with as little of its history as the service allows.
+    pub async fn get_briefly(&self, name: &TableName) -> Result<Reply> {
+        let mut url = self.table_url(name).await?;
+        url.query_pairs_mut().append_pair("snapshots", "refs");
+        self.get(url).await
     }
 
-    async fn configure(&self) -> Result<Config> {
-        let mut url = extended(&self.root, ["config"]);
+    pub async fn config(&self) -> Result<&Config> {
+        Ok(&self.configured().await?.0)
+    }
+
+    async fn configured(&self) -> Result<&(Config, Identity)> {
+        self.configured.get_or_try_init(|| Box::pin(self.configure())).await
+    }
+
+    async fn configure(&self) -> Result<(Config, Identity)> {
+        let mut url = extended(&self.uri, ["v1", "config"]);
         if let Some(warehouse) = self.keys.get("warehouse") {
             url.query_pairs_mut().append_pair("warehouse", warehouse);
         }
@@ -100,178 +102,80 @@ impl Client {
             ErrorKind::NotFound | ErrorKind::Invalid => error.with_kind(ErrorKind::Unavailable),
             _ => error,
         };
-        let config: Value = self.get(url).await?.json().map_err(unusable)?;
-        let ours = self.keys.get("prefix").map(String::as_str);
-        let prefix = config["overrides"]["prefix"].as_str().or(ours).or(config["defaults"]["prefix"].as_str());
-        let base = extended(&self.root, prefix.unwrap_or_default().split('/').filter(|part| !part.is_empty()));
-        // The specification counts this endpoint among those of a service that lists none.
-        let endpoints = config["endpoints"].as_array().filter(|endpoints| !endpoints.is_empty());
-        let has_transactions =
-            endpoints.is_none_or(|all| all.contains(&"POST /v1/{prefix}/transactions/commit".into()));
-        let has_views = match endpoints {
-            Some(all) => all.contains(&"GET /v1/{prefix}/namespaces/{namespace}/views".into()),
-            None => ["overrides", "defaults"].iter().any(|part| config[part]["view-endpoints-supported"] == "true"),
-        };
-        Ok(Config { base, has_transactions, has_views })
+        let stores = StoreOptions::parse(&self.keys)?;
+        let identity = Identity::new(&self.keys, &stores, headers_in(&self.keys)?)?;
+        let config = Config::new(&self.uri, &self.keys, &self.read(&identity, url).await?.json().map_err(unusable)?)?;
+        // A service may advise a way to sign in, but ours has just worked, and is the one that we have keys for.
+        let is_sign_in =
+            |key: &str| key.starts_with("rest.auth.") || key == "rest.sigv4-enabled" || key == "credential";
+        let mut keys = config.keys.clone();
+        keys.retain(|key, _| !is_sign_in(key));
+        keys.extend(self.keys.clone().into_iter().filter(|(key, _)| is_sign_in(key) || key == "uri"));
+        let identity = Identity::new(&keys, &stores, config.headers.clone())?;
+        Ok((config, identity))
+    }
+
+    pub async fn get(&self, url: Url) -> Result<Reply> {
+        let (config, identity) = self.configured().await?;
+        config.check_offers(&Method::GET, &url)?;
+        self.read(identity, url).await
     }
 
     /// Reads are safe to repeat, so a passing failure is retried.
-    pub async fn get(&self, url: Url) -> Result<Reply> {
+    async fn read(&self, identity: &Identity, url: Url) -> Result<Reply> {
+        let call = Call { method: Method::GET, url, json: None };
+        let send = || while_throttled(self.timeout, || self.send(identity, &call));
         for tries in 1..MAX_READ_TRIES {
-            match self.send(self.http.get(url.clone())).await {
-                Ok(reply) if reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS => {}
+            match send().await {
+                Ok(reply) if reply.leaves_doubt() && !reply.is_throttled() => {}
                 Err(error) if error.kind() == ErrorKind::CommitUnknown => {}
                 settled => return settled,
             }
             tokio::time::sleep(Duration::from_millis(50) * tries * tries).await;
         }
-        self.send(self.http.get(url)).await.map_err(not_a_commit)
+        send().await.map_err(not_a_commit)
     }
 
-    /// Sent once. The error is `CommitUnknown` if the service may have acted on it.
+    /// Sent again only if the service asks for that. The error is `CommitUnknown` if it may have acted on any try.
     pub async fn change(&self, method: Method, url: Url, body: Option<&impl Serialize>) -> Result<Reply> {
-        let request = self.http.request(method, url);
-        let reply = self.send(if let Some(body) = body { request.json(body) } else { request }).await?;
-        if reply.status.is_server_error() || reply.status == StatusCode::REQUEST_TIMEOUT {
-            return Err(reply.error().with_kind(ErrorKind::CommitUnknown));
+        let json = body.map(serde_json::to_vec).transpose().map_err(Error::internal)?.map(Bytes::from);
+        let (config, identity) = self.configured().await?;
+        config.check_offers(&method, &url)?;
+        let (call, is_in_doubt) = (Call { method, url, json }, AtomicBool::new(false));
+        let send = || async {
+            let reply = self.send(identity, &call).await?;
+            is_in_doubt.fetch_or(reply.leaves_doubt(), Ordering::Relaxed);
+            Ok(reply)
+        };
+        let outcome = while_throttled(self.timeout, send).await;
+        if !is_in_doubt.into_inner() {
+            return outcome;
         }
-        Ok(reply)
+        let success = outcome.and_then(|reply| reply.check().map(|()| reply));
+        success.map_err(|error| error.with_kind(ErrorKind::CommitUnknown))
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Reply> {
-        let with =
-            |request: RequestBuilder, token: &Option<String>| token.iter().fold(request, RequestBuilder::bearer_auth);
-        let (again, token) = (request.try_clone(), self.token(None).await?);
-        let reply = self.exchange(with(request, &token), token.as_deref()).await?;
+    async fn send(&self, identity: &Identity, call: &Call) -> Result<Reply> {
+        let Some(oauth) = &self.oauth else { return self.send_with(identity, call, identity.token.as_deref()).await };
+        let token = oauth.token(&self.http, identity, self.timeout, None).await?;
+        let reply = self.send_with(identity, call, Some(&token)).await?;
         // 419 is the specification's status for an expired token.
-        match again.filter(|_| matches!(reply.status.as_u16(), 401 | 419) && self.keys.contains_key("credential")) {
-            Some(again) => {
-                let token = self.token(token.as_deref()).await?;
-                self.exchange(with(again, &token), token.as_deref()).await
-            }
-            None => Ok(reply),
+        if !matches!(reply.status.as_u16(), 401 | 419) {
+            return Ok(reply);
         }
+        let token = oauth.token(&self.http, identity, self.timeout, Some(&token)).await?;
+        self.send_with(identity, call, Some(&token)).await
     }
 
-    async fn exchange(&self, request: RequestBuilder, token: Option<&str>) -> Result<Reply> {
-        let response = request.send().await.map_err(transport_failure)?;
-        let status = response.status();
-        let body = response.bytes().await.map_err(transport_failure)?;
-        let mut complaint = String::new();
-        if !status.is_success() {
-            let json: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let places = [&json["error"]["message"], &json["error_description"], &json["error"]];
-            complaint = places.iter().find_map(|place| place.as_str()).unwrap_or_default().into();
-            let secrets = [token, self.client_credentials().map(|(_, secret)| secret), self.root.password()];
-            for secret in secrets.into_iter().flatten().filter(|secret| !secret.is_empty()) {
-                complaint = complaint.replace(secret, "***");
-            }
+    async fn send_with(&self, identity: &Identity, call: &Call, token: Option<&str>) -> Result<Reply> {
+        let mut url = call.url.clone();
+        // Services disagree on whether a plus sign is a space, and a signature needs them to agree.
+        url.set_query(call.url.query().map(|query| query.replace('+', "%20")).as_deref());
+        let mut request = self.http.request(call.method.clone(), url);
+        if let Some(json) = &call.json {
+            request = request.header(CONTENT_TYPE, "application/json").body(json.clone());
         }
-        Ok(Reply { status, body, complaint: complaint.chars().take(MAX_MESSAGE_CHARS).collect() })
+        let (request, secrets) = identity.authorize(request, token).await?;
+        exchange(&self.http, request, &secrets).await
     }
-
-    fn client_credentials(&self) -> Option<(Option<&str>, &str)> {
-        let credential = self.keys.get("credential")?;
-        Some(credential.split_once(':').map_or((None, credential.as_str()), |(id, secret)| (Some(id), secret)))
-    }
-
-    /// The bearer token, which is fetched anew if it is about to expire or is the one just `refused`.
-    async fn token(&self, refused: Option<&str>) -> Result<Option<String>> {
-        let mut token = self.token.lock().await;
-        let is_good =
-            |token: &Token| Some(&*token.value) != refused && token.renew_at.is_none_or(|at| Instant::now() < at);
-        if let Some((id, secret)) = self.client_credentials().filter(|_| !token.as_ref().is_some_and(is_good)) {
-            let failed = |error: Error| not_a_commit(error).context("cannot get a token");
-            *token = Some(self.fetch_token(id, secret).await.map_err(failed)?);
-        }
-        Ok(token.as_ref().map(|token| token.value.clone()))
-    }
-
-    async fn fetch_token(&self, id: Option<&str>, secret: &str) -> Result<Token> {
-        #[derive(Deserialize)]
-        struct TokenResponse {
-            access_token: String,
-            expires_in: Option<u32>,
-        }
-        let url = match self.keys.get("oauth2-server-uri") {
-            Some(uri) => parse_url("oauth2-server-uri", uri)?,
-            None => extended(&self.root, ["oauth", "tokens"]),
-        };
-        let scope = self.keys.get("scope").map_or("catalog", String::as_str);
-        let mut form = vec![("grant_type", "client_credentials"), ("client_secret", secret), ("scope", scope)];
-        form.extend(id.map(|id| ("client_id", id)));
-        let asked_at = Instant::now();
-        let reply = self.exchange(self.http.post(url).form(&form), None).await?;
-        if !reply.status.is_success() {
-            let is_refusal = matches!(reply.status.as_u16(), 400..=403);
-            return Err(reply.error().with_kind(if is_refusal {
-                ErrorKind::PermissionDenied
-            } else {
-                ErrorKind::Unavailable
-            }));
-        }
-        // The parser's message could quote the token.
-        let granted: TokenResponse = reply.json().map_err(|_| Error::unavailable("the reply holds no token"))?;
-        let renew_at = granted.expires_in.map(|seconds| asked_at + Duration::from_secs(seconds.into()) * 4 / 5);
-        Ok(Token { value: granted.access_token, renew_at })
-    }
-}
-
-impl Reply {
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        self.check()?;
-        let garbled = |error: serde_json::Error| {
-            Error::unavailable(format!("the REST catalog's reply is malformed at byte {}", error.column()))
-        };
-        serde_json::from_slice(&self.body).map_err(garbled)
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.status.is_success() { Ok(()) } else { Err(self.error()) }
-    }
-
-    fn error(&self) -> Error {
-        let kind = match self.status.as_u16() {
-            400 | 422 => ErrorKind::Invalid,
-            401 | 403 | 419 => ErrorKind::PermissionDenied,
-            404 => ErrorKind::NotFound,
-            405 | 406 => ErrorKind::Unsupported,
-            409 => ErrorKind::AlreadyExists,
-            _ => ErrorKind::Unavailable,
-        };
-        let separator = if self.complaint.is_empty() { "" } else { ": " };
-        Error::new(kind, format!("the REST catalog answered {}{separator}{}", self.status, self.complaint))
-    }
-}
-
-/// The URL is not echoed, since it may hold a password.
-fn parse_url(key: &str, text: &str) -> Result<Url> {
-    Url::parse(text).map_err(|error| Error::invalid(format!("the catalog's '{key}' is no URL: {error}")))
-}
-
-/// The segments must be escaped already.
-fn extended(base: &Url, segments: impl IntoIterator<Item = impl std::fmt::Display>) -> Url {
-    let path = segments
-        .into_iter()
-        .fold(base.path().trim_end_matches('/').into(), |path: String, next| format!("{path}/{next}"));
-    let mut url = base.clone();
-    url.set_path(&path);
-    url
-}
-
-fn transport_failure(error: reqwest::Error) -> Error {
-    let was_not_sent = error.is_connect() || error.is_builder();
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    if was_not_sent {
-        Error::unavailable(format!("the REST catalog cannot be reached: {cause}"))
-    } else {
-        Error::new(ErrorKind::CommitUnknown, format!("the REST catalog did not answer: {cause}"))
-    }
-}
-
-/// For a request that changes nothing, no answer is only a failure.
-pub fn not_a_commit(error: Error) -> Error {
-    if error.kind() == ErrorKind::CommitUnknown { error.with_kind(ErrorKind::Unavailable) } else { error }
 }

@@ -1,10 +1,16 @@
 //! A REST catalog. The service writes the metadata file, after checking that our updates still hold.
 
+mod auth;
 mod client;
+mod config;
+mod creation;
+mod reply;
 mod requests;
+mod vending;
 mod views;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use boathouse_base::cpu;
@@ -16,9 +22,14 @@ use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 
-use self::client::{Client, Reply, not_a_commit};
+use self::client::Client;
+pub use self::config::is_rest_key;
+pub use self::creation::Placeholder;
+use self::reply::Reply;
 use self::requests::{Commit, Transaction, identifier, levels};
+use self::vending::{Handout, TableStores};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, table_exists,
 };
@@ -27,12 +38,15 @@ use crate::spec::metadata::Metadata;
 use crate::spec::update::Update;
 use crate::state::Version;
 
-const LEVEL_SEPARATOR: &str = "\u{1F}";
 const MAX_NAMESPACE_DEPTH: usize = 8;
 
 pub struct RestBackend {
-    client: Client,
+    client: Arc<Client>,
+    /// With the catalog's own keys.
     storage: Storage,
+    stores: TableStores,
+    /// It outlives each statement.
+    runtime: Handle,
 }
 
 #[derive(Deserialize)]
@@ -40,23 +54,24 @@ pub struct RestBackend {
 struct LoadedTable {
     metadata_location: Option<String>,
     metadata: Box<RawValue>,
+    #[serde(default)]
+    config: Value,
+    #[serde(default)]
+    storage_credentials: Value,
 }
 
 impl RestBackend {
     pub fn new(uri: &str, keys: &Properties, storage: Storage) -> Result<Self> {
-        Ok(Self { client: Client::new(uri, keys)?, storage })
-    }
-
-    async fn in_database(&self, database: &str, rest: &[&str]) -> Result<Url> {
-        self.client.url(&[&["namespaces", &levels(database).join(LEVEL_SEPARATOR)], rest].concat()).await
-    }
-
-    async fn table_url(&self, name: &TableName) -> Result<Url> {
-        self.in_database(&name.database, &["tables", &name.table]).await
+        let client = Arc::new(Client::new(uri, keys)?);
+        let stores = TableStores::new(client.clone(), storage.clone());
+        Ok(Self { client, storage, stores, runtime: Handle::current() })
     }
 
     /// The items under `key` on every page. `None` if there is no such list.
-    async fn list(&self, url: Url, key: &str) -> Result<Option<Vec<Value>>> {
+    async fn list(&self, mut url: Url, key: &str) -> Result<Option<Vec<Value>>> {
+        if let Some(size) = self.client.config().await?.keys.get("rest-page-size") {
+            url.query_pairs_mut().append_pair("pageSize", size);
+        }
         let (mut items, mut seen) = (Vec::new(), HashSet::new());
         // An empty token asks for the first page.
         let mut token = String::new();
@@ -81,7 +96,8 @@ impl RestBackend {
     async fn namespaces(&self, parent: &[String]) -> Result<Option<Vec<Vec<String>>>> {
         let mut url = self.client.url(&["namespaces"]).await?;
         if !parent.is_empty() {
-            url.query_pairs_mut().append_pair("parent", &parent.join(LEVEL_SEPARATOR));
+            let parent = self.client.config().await?.namespace(parent);
+            url.query_pairs_mut().append_pair("parent", &parent);
         }
         // A service without nesting may ignore the parent.
         let is_below = |levels: &Vec<String>| levels.len() > parent.len() && levels.starts_with(parent);
@@ -124,31 +140,67 @@ impl RestBackend {
         }))
     }
 
-    /// It does not parse the metadata, so it also serves a table that we cannot read.
-    async fn metadata_file(&self, name: &TableName) -> Result<Option<String>> {
-        let mut url = self.table_url(name).await?;
-        url.query_pairs_mut().append_pair("snapshots", "refs");
-        let reply = self.client.get(url).await?;
-        if reply.status == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        cpu::run_if_large(reply.body.len(), move || Ok(reply.json::<LoadedTable>()?.metadata_location)).await
+    /// With the keys to storage that come with it. `staged` is the request that staged the table.
+    async fn version_in(
+        &self,
+        name: &TableName,
+        reply: Reply,
+        known: Option<&Version>,
+        mut staged: Option<Value>,
+    ) -> Result<Version> {
+        let (version, handout) = parse_version(reply, known, &self.storage).await?;
+        // Staged again for new keys, the table must get the same place.
+        staged.iter_mut().for_each(|request| request["location"] = (*version.folder).into());
+        Ok(Version { storage: self.stores.of(name, &version.folder, handout, staged).await?, ..version })
     }
 
-    async fn version_in(&self, reply: Reply, known: Option<&Version>) -> Result<Version> {
-        let (known, storage) = (known.cloned(), self.storage.clone());
-        cpu::run_if_large(reply.body.len(), move || {
-            let LoadedTable { metadata_location, metadata } = reply.json()?;
-            match known.filter(|known| metadata_location.as_deref() == Some(&known.file)) {
-                Some(unchanged) => Ok(unchanged),
-                None => {
-                    let metadata = Metadata::parse(metadata.get().as_bytes())?;
-                    Ok(Version::new(&metadata_location.unwrap_or_default(), metadata, &storage))
-                }
+    async fn send_commit(&self, name: &TableName, proposal: &Proposal) -> Result<Outcome> {
+        let (url, request) = (self.client.table_url(name).await?, Commit::new(name, proposal)?);
+        let reply = match self.client.change(Method::POST, url, Some(&request)).await {
+            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => return Ok(Outcome::Unknown(cause)),
+            answered => answered?,
+        };
+        if reply.status == StatusCode::CONFLICT {
+            match self.landed(name, proposal).await {
+                Ok(None) => {}
+                Ok(landed) => return Ok(Outcome::Committed(landed)),
+                Err(cause) => return Ok(Outcome::Unknown(cause)),
             }
-        })
-        .await
+        }
+        match reply.status {
+            _ if proposal.creates => check_created(&reply, name)?,
+            StatusCode::CONFLICT | StatusCode::NOT_FOUND => return Ok(Outcome::Lost),
+            _ => reply.check()?,
+        }
+        Ok(Outcome::Committed(
+            parse_version(reply, None, &proposal.base.storage).await.ok().map(|(version, _)| version),
+        ))
     }
+}
+
+/// It does not parse the metadata, so it also serves a table that we cannot read.
+async fn metadata_file(client: &Client, name: &TableName) -> Result<Option<String>> {
+    let reply = client.get_briefly(name).await?;
+    if reply.status == StatusCode::NOT_FOUND {
+        return Ok(None);
+    }
+    cpu::run_if_large(reply.body.len(), move || Ok(reply.json::<LoadedTable>()?.metadata_location)).await
+}
+
+async fn parse_version(reply: Reply, known: Option<&Version>, storage: &Storage) -> Result<(Version, Handout)> {
+    let (known, storage) = (known.cloned(), storage.clone());
+    cpu::run_if_large(reply.body.len(), move || {
+        let LoadedTable { metadata_location, metadata, config, storage_credentials } = reply.json()?;
+        let version = match known.filter(|known| metadata_location.as_deref() == Some(&known.file)) {
+            Some(unchanged) => unchanged,
+            None => {
+                let metadata = Metadata::parse(metadata.get().as_bytes())?;
+                Version::new(&metadata_location.unwrap_or_default(), metadata, &storage)
+            }
+        };
+        Ok((version, Handout { config, storage_credentials }))
+    })
+    .await
 }
 
 /// Puts the failures that a request for a new table can have into the words that SQL catalogs use.
@@ -177,14 +229,14 @@ impl Backend for RestBackend {
     }
 
     async fn create_database(&self, name: &str) -> Result<()> {
-        self.in_database(name, &[]).await?;
+        self.client.in_database(name, &[]).await?;
         let body = json!({"namespace": levels(name), "properties": {}});
         let reply = self.change(Method::POST, self.client.url(&["namespaces"]).await?, Some(body)).await?;
         if reply.status == StatusCode::CONFLICT { Err(database_exists(name)) } else { reply.check() }
     }
 
     async fn drop_database(&self, name: &str) -> Result<()> {
-        let reply = self.change(Method::DELETE, self.in_database(name, &[]).await?, None).await?;
+        let reply = self.change(Method::DELETE, self.client.in_database(name, &[]).await?, None).await?;
         match reply.status {
             StatusCode::NOT_FOUND => Err(no_database(name)),
             StatusCode::CONFLICT => Err(database_not_empty(name)),
@@ -193,55 +245,39 @@ impl Backend for RestBackend {
     }
 
     async fn tables(&self, database: &str) -> Result<Vec<String>> {
-        let tables = self.list(self.in_database(database, &["tables"]).await?, "identifiers").await?;
+        let tables = self.list(self.client.in_database(database, &["tables"]).await?, "identifiers").await?;
         let tables = tables.ok_or_else(|| no_database(database))?;
         Ok(tables.iter().filter_map(|table| table["name"].as_str().map(Into::into)).collect())
     }
 
     async fn load(&self, name: &TableName, known: Option<&Version>) -> Result<Option<Version>> {
-        let reply = self.client.get(self.table_url(name).await?).await?;
-        if reply.status == StatusCode::NOT_FOUND { Ok(None) } else { self.version_in(reply, known).await.map(Some) }
+        let reply = self.client.get(self.client.table_url(name).await?).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.version_in(name, reply, known, None).await.map(Some)
     }
 
-    async fn draft(&self, name: &TableName, metadata: Metadata) -> Result<Metadata> {
-        let (url, request) =
-            (self.in_database(&name.database, &["tables"]).await?, requests::staged_create(name, &metadata)?);
-        let reply = self.client.change(Method::POST, url, Some(&request)).await.map_err(not_a_commit)?;
-        check_created(&reply, name)?;
-        let draft = self.version_in(reply, None).await?.metadata;
-        if draft.format_version != metadata.format_version {
-            let (wanted, given) = (metadata.format_version, draft.format_version);
-            return Err(Error::unsupported(format!(
-                "the REST catalog offers format-version {given} in place of {wanted}. Set that table property to '{given}'."
-            )));
-        }
-        Ok(Metadata::clone(&draft))
+    fn vended_storage(&self, name: &TableName, location: &str) -> Option<Storage> {
+        Some(self.stores.vended(name, location))
+    }
+
+    async fn draft(&self, name: &TableName, metadata: Metadata) -> Result<Version> {
+        self.start_table(name, &metadata).await
     }
 
     async fn commit(&self, name: &TableName, proposal: Proposal) -> Result<Outcome> {
         proposal.write_files().await?;
-        let request = Commit::new(name, &proposal)?;
-        let reply = match self.client.change(Method::POST, self.table_url(name).await?, Some(&request)).await {
-            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => return Ok(Outcome::Unknown(cause)),
-            answered => answered?,
-        };
-        if reply.status == StatusCode::CONFLICT {
-            match self.landed(name, &proposal).await {
-                Ok(None) => {}
-                Ok(landed) => return Ok(Outcome::Committed(landed)),
-                Err(cause) => return Ok(Outcome::Unknown(cause)),
-            }
+        let Some(placeholder) = &proposal.base.placeholder else { return self.send_commit(name, &proposal).await };
+        let was_wanted = placeholder.set_wanted(true);
+        if proposal.updates.is_empty() {
+            return Ok(Outcome::Committed(None));
         }
-        match reply.status {
-            _ if proposal.creates => check_created(&reply, name)?,
-            StatusCode::CONFLICT | StatusCode::NOT_FOUND | StatusCode::TOO_MANY_REQUESTS => return Ok(Outcome::Lost),
-            _ => reply.check()?,
-        }
-        Ok(Outcome::Committed(self.version_in(reply, None).await.ok()))
+        self.send_commit(name, &proposal).await.inspect_err(|_| _ = placeholder.set_wanted(was_wanted))
     }
 
     async fn commits_several(&self) -> Result<bool> {
-        self.client.has_transactions().await
+        Ok(self.client.config().await?.has_transactions())
     }
 
     async fn commit_all(&self, proposals: Vec<(TableName, Proposal)>) -> Result<Outcome> {
@@ -260,7 +296,6 @@ impl Backend for RestBackend {
                 Ok(landed) => landed.map_or(Outcome::Lost, |_| Outcome::Committed(None)),
                 Err(cause) => Outcome::Unknown(cause),
             }),
-            (StatusCode::TOO_MANY_REQUESTS, _) => Ok(Outcome::Lost),
             _ => reply.check().map(|()| Outcome::Committed(None)),
         }
     }
@@ -270,19 +305,19 @@ impl Backend for RestBackend {
             return Err(Error::unsupported("a REST catalog cannot register a moved table. Use a SQL catalog."));
         }
         let body = json!({"name": name.table, "metadata-location": version.file});
-        let url = self.in_database(&name.database, &["register"]).await?;
+        let url = self.client.in_database(&name.database, &["register"]).await?;
         check_created(&self.change(Method::POST, url, Some(body)).await?, name)
     }
 
     async fn unregister(&self, name: &TableName, purge: bool) -> Result<()> {
-        let mut url = self.table_url(name).await?;
+        let mut url = self.client.table_url(name).await?;
         url.query_pairs_mut().append_pair("purgeRequested", if purge { "true" } else { "false" });
         let reply = self.change(Method::DELETE, url, None).await?;
         if reply.status == StatusCode::NOT_FOUND { Err(no_table(name)) } else { reply.check() }
     }
 
     async fn rename(&self, from: &TableName, to: &TableName) -> Result<()> {
-        self.table_url(to).await?;
+        self.client.table_url(to).await?;
         let body = json!({"source": identifier(from), "destination": identifier(to)});
         let reply = self.change(Method::POST, self.client.url(&["tables", "rename"]).await?, Some(body)).await?;
         if reply.status == StatusCode::CONFLICT { Err(table_exists(to)) } else { reply.check() }
@@ -303,7 +338,9 @@ impl Backend for RestBackend {
             }
         }
         let loads = stream::iter(names).map(|name| async move {
-            let file = self.metadata_file(&name).await.map_err(|error| error.context(format_args!("table {name}")))?;
+            let file = metadata_file(&self.client, &name)
+                .await
+                .map_err(|error| error.context(format_args!("table {name}")))?;
             Ok::<_, Error>(file.map(|file| (name, file)))
         });
         let files: Vec<_> = loads.buffer_unordered(IO_CONCURRENCY).try_collect().await?;

@@ -50,7 +50,7 @@ pub struct Transaction {
 impl Commit {
     pub fn new(name: &TableName, proposal: &Proposal) -> Result<Self> {
         let base = &proposal.base.metadata;
-        let (requirements, mut updates) = if proposal.creates {
+        let (requirements, mut updates) = if proposal.creates && proposal.base.placeholder.is_none() {
             (vec![json!({"type": "assert-create"})], creation(base)?)
         } else {
             (requirements(base, &proposal.updates), Vec::new())

@@ -19,27 +19,30 @@ struct LoadedView {
 
 impl RestBackend {
     async fn view_url(&self, name: &TableName) -> Result<Url> {
-        self.in_database(&name.database, &["views", &name.table]).await
+        self.client.in_database(&name.database, &["views", &name.table]).await
     }
 }
 
 #[async_trait]
 impl ViewBackend for RestBackend {
     async fn views(&self, database: &str) -> Result<Vec<String>> {
-        if !self.client.has_views().await? {
+        if !self.client.config().await?.has_views()? {
             return Ok(Vec::new());
         }
-        let views = self.list(self.in_database(database, &["views"]).await?, "identifiers").await?;
+        let views = self.list(self.client.in_database(database, &["views"]).await?, "identifiers").await?;
         Ok(views.iter().flatten().filter_map(|view| view["name"].as_str().map(Into::into)).collect())
     }
 
     async fn load_view(&self, name: &TableName) -> Result<Option<ViewMetadata>> {
+        if self.client.config().await?.lists(&Method::GET, "namespaces/{namespace}/views/{view}") == Some(false) {
+            return Ok(None);
+        }
         let reply = self.client.get(self.view_url(name).await?).await?;
         if reply.status == StatusCode::NOT_FOUND { Ok(None) } else { Ok(Some(reply.json::<LoadedView>()?.metadata)) }
     }
 
     async fn create_view(&self, name: &TableName, view: View, replace: bool) -> Result<()> {
-        if !self.client.has_views().await? {
+        if !self.client.config().await?.has_views()? {
             return Err(Error::unsupported("this REST catalog does not list the endpoints of views"));
         }
         let old = if replace { self.load_view(name).await? } else { None };
@@ -49,7 +52,7 @@ impl ViewBackend for RestBackend {
         let (schema, properties) = (metadata.schemas.last(), &metadata.properties);
         let (url, body) = match old_keys {
             None => (
-                self.in_database(&name.database, &["views"]).await?,
+                self.client.in_database(&name.database, &["views"]).await?,
                 json!({"name": name.table, "schema": schema, "view-version": metadata.versions.last(), "properties": properties}),
             ),
             Some(mut removals) => {

@@ -74,8 +74,7 @@ impl RestService<'_> {
         if !metadata.location.is_empty() {
             self.check_new_location(name, &metadata.location).await?;
         }
-        let metadata = self.shared.draft_in_free_folder(name, metadata).await?;
-        let draft = Version::new("", metadata, &self.shared.storage);
+        let draft = self.shared.draft_in_free_folder(name, metadata).await?;
         self.boundary(&draft, true).check_properties(&updates).await?;
         Ok((draft, updates))
     }

@@ -21,7 +21,7 @@ impl Address {
         let Some(uri) = keys.get("uri") else {
             if !warehouse.starts_with('/') {
                 return Err(Error::invalid(
-                    "an Iceberg catalog with its warehouse on S3 needs a 'uri': sqlite:PATH, postgres://... or https://...",
+                    "an Iceberg catalog with its warehouse in an object store needs a 'uri': sqlite:PATH, postgres://... or https://...",
                 ));
             }
             return Ok(Self::Sqlite { path: format!("{warehouse}/catalog.db"), is_default: true });

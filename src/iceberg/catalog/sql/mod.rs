@@ -208,7 +208,7 @@ impl Backend for SqlBackend {
         Ok(None)
     }
 
-    async fn draft(&self, name: &TableName, mut metadata: Metadata) -> Result<Metadata> {
+    async fn draft(&self, name: &TableName, mut metadata: Metadata) -> Result<Version> {
         if !self.rows().await?.has_database(&name.database).await? {
             return Err(no_database(&name.database));
         }
@@ -216,7 +216,7 @@ impl Backend for SqlBackend {
             metadata.location =
                 format!("{}/{}/{}", self.warehouse, path_segment(&name.database), path_segment(&name.table));
         }
-        Ok(metadata)
+        Ok(Version::new("", metadata, &self.storage))
     }
 
     async fn commit(&self, name: &TableName, mut proposal: Proposal) -> Result<Outcome> {
