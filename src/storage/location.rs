@@ -31,6 +31,11 @@ pub fn normalize(location: &str) -> Result<String> {
             }
         },
     };
+    if !normal.is_empty()
+        && path.split_once('?').is_some_and(|(_, query)| query.split('&').any(|it| it.starts_with("sig=")))
+    {
+        return Err(Error::invalid("a location cannot hold a shared access signature. Give that as 'adls.sas-token'."));
+    }
     if !path.starts_with('/') {
         return Err(refuse("it must be an absolute path, or an s3://, gs:// or abfss:// URL"));
     }
@@ -121,6 +126,8 @@ mod tests {
             "hdfs://n/a",
             "s3:///a",
             "s3://k:hidden@b/a",
+            "abfss://c@a.dfs.x/../p?sv=1&sig=hidden",
+            "gs://b/p?sig=hidden",
             "abfss://k:hidden@a.dfs.b/a",
             "abfs://c/a",
             "/a\n",

@@ -111,15 +111,22 @@ impl StoreOptions {
             return Err(Error::unsupported(format!("the REST catalog asks for '{key}', which is not supported")));
         }
         let is_taken = |key: &str| own_name(key).is_some_and(|name| kind_of(&name) != Kind::Local);
-        Self::parse(keys.iter().filter(|(key, value)| !value.is_empty() && is_taken(key)))
-            .map_err(|error| error.context("in the REST catalog's keys for storage"))
+        let mut options = Self::parse(keys.iter().filter(|(key, value)| !value.is_empty() && is_taken(key)))
+            .map_err(|error| error.context("in the REST catalog's keys for storage"))?;
+        // A service can ask for encryption, but cannot turn the catalog's off.
+        options.0.retain(|name, value| name != s3::SSE_TYPE || value != "none");
+        Ok(options)
     }
 
     /// These options, and those of `lower` that they leave open.
     pub fn over(mut self, lower: &Self) -> Self {
         let is_ours = |name: &str| {
             let has_credentials = |ours: &String| store_of(ours) == store_of(name) && is_credential(ours);
-            self.0.contains_key(name) || (is_credential(name) && self.0.keys().any(has_credentials))
+            // A key belongs to its type of encryption.
+            let has_encryption = name == s3::SSE_KEY
+                && self.0.contains_key(s3::SSE_TYPE)
+                && self.get(s3::SSE_TYPE) != lower.get(s3::SSE_TYPE);
+            self.0.contains_key(name) || has_encryption || (is_credential(name) && self.0.keys().any(has_credentials))
         };
         let added: Vec<_> = lower.0.iter().filter(|(name, _)| !is_ours(name)).collect();
         self.0.extend(added.into_iter().map(|(name, value)| (name.clone(), value.clone())));
@@ -223,6 +230,13 @@ pub(super) mod tests {
         assert_eq!(StoreOptions::from_service(&keyfile).unwrap(), StoreOptions::default());
         let refusal = StoreOptions::from_service(&map(&[("gcs.encryption-key", "k")])).unwrap_err();
         assert!(refusal.to_string().contains("gcs.encryption-key"));
+    }
+
+    #[test]
+    fn encryption_comes_from_one_source_and_is_not_turned_off() {
+        let (own, kms) = (options(&[("s3.sse.type", "s3")]), options(&[("s3.sse.type", "kms"), ("s3.sse.key", "k")]));
+        assert_eq!(own.clone().over(&kms), own);
+        assert_eq!(StoreOptions::from_service(&map(&[("s3.sse.type", "none")])).unwrap().over(&kms), kms);
     }
 
     #[test]

@@ -43,6 +43,9 @@ pub trait Catalog: std::any::Any + Send + Sync {
     /// for the one of that name. Its definition has the types that the format stores. Dropped, it leaves nothing.
     async fn stage(&self, name: &TableName, definition: TableDefinition, replace: bool) -> Result<TableRef>;
 
+    /// Waits until the staged tables that were dropped have left nothing, where that takes a request.
+    async fn wait_for_cleanup(&self) {}
+
     /// The state that [`crate::Table::export`] described, to read rows and write data files with. It need not be in the
     /// catalog yet, or any more.
     fn import(&self, name: &TableName, state: &[u8]) -> Result<TableRef>;

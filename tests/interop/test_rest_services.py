@@ -174,6 +174,8 @@ def test_a_service_without_staged_creation(server, db, gateway, connect, service
     on_commit = []
 
     def intercept(request):
+        if request.method == "DELETE":
+            time.sleep(0.5)
         if request.is_commit and on_commit:
             return on_commit.pop()()
         if b'"stage-create":true' not in request.body:
@@ -196,7 +198,7 @@ def test_a_service_without_staged_creation(server, db, gateway, connect, service
     on_commit.append(lambda: failure(403, "not yours"))
     with pytest.raises(Exception, match="not yours"):
         db.execute("CREATE TABLE refused AS SELECT 1 AS id")
-    wait_until(lambda: tables() == ["empty", "filled"], "the empty tables to be dropped", 20)
+    assert tables() == ["empty", "filled"]
 
     # Another writer finds the empty table, and its rows must stay.
     other = server.connect()

@@ -161,6 +161,23 @@ async fn like(
 pub(crate) async fn create_and_fill(
     planner: &mut Planner,
     address: Address,
+    definition: TableDefinition,
+    replace: bool,
+    initial_rows: InitialRows<'_>,
+) -> Result<u64> {
+    let catalog = address.catalog.clone();
+    let outcome = Box::pin(stage_and_commit(planner, address, definition, replace, initial_rows)).await;
+    if outcome.is_err() {
+        // The user may try again at once, or the process may end.
+        planner.target = None;
+        catalog.tables.wait_for_cleanup().await;
+    }
+    outcome
+}
+
+async fn stage_and_commit(
+    planner: &mut Planner,
+    address: Address,
     mut definition: TableDefinition,
     replace: bool,
     initial_rows: InitialRows<'_>,

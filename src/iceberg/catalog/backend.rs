@@ -40,6 +40,9 @@ pub trait Backend: ViewBackend + Send + Sync {
     /// What a new table would be, with a location if it had none. Nothing is created, unless it has a placeholder.
     async fn draft(&self, name: &TableName, metadata: Metadata) -> Result<Version>;
 
+    /// Waits for the placeholders that are being dropped.
+    async fn wait_for_cleanup(&self) {}
+
     /// An error means that nothing was committed. Of the proposal's files, the caller removes those that are not needed.
     async fn commit(&self, name: &TableName, proposal: Proposal) -> Result<Outcome>;
 

@@ -133,6 +133,10 @@ impl Catalog for IcebergCatalog {
         Ok(Arc::new(self.0.table(name, Arc::new(state))))
     }
 
+    async fn wait_for_cleanup(&self) {
+        self.0.backend.wait_for_cleanup().await;
+    }
+
     fn import(&self, name: &TableName, state: &[u8]) -> Result<TableRef> {
         let state = export::import(state, &self.0.storage, |location| self.0.backend.vended_storage(name, location))?;
         Ok(Arc::new(self.0.table(name, Arc::new(state))))

@@ -137,7 +137,7 @@ def test_no_refusal_names_a_hidden_table(server):
     sign_in(server, "admin").execute("ALTER TABLE secret RENAME TO gold.hidden")
     table = {"name": "new", "schema": SCHEMA, "location": str(server.warehouse / "iceberg/default/secret")}
     refusal = Rest(server, "neighbour").error("POST", "namespaces/default/tables", table)
-    assert refusal.startswith("400") and "hidden" not in refusal
+    assert refusal.startswith("400") and "gold" not in refusal
 
 
 def test_a_manifest_cannot_bring_in_another_file(server, tmp_path):

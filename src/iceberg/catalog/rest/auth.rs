@@ -27,6 +27,9 @@ impl Identity {
     pub fn new(keys: &Properties, stores: &StoreOptions, headers: HeaderMap) -> Result<Self> {
         let kind = keys.get("rest.auth.type").map(|kind| kind.to_ascii_lowercase());
         let has_token = keys.contains_key("token") || keys.contains_key("credential");
+        if keys.get("token").is_some_and(|token| token.contains(char::is_control)) {
+            return Err(Error::invalid("'token' must be one line of text"));
+        }
         let [user, password] = ["username", "password"].map(|key| keys.get(&format!("rest.auth.basic.{key}")).cloned());
         let basic = match (kind.as_deref(), user, password) {
             (Some(kind @ ("none" | "basic")), ..) if has_token => {

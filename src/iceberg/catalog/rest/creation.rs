@@ -7,6 +7,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_table::TableName;
 use reqwest::{Method, StatusCode};
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 
 use super::client::Client;
 use super::config::flag;
@@ -40,8 +41,8 @@ impl RestBackend {
             && (!is_staged || metadata_file(&self.client, name).await?.as_deref() == Some(&draft.file));
         if exists {
             let (client, name, file) = (self.client.clone(), name.clone(), draft.file.clone());
-            let (runtime, is_wanted) = (self.runtime.clone(), AtomicBool::new(false));
-            draft.placeholder = Some(Arc::new(Placeholder { client, name, file, runtime, is_wanted }));
+            let (runtime, cleanups, is_wanted) = (self.runtime.clone(), self.cleanups.clone(), AtomicBool::new(false));
+            draft.placeholder = Some(Arc::new(Placeholder { client, name, file, runtime, cleanups, is_wanted }));
         } else {
             draft.file = "".into();
         }
@@ -68,6 +69,7 @@ pub struct Placeholder {
     name: TableName,
     file: Arc<str>,
     runtime: Handle,
+    cleanups: watch::Sender<usize>,
     is_wanted: AtomicBool,
 }
 
@@ -84,11 +86,14 @@ impl Drop for Placeholder {
             return;
         }
         let (client, name, file) = (self.client.clone(), self.name.clone(), self.file.clone());
+        let cleanups = self.cleanups.clone();
+        cleanups.send_modify(|count| *count += 1);
         self.runtime.spawn(async move {
             if let Err(error) = drop_if_untouched(&client, &name, &file).await {
                 let error = boathouse_base::status::loggable(&error);
                 tracing::warn!(table = %name, error, "a CREATE TABLE failed, and its empty table is left");
             }
+            cleanups.send_modify(|count| *count -= 1);
         });
     }
 }

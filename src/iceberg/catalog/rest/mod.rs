@@ -23,6 +23,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 
 use self::client::Client;
 pub use self::config::is_rest_key;
@@ -47,6 +48,8 @@ pub struct RestBackend {
     stores: TableStores,
     /// It outlives each statement.
     runtime: Handle,
+    /// How many placeholders are being dropped.
+    cleanups: watch::Sender<usize>,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +67,7 @@ impl RestBackend {
     pub fn new(uri: &str, keys: &Properties, storage: Storage) -> Result<Self> {
         let client = Arc::new(Client::new(uri, keys)?);
         let stores = TableStores::new(client.clone(), storage.clone());
-        Ok(Self { client, storage, stores, runtime: Handle::current() })
+        Ok(Self { client, storage, stores, runtime: Handle::current(), cleanups: watch::Sender::new(0) })
     }
 
     /// The items under `key` on every page. `None` if there is no such list.
@@ -251,6 +254,8 @@ impl Backend for RestBackend {
     }
 
     async fn load(&self, name: &TableName, known: Option<&Version>) -> Result<Option<Version>> {
+        // Rows that were written to a placeholder now would go with it.
+        self.wait_for_cleanup().await;
         let reply = self.client.get(self.client.table_url(name).await?).await?;
         if reply.status == StatusCode::NOT_FOUND {
             return Ok(None);
@@ -274,6 +279,10 @@ impl Backend for RestBackend {
             return Ok(Outcome::Committed(None));
         }
         self.send_commit(name, &proposal).await.inspect_err(|_| _ = placeholder.set_wanted(was_wanted))
+    }
+
+    async fn wait_for_cleanup(&self) {
+        self.cleanups.subscribe().wait_for(|count| *count == 0).await.ok();
     }
 
     async fn commits_several(&self) -> Result<bool> {
