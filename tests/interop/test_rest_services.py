@@ -174,7 +174,7 @@ def test_a_service_without_staged_creation(server, db, gateway, connect, service
     on_commit = []
 
     def intercept(request):
-        if request.method == "DELETE":
+        if request.command == "DELETE":
             time.sleep(0.5)
         if request.is_commit and on_commit:
             return on_commit.pop()()
