@@ -225,7 +225,9 @@ impl Shared {
     async fn delete_files(&self, table: &IcebergTable, purge: bool, sharing: Sharing) -> Result<()> {
         let version = &table.state.version;
         let folder = &*version.folder;
-        let listed = version.storage.list(folder).await?;
+        // A copy's own storage is read-only.
+        let storage = if version.is_copy { &self.storage } else { &version.storage };
+        let listed = storage.list(folder).await?;
         let takes_folder = self.is_in_warehouse(version)
             && sharing == Sharing::Nothing
             && !holds_other_table(version, &listed).await?;
@@ -239,11 +241,11 @@ impl Shared {
                 Err(_) if takes_folder => files.clear(),
                 outcome => outcome?,
             }
-            let deletions: Vec<_> = files.iter().map(|file| version.storage.delete(file)).collect();
+            let deletions: Vec<_> = files.iter().map(|file| storage.delete(file)).collect();
             stream::iter(deletions).buffer_unordered(IO_CONCURRENCY).try_collect::<()>().await?;
         }
-        if takes_folder || version.storage.list(folder).await?.is_empty() {
-            version.storage.delete_folder(folder).await?;
+        if takes_folder || storage.list(folder).await?.is_empty() {
+            storage.delete_folder(folder).await?;
         }
         Ok(())
     }
