@@ -19,6 +19,8 @@ pub enum Strategy {
     Pending,
     /// Runs of similar size, once there are enough.
     Minor,
+    /// As `Minor`, but a small bucket waits for more runs, so that a stream of small commits is rewritten only a few times.
+    Background,
     /// All, but for a large one that few rows would change.
     Auto,
     Full,

@@ -15,6 +15,11 @@ const MAX_RUNS: usize = 32;
 /// [`Strategy::Auto`] leaves an oldest run of this size alone, if it is [`LARGE_FACTOR`] times the others.
 const LARGE_RUN_BYTES: u64 = 16 << 20;
 const LARGE_FACTOR: u64 = 10;
+/// A bucket with no run of this size is small. Its files' sizes are mostly their footers', and say little of their rows.
+const SMALL_RUN_BYTES: u64 = 4 << 20;
+/// The runs of a small bucket are merged once that multiplies the rows of the largest by this.
+const GROWTH: u64 = 8;
+const TRIGGER: &str = "num-sorted-run.compaction-trigger";
 
 /// Files that share no key: those of a level, or on level 0 those of one write.
 pub struct Run<'a> {
@@ -56,9 +61,10 @@ pub fn pick(schema: &Schema, runs: &[Run<'_>], strategy: Strategy) -> Result<usi
     let pending = if needs_lookup { runs.partition_point(|run| run.level == 0) } else { 0 };
     let is_logged_in_full = schema.changelog_producer() == ChangelogProducer::FullCompaction;
     let full_every = schema.options.positive("full-compaction.delta-commits")?.or(is_logged_in_full.then_some(1));
+    let is_small = sizes.iter().all(|size_bytes| *size_bytes < SMALL_RUN_BYTES);
     let mut count = match (strategy, full_every) {
         (Strategy::Pending, _) => universal.with_similar(&sizes, pending),
-        (Strategy::Minor, Some(commits)) => {
+        (Strategy::Minor | Strategy::Background, Some(commits)) => {
             let top_level = schema.options.top_level()?;
             if runs.partition_point(|run| run.level < top_level) >= MAX_RUNS.min(commits) {
                 runs.len()
@@ -66,7 +72,13 @@ pub fn pick(schema: &Schema, runs: &[Run<'_>], strategy: Strategy) -> Result<usi
                 pending
             }
         }
-        (Strategy::Minor, None) => universal.pick(&sizes).unwrap_or_else(|| universal.with_similar(&sizes, pending)),
+        (Strategy::Background, None) if is_small && schema.options.get(TRIGGER).is_none() => {
+            let rows_of = |run: &Run<'_>| run.files.iter().map(|(file, _)| file.row_count).sum();
+            by_growth(runs.iter().map(rows_of)).max(pending)
+        }
+        (Strategy::Minor | Strategy::Background, None) => {
+            universal.pick(&sizes).unwrap_or_else(|| universal.with_similar(&sizes, pending))
+        }
         (Strategy::Auto, _) if !is_logged_in_full && has_few_changes(runs) => runs.len() - 1,
         (Strategy::Auto | Strategy::Full, _) => runs.len(),
     };
@@ -85,6 +97,18 @@ pub fn pick(schema: &Schema, runs: &[Run<'_>], strategy: Strategy) -> Result<usi
         return Ok(count);
     }
     Ok(if strategy == Strategy::Auto || runs.len() >= MAX_RUNS { runs.len() } else { 0 })
+}
+
+/// The most runs, from the newest on, that together have [`GROWTH`] times the rows of their largest.
+fn by_growth(row_counts: impl Iterator<Item = u64>) -> usize {
+    let (mut total, mut largest, mut count) = (0, 1, 0);
+    for (index, row_count) in row_counts.enumerate() {
+        (total, largest) = (row_count.saturating_add(total), row_count.max(largest));
+        if total / GROWTH >= largest {
+            count = index + 1;
+        }
+    }
+    count
 }
 
 /// Whether rewriting the oldest run would gain little, and leave no deleted row behind.
@@ -115,7 +139,7 @@ impl Universal {
     fn new(schema: &Schema) -> Result<Self> {
         let percent = |key| schema.options.parsed(key, "a whole number from 0 up", |text| text.parse::<u32>().ok());
         Ok(Self {
-            trigger: schema.options.positive("num-sorted-run.compaction-trigger")?.unwrap_or(5),
+            trigger: schema.options.positive(TRIGGER)?.unwrap_or(5),
             max_amplification_percent: percent("compaction.max-size-amplification-percent")?.unwrap_or(200).into(),
             size_ratio_percent: percent("compaction.size-ratio")?.unwrap_or(1).into(),
         })
@@ -163,6 +187,22 @@ mod tests {
             (&[1, 5, 6, 80, 300, 9000], Some(3)),
         ] {
             assert_eq!(DEFAULTS.pick(sizes), count, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn a_small_bucket_keeps_few_runs_and_its_rows_are_written_few_times() {
+        for commits_per_compaction in [1, 7, 60, 220] {
+            // From the newest: each run's rows, and how often the most rewritten of them has been written.
+            let mut runs = Vec::<(u64, u32)>::new();
+            for _ in 0..20_000 / commits_per_compaction {
+                runs.splice(..0, vec![(1, 1); commits_per_compaction]);
+                let count = by_growth(runs.iter().map(|run| run.0));
+                let merged = runs.drain(..count).reduce(|sum, run| (sum.0 + run.0, sum.1.max(run.1)));
+                runs.splice(..0, merged.map(|(rows, writes)| (rows, writes + 1)));
+                assert!(runs.len() <= MAX_RUNS, "{runs:?}");
+            }
+            assert!(runs.iter().all(|(_, writes)| *writes <= 5), "{runs:?}");
         }
     }
 }

@@ -33,10 +33,29 @@ fn small_files_are_merged_unless_the_table_is_write_only() {
             client.run("ALTER TABLE left_alone SET TBLPROPERTIES ('write-only' = 'true')").await;
             insert_each(&client, "left_alone", 0..17).await;
             insert_each(&client, "t", 0..17).await;
-            eventually("a compaction", async || count(&client, "t$files").await < 5).await;
+            eventually("a compaction", async || count(&client, "t$files").await < 10).await;
             assert_eq!(client.rows("SELECT count(*), sum(v) FROM t").await, ["17 136"]);
             assert_eq!(count(&client, "left_alone$files").await, 17, "{table}");
         }
+    });
+}
+
+#[test]
+fn a_small_bucket_is_not_rewritten_for_a_few_new_rows_unless_its_table_asks() {
+    harness::run(async {
+        let (server, _) = start(Duration::from_millis(5)).await;
+        let client = server.client("paimon").await;
+        for (name, option) in [("t", ""), ("asks", ", 'num-sorted-run.compaction-trigger' = '5'")] {
+            let columns = "(id BIGINT, v BIGINT, PRIMARY KEY (id) NOT ENFORCED)";
+            client.run(&format!("CREATE TABLE {name} {columns} WITH ('bucket' = '1'{option})")).await;
+            client.run(&format!("INSERT INTO {name} SELECT value, 0 FROM range(20)")).await;
+            insert_each(&client, name, 0..7).await;
+        }
+        eventually("a compaction", async || count(&client, "asks$files").await < 6).await;
+        assert_eq!(count(&client, "t$files").await, 8);
+        insert_each(&client, "t", 7..8).await;
+        eventually("a compaction", async || count(&client, "t$files").await == 2).await;
+        assert_eq!(client.rows("SELECT count(*), sum(v) FROM t").await, ["20 28"]);
     });
 }
 

@@ -69,13 +69,13 @@ pub async fn compact(
     Ok(Compaction { report: report.finish(retired_deletes)?, change })
 }
 
-/// The buckets of `partitions` that a minor compaction has work in, with the size of its inputs.
+/// The buckets of `partitions` that a background compaction has work in, with the size of its inputs.
 pub async fn due_buckets(
     table: &TableRef,
     tree: &dyn MergeTree,
     partitions: &PartitionSet,
 ) -> Result<Vec<(FileGroup, u64)>> {
-    let options = Options::new(&Default::default(), table)?.for_merge_tree(Strategy::Minor);
+    let options = Options::new(&Default::default(), table)?.for_merge_tree(Strategy::Background);
     let request = ScanRequest { filter: ScanFilter::of_partitions(partitions.clone()), ..Default::default() };
     let (mut batches, mut due) = (table.plan(&request).await?.splits, Vec::new());
     while let Some(splits) = batches.try_next().await? {

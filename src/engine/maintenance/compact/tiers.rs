@@ -84,7 +84,7 @@ pub async fn choose_tiers(table: &TableRef, partitions: &PartitionSet) -> Result
         is_wanted: Arc::new(move |file| wanted.contains(&Fingerprint::of(&file.location))),
         options: [(ALL_FILES.into(), "true".into())].into(),
         order_by: Vec::new(),
-        strategy: Strategy::Minor,
+        strategy: Strategy::Background,
     };
     Ok(Some((request, size_bytes)))
 }
@@ -99,7 +99,7 @@ fn in_merge_tree(due: Vec<(FileGroup, u64)>) -> Option<(CompactRequest, u64)> {
     }
     let filters = vec![ScanFilter::of_partitions(Some(&wanted).filter(|all| !all.is_empty())?.iter().collect())];
     let is_wanted = Arc::new(move |file: &DataFile| wanted.contains(&file.group));
-    Some((CompactRequest { filters, is_wanted, ..CompactRequest::of_table(Strategy::Minor) }, size_bytes))
+    Some((CompactRequest { filters, is_wanted, ..CompactRequest::of_table(Strategy::Background) }, size_bytes))
 }
 
 /// `files` come in the order of their rows, which a bucket keeps.
