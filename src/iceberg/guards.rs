@@ -3,7 +3,7 @@
 use boathouse_base::error::{Error, Result};
 use boathouse_table::{MAIN_BRANCH, Operation, Properties, TableName};
 
-use crate::properties::DATA_PATH;
+use crate::properties::{DATA_PATH, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH};
 use crate::state::TableState;
 
 const AUDIT: &str = "write.wap.enabled";
@@ -12,7 +12,7 @@ const UNIQUE: &str = "identifier-fields.rely";
 pub const FLAGS: [&str; 3] = [AUDIT, UPSERT, UNIQUE];
 
 pub const LOCATION_PROVIDER: &str = "write.location-provider.impl";
-pub const PATH_PROPERTIES: [&str; 3] = [LOCATION_PROVIDER, "write.folder-storage.path", "write.object-storage.path"];
+pub const PATH_PROPERTIES: [&str; 3] = [LOCATION_PROVIDER, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH];
 
 pub fn is_encryption(key: &str) -> bool {
     ["encryption.", "parquet.encryption.", "parquet.crypto."].iter().any(|prefix| key.starts_with(prefix))

@@ -27,6 +27,9 @@ pub const NAME_MAPPING: &str = "schema.name-mapping.default";
 pub const CODEC: &str = "write.parquet.compression-codec";
 pub const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 pub const DATA_PATH: &str = "write.data.path";
+/// Java's older names for [`DATA_PATH`].
+pub const FOLDER_STORAGE_PATH: &str = "write.folder-storage.path";
+pub const OBJECT_STORAGE_PATH: &str = "write.object-storage.path";
 pub const METADATA_PATH: &str = "write.metadata.path";
 pub const DELETE_MODE: &str = "write.delete.mode";
 pub const UPDATE_MODE: &str = "write.update.mode";

@@ -87,7 +87,11 @@ fn credential(options: &StoreOptions, account: &str) -> Result<Option<AzureCrede
     if let Some(token) = for_account(options, SAS_TOKEN, account) {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let pairs = token.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
-        return Ok(Some(AzureCredential::SASToken(pairs.map(|(key, value)| (decode(key), decode(value))).collect())));
+        let pairs = Vec::from_iter(pairs.map(|(key, value)| (decode(key), decode(value))));
+        if !pairs.iter().any(|(key, _)| key == "sig") {
+            return Err(Error::invalid(format!("{SAS_TOKEN} must be the whole token, such as sv=…&sig=…")));
+        }
+        return Ok(Some(AzureCredential::SASToken(pairs)));
     }
     if let Some(key) = for_account(options, ACCOUNT_KEY, account) {
         let key = AzureAccessKey::try_new(key).map_err(|_| Error::invalid(format!("{ACCOUNT_KEY} is not Base64")))?;

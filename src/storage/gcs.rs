@@ -48,6 +48,11 @@ pub(super) fn open(bucket: &str, options: &StoreOptions, scope: &Scope, connecto
 fn authenticated(options: &StoreOptions, scope: &Scope) -> Result<Builder> {
     let token = |options: &StoreOptions| Some(GcpCredential { bearer: options.get(TOKEN)?.into() });
     let builder = Builder::new();
+    if options.is_set(NO_AUTH)
+        && let Some(key) = [TOKEN, KEY_FILE].into_iter().find(|key| options.get(key).is_some())
+    {
+        return Err(Error::invalid(format!("{NO_AUTH} and {key} contradict each other. Keep one.")));
+    }
     match (options.get(AUTH_TYPE), options.get(KEY_FILE)) {
         (None, _) if token(options).is_some() => Ok(builder.with_credentials(scope.provider(token))),
         (None | Some("SERVICE_ACCOUNT_JSON_KEYFILE"), Some(file)) => Ok(builder.with_service_account_path(file)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::error::{Error, ErrorKind, Result, root_cause};
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -160,7 +160,11 @@ impl Place {
             StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => {
                 "access was denied. Check the catalog's keys for this store, and on S3 its region.".into()
             }
-            StoreError::Generic { source, .. } => self.stores.lease.redact(source.to_string()),
+            StoreError::Generic { source, .. } => {
+                // A failed connection shows only as "error sending request".
+                let (words, root) = (source.to_string(), root_cause(source.as_ref()));
+                self.stores.lease.redact(if words.contains(&root) { words } else { format!("{words}: {root}") })
+            }
             other => self.stores.lease.redact(other.to_string()),
         };
         let is_full = Error::from(error).kind() == ErrorKind::Exhausted;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use boathouse_base::error::{Error, Result};
 use http::Method;
 use object_store::ClientConfigKey;
@@ -145,6 +146,9 @@ fn encrypted(builder: AmazonS3Builder, options: &StoreOptions) -> Result<AmazonS
             return Err(Error::invalid(format!("{SSE_KEY} needs the {SSE_TYPE} kms, dsse-kms or custom")));
         }
         (Some("sse-c"), None) => return Err(Error::invalid(format!("the {SSE_TYPE} custom needs an {SSE_KEY}"))),
+        (Some("sse-c"), Some(key)) if !BASE64_STANDARD.decode(key).is_ok_and(|bytes| bytes.len() == 32) => {
+            return Err(Error::invalid(format!("with the {SSE_TYPE} custom, {SSE_KEY} must be 32 bytes in Base64")));
+        }
         (Some(kind), None) => vec![("server_side_encryption", kind)],
         (Some(kind @ "sse-c"), Some(key)) => vec![("server_side_encryption", kind), ("sse_customer_key_base64", key)],
         (Some(kind), Some(key)) => vec![("server_side_encryption", kind), ("sse_kms_key_id", key)],

@@ -30,9 +30,13 @@ pub(super) fn client_options(endpoint: Option<&Url>) -> ClientOptions {
 /// The value of the catalog's `key`. It is HTTPS unless it says otherwise.
 pub(super) fn endpoint_url(key: &str, endpoint: &str) -> Result<Url, Error> {
     let text = if endpoint.contains("://") { endpoint.to_owned() } else { format!("https://{endpoint}") };
-    let is_usable =
-        |url: &Url| matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none();
-    let refuse = || Error::invalid(format!("{key} must be an http:// or https:// URL with no user name or password"));
+    let is_usable = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().or(url.query()).is_none()
+    };
+    let refuse =
+        || Error::invalid(format!("{key} must be an http:// or https:// URL with no user name, password or query"));
     Url::parse(&text).ok().filter(is_usable).ok_or_else(refuse)
 }
 

@@ -169,6 +169,39 @@ def test_retry_after_is_obeyed_and_a_commit_lands_once(db, gateway, connect):
     assert not throttled
 
 
+@pytest.mark.parametrize("status", [400, 401, 403, 404])
+def test_a_commit_that_is_refused_after_it_landed_keeps_its_files(db, gateway, connect, status):
+    def land_and_refuse(request):
+        return request.is_commit and request.forward() and failure(status, "no")
+
+    connect()
+    gateway.intercept = land_and_refuse
+    db.execute("CREATE TABLE t AS SELECT 1 AS id", "INSERT INTO t VALUES (2)")
+
+    # From the commit on, the table cannot even be looked at.
+    gateway.requests.clear()
+    gateway.intercept = lambda request: (
+        land_and_refuse(request) or (any(it.is_commit for it in gateway.requests) and failure(403, "no"))
+    )
+    with pytest.raises(Exception, match="may have committed"):
+        db.execute("INSERT INTO t VALUES (3)")
+    gateway.intercept = lambda _: None
+    assert db.rows("SELECT id FROM t ORDER BY id") == [(1,), (2,), (3,)]
+
+
+def test_keys_that_would_have_no_effect_are_named(connect):
+    signed = {"rest.auth.type": "sigv4", "rest.signing-region": "eu-west-1"}
+    for keys, message in [
+        ({"rest.signing-name": "glue"}, "'rest.signing-name' needs"),
+        ({"rest.sigv4-enabled": "false", "rest.signing-region": "eu-west-1"}, "'rest.signing-region' needs"),
+        ({"rest.auth.type": "OAuth2"}, "needs a 'token' or a 'credential'"),
+        ({**signed, "rest.session-token": "t"}, "'rest.session-token' needs"),
+        ({**signed, "rest.access-key-id": "a\tb", "rest.secret-access-key": "s"}, "'rest.access-key-id' must be one"),
+    ]:
+        with pytest.raises(Exception, match=message):
+            connect(keys)
+
+
 @pytest.mark.parametrize("service", ["refuses", "ignores", "is known to refuse"])
 def test_a_service_without_staged_creation(server, db, gateway, connect, service):
     on_commit = []

@@ -1,6 +1,7 @@
 """The keys of object stores, encryption, and what the `.slt` files do not reach on GCS and Azure."""
 
 import os
+import socket
 import uuid
 from base64 import b64encode
 
@@ -105,11 +106,25 @@ def test_keys_that_cannot_be_honoured_are_named(db, mock):
         ("s3://b/w", {**s3, "header.A": "hidden"}, "'header.A' is only for a REST catalog"),
         ("gs://b/w", {"gcs.service.host": mock.endpoint, "gcs.auth.type": "hidden"}, "gcs.auth.type must be"),
         (azure, {"adls.endpoint": mock.endpoint, "adls.account-key": "hidden!"}, "adls.account-key is not Base64"),
+        ("s3://b/w", {**s3, "s3.sse.type": "custom", "s3.sse.key": "hidden!"}, "must be 32 bytes in Base64"),
+        ("s3://b/w", {**s3, "s3.sse.type": "custom", "s3.sse.key": "hiddenAA"}, "must be 32 bytes in Base64"),
+        (azure, {"adls.endpoint": mock.endpoint, "adls.sas-token": "hidden"}, "must be the whole token"),
+        (azure, {"adls.endpoint": f"{mock.endpoint}?sig=hidden", "adls.token": "t"}, "no user name, password or query"),
+        ("gs://b/w", {"gcs.service.host": mock.endpoint, "gcs.no-auth": "true", "gcs.oauth2.token": "t"}, "contradict"),
     ]:
         with pytest.raises(Exception, match=message) as refusal:
             paimon_in(db, warehouse, keys)
         assert "hidden" not in str(refusal.value)
     assert not mock.keys_put
+
+
+def test_a_failed_connection_names_its_cause(db, mock):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(Exception, match="Connection refused"):
+            paimon_in(
+                db, "s3://b/w", {**mock.properties(), "s3.endpoint": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+            )
 
 
 def test_large_files_odd_names_and_files_in_sql(start_server, store):

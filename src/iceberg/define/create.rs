@@ -58,6 +58,12 @@ pub fn replace(definition: &TableDefinition, old: &Metadata) -> Result<Vec<Updat
     Ok(updates)
 }
 
+pub fn add_default_properties(properties: &mut Properties) {
+    // Java takes a missing codec for gzip, and its files could then not be copied together with ours.
+    properties.entry(CODEC.into()).or_insert_with(|| "zstd".into());
+    properties.entry(DELETE_OLD_METADATA.into()).or_insert_with(|| "true".into());
+}
+
 struct NewTable {
     version: u8,
     fields: Vec<Field>,
@@ -75,9 +81,7 @@ impl NewTable {
         let (version, given) = stored_properties(definition, &old.properties)?;
         let mut properties = inherited_properties(old, &definition.fields);
         properties.extend(given);
-        // Java takes a missing codec for gzip, and its files could then not be copied together with ours.
-        properties.entry(CODEC.into()).or_insert_with(|| "zstd".into());
-        properties.entry(DELETE_OLD_METADATA.into()).or_insert_with(|| "true".into());
+        add_default_properties(&mut properties);
 
         let mut fields = definition.fields.clone();
         fields.iter_mut().for_each(start_afresh);

@@ -12,9 +12,9 @@ use boathouse_base::schema::{Field, Type};
 use boathouse_table::{Properties, TableDefinition};
 
 pub use self::alter::alter;
-pub use self::create::{create, replace};
+pub use self::create::{add_default_properties, create, replace};
 pub use self::layout::change_layout;
-pub use self::rules::{check_data_files_writable, check_reads_snapshot, needs_version_3};
+pub use self::rules::{check_data_files_writable, check_promotions, check_reads_snapshot, needs_version_3};
 use crate::guards::{PATH_PROPERTIES, is_encryption};
 use crate::properties::{
     COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, REPLACEMENT_ID, WRITER_SEQUENCE,

@@ -1,6 +1,6 @@
 //! What a table's columns must satisfy: the rules for VARIANT, for format versions, and for reading old rows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type, fold};
@@ -130,38 +130,51 @@ fn check_ids_kept(then: Vec<&Field>, now: Vec<&Field>) -> Result<()> {
 }
 
 /// Whether rows written as `old` are valid rows of `new`.
-pub fn check_reads_old_rows<'a>(
-    old: impl IntoIterator<Item = &'a Field> + Clone,
-    new: impl IntoIterator<Item = &'a Field>,
-) -> Result<()> {
-    for field in new {
-        let refuse = |cause: String| Err(Error::invalid(format!("column '{}' {cause}", field.name)));
-        let Some(before) = old.clone().into_iter().find(|before| before.id == field.id) else {
-            if !field.nullable && field.initial_default.is_none() {
-                return refuse("is NOT NULL and has no default, so existing rows would have no value for it".into());
+pub fn check_reads_old_rows(old: &[Field], new: &[Field]) -> Result<()> {
+    check_promotions(old.iter().collect(), new.iter().collect())?;
+    check_required(old.iter().collect(), new.iter().collect())
+}
+
+fn check_required(old: Vec<&Field>, new: Vec<&Field>) -> Result<()> {
+    new.into_iter().try_for_each(|field| {
+        let refuse = |cause: &str| Err(Error::invalid(format!("column '{}' {cause}", field.name)));
+        match old.iter().find(|before| before.id == field.id) {
+            None if !field.nullable && field.initial_default.is_none() => {
+                refuse("is NOT NULL and has no default, so existing rows would have no value for it")
             }
-            continue;
-        };
-        if before.nullable && !field.nullable {
-            return refuse("cannot become NOT NULL, because existing rows may hold NULL".into());
+            None => Ok(()),
+            Some(before) if before.nullable && !field.nullable => {
+                refuse("cannot become NOT NULL, because existing rows may hold NULL")
+            }
+            Some(before) => check_required(before.data_type.children(), field.data_type.children()),
         }
-        match (&before.data_type, &field.data_type) {
-            (Type::Struct(_), Type::Struct(_))
-            | (Type::Array(_), Type::Array(_))
-            | (Type::Map { .. }, Type::Map { .. }) => {
-                check_reads_old_rows(before.data_type.children(), field.data_type.children())?;
-            }
-            (Type::Int, Type::BigInt) | (Type::Float, Type::Double) => {}
-            (Type::Decimal { precision, scale }, Type::Decimal { precision: wider, scale: same })
-                if precision <= wider && scale == same => {}
-            (from, to) if from == to => {}
-            (from, to) => {
-                return refuse(format!(
-                    "cannot change from {from} to {to}. Iceberg widens only INT to BIGINT, FLOAT to DOUBLE, and a \
-                     DECIMAL's precision."
-                ));
-            }
+    })
+}
+
+/// Whether each field that keeps its id can still read its stored values.
+pub fn check_promotions(old: Vec<&Field>, new: Vec<&Field>) -> Result<()> {
+    let old: HashMap<_, _> = old.into_iter().map(|field| (field.id, field)).collect();
+    new.into_iter().try_for_each(|field| old.get(&field.id).map_or(Ok(()), |before| check_promotion(before, field)))
+}
+
+fn check_promotion(before: &Field, field: &Field) -> Result<()> {
+    match (&before.data_type, &field.data_type) {
+        (Type::Struct(_), Type::Struct(_))
+        | (Type::Array(_), Type::Array(_))
+        | (Type::Map { .. }, Type::Map { .. }) => {
+            check_promotions(before.data_type.children(), field.data_type.children())
         }
+        (Type::Int, Type::BigInt) | (Type::Float, Type::Double) => Ok(()),
+        (Type::Decimal { precision, scale }, Type::Decimal { precision: wider, scale: same })
+            if precision <= wider && scale == same =>
+        {
+            Ok(())
+        }
+        (from, to) if from == to => Ok(()),
+        (from, to) => Err(Error::invalid(format!(
+            "column '{}' cannot change from {from} to {to}. Iceberg widens only INT to BIGINT, FLOAT to DOUBLE, and a \
+             DECIMAL's precision.",
+            field.name
+        ))),
     }
-    Ok(())
 }

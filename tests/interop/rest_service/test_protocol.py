@@ -100,6 +100,7 @@ def test_an_update_that_would_break_the_table_changes_nothing(rest, db):
     child = snapshot | {"snapshot-id": 5, "sequence-number": 2, "first-row-id": 1}
     tag = {"action": "set-snapshot-ref", "ref-name": "x", "type": "tag", "snapshot-id": 5}
     partition = {"name": "p", "transform": "identity", "source-id": 9}
+    capital = {"id": 2, "name": "ID", "type": "long", "required": False}
     for status, update in [
         (409, {"action": "add-snapshot", "snapshot": snapshot}),
         (409, {"action": "add-snapshot", "snapshot": child | {"sequence-number": 1}}),
@@ -117,6 +118,7 @@ def test_an_update_that_would_break_the_table_changes_nothing(rest, db):
         (400, set_properties({"format-version": "1"})),
         (400, {"action": "remove-partition-specs", "spec-ids": [0]}),
         (400, {"action": "add-schema", "schema": SCHEMA | {"fields": SCHEMA["fields"] * 2}}),
+        (400, {"action": "add-schema", "schema": SCHEMA | {"fields": [*SCHEMA["fields"], capital]}}),
         (400, {"action": "set-default-sort-order", "sort-order-id": 3}),
         (400, {"action": "upgrade-format-version", "format-version": 2}),
         (406, {"action": "upgrade-format-version", "format-version": 4}),
@@ -133,6 +135,33 @@ def test_an_update_that_would_break_the_table_changes_nothing(rest, db):
     assert "still has files of partition spec 0" in rest.error("POST", T, commit(*spec, removal))
     assert rest.call("GET", T) == before
     assert db.rows("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_allowed"),
+    [
+        ("int", "long", True),
+        ("long", "int", False),
+        ("int", "string", False),
+        ("decimal(9, 2)", "decimal(12, 2)", True),
+        ("decimal(9, 2)", "decimal(12, 3)", False),
+    ],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_type_changes_only_as_the_stored_rows_allow(rest, db, old, new, is_allowed, is_nested):
+    value = f"1::{old.replace('long', 'bigint')}"
+    db.execute(f"CREATE TABLE v AS SELECT {f'[{value}]' if is_nested else value} AS c")
+    [schema] = rest.call("GET", f"{TABLES}/v")["metadata"]["schemas"]
+    [column] = schema["fields"]
+    column["type"] = column["type"] | {"element": new} if is_nested else new
+    updates = {"action": "add-schema", "schema": schema}, {"action": "set-current-schema", "schema-id": -1}
+    if is_allowed:
+        rest.call("POST", f"{TABLES}/v", commit(*updates))
+        assert db.value("SELECT c FROM v") == ([1] if is_nested else 1)
+    else:
+        assert "cannot change from" in rest.error("POST", f"{TABLES}/v", commit(*updates))
+        rest.call("POST", f"{TABLES}/v", commit(*updates, {"action": "remove-snapshot-ref", "ref-name": "main"}))
+        assert db.rows("SELECT c FROM v") == []
 
 
 def test_a_schema_gets_a_free_id_or_that_of_its_like(rest):

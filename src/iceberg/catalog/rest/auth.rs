@@ -13,6 +13,36 @@ use tokio::sync::Mutex;
 use super::config::{extended, flag, parse_url};
 use super::reply::{Reply, exchange, not_a_commit, transport_failure, while_throttled};
 
+const SIGNING_NAME: &str = "rest.signing-name";
+/// Each with the key for S3 that it stands in for.
+const SIGNING_KEYS: [(&str, &str); 4] = [
+    ("rest.signing-region", "s3.region"),
+    ("rest.access-key-id", "s3.access-key-id"),
+    ("rest.secret-access-key", "s3.secret-access-key"),
+    ("rest.session-token", "s3.session-token"),
+];
+
+fn has_auth_type(keys: &Properties, wanted: &str) -> bool {
+    keys.get("rest.auth.type").is_some_and(|kind| kind.eq_ignore_ascii_case(wanted))
+}
+
+fn is_signed(keys: &Properties) -> Result<bool> {
+    Ok(has_auth_type(keys, "sigv4") || flag(keys, "rest.sigv4-enabled")? == Some(true))
+}
+
+/// Refuses those of the catalog's own keys that would have no effect. A service's are meant for other clients too.
+pub fn check_all_used(keys: &Properties) -> Result<()> {
+    let mut signing = SIGNING_KEYS.iter().map(|(key, _)| *key).chain([SIGNING_NAME]);
+    if !is_signed(keys)?
+        && let Some(key) = signing.find(|key| keys.contains_key(*key))
+    {
+        return Err(Error::invalid(format!("'{key}' needs the 'rest.auth.type' sigv4")));
+    } else if has_auth_type(keys, "oauth2") && !keys.contains_key("token") && !keys.contains_key("credential") {
+        return Err(Error::invalid("the 'rest.auth.type' oauth2 needs a 'token' or a 'credential'"));
+    }
+    Ok(())
+}
+
 /// The headers and the signature that every request has. Not `Debug`, since it holds secrets.
 pub struct Identity {
     headers: HeaderMap,
@@ -27,8 +57,9 @@ impl Identity {
     pub fn new(keys: &Properties, stores: &StoreOptions, headers: HeaderMap) -> Result<Self> {
         let kind = keys.get("rest.auth.type").map(|kind| kind.to_ascii_lowercase());
         let has_token = keys.contains_key("token") || keys.contains_key("credential");
-        if keys.get("token").is_some_and(|token| token.contains(char::is_control)) {
-            return Err(Error::invalid("'token' must be one line of text"));
+        let is_broken = |key: &&str| keys.get(*key).is_some_and(|value| value.contains(char::is_control));
+        if let Some(key) = SIGNING_KEYS.iter().map(|(key, _)| *key).chain(["token"]).find(is_broken) {
+            return Err(Error::invalid(format!("'{key}' must be one line of text")));
         }
         let [user, password] = ["username", "password"].map(|key| keys.get(&format!("rest.auth.basic.{key}")).cloned());
         let basic = match (kind.as_deref(), user, password) {
@@ -44,8 +75,7 @@ impl Identity {
             }
             (Some(_), ..) => return Err(Error::unsupported("'rest.auth.type' must be none, basic, oauth2 or sigv4")),
         };
-        let is_signed = kind.as_deref() == Some("sigv4") || flag(keys, "rest.sigv4-enabled")? == Some(true);
-        let signer = is_signed.then(|| signer(keys, stores)).transpose()?;
+        let signer = is_signed(keys)?.then(|| signer(keys, stores)).transpose()?;
         // A header may be an API key, or a scheme and a token.
         let values = headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
         let mut secrets: Vec<_> = values.filter(|value| value.len() >= 8).map(String::from).collect();
@@ -86,17 +116,14 @@ impl Identity {
 
 /// The `rest.` keys come before those for S3.
 fn signer(keys: &Properties, stores: &StoreOptions) -> Result<SigV4> {
-    let names = [
-        ("rest.signing-region", "s3.region"),
-        ("rest.access-key-id", "s3.access-key-id"),
-        ("rest.secret-access-key", "s3.secret-access-key"),
-        ("rest.session-token", "s3.session-token"),
-    ];
-    let own: Properties = names.iter().filter_map(|(key, to)| Some(((*to).into(), keys.get(*key)?.clone()))).collect();
+    let own: Properties =
+        SIGNING_KEYS.iter().filter_map(|(key, to)| Some(((*to).into(), keys.get(*key)?.clone()))).collect();
     if keys.contains_key("rest.access-key-id") != keys.contains_key("rest.secret-access-key") {
         return Err(Error::invalid("'rest.access-key-id' and 'rest.secret-access-key' must be given together"));
+    } else if keys.contains_key("rest.session-token") && !keys.contains_key("rest.access-key-id") {
+        return Err(Error::invalid("'rest.session-token' needs 'rest.access-key-id'"));
     }
-    let service = keys.get("rest.signing-name").map_or("execute-api", String::as_str);
+    let service = keys.get(SIGNING_NAME).map_or("execute-api", String::as_str);
     SigV4::new(StoreOptions::parse(&own)?.over(stores), service)
 }
 

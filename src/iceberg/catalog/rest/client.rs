@@ -12,7 +12,7 @@ use reqwest::{Client as Http, Method, Url};
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
-use super::auth::{Identity, OAuth};
+use super::auth::{Identity, OAuth, check_all_used};
 use super::config::{Config, extended, headers_in, parse_url};
 use super::reply::{Reply, exchange, not_a_commit, transport_failure, while_throttled};
 use super::requests::levels;
@@ -102,6 +102,7 @@ impl Client {
             ErrorKind::NotFound | ErrorKind::Invalid => error.with_kind(ErrorKind::Unavailable),
             _ => error,
         };
+        check_all_used(&self.keys)?;
         let stores = StoreOptions::parse(&self.keys)?;
         let identity = Identity::new(&self.keys, &stores, headers_in(&self.keys)?)?;
         let config = Config::new(&self.uri, &self.keys, &self.read(&identity, url).await?.json().map_err(unusable)?)?;

@@ -2,14 +2,15 @@
 
 mod auth;
 mod client;
+mod commits;
 mod config;
 mod creation;
+mod listing;
 mod reply;
 mod requests;
 mod vending;
 mod views;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,17 +30,14 @@ use self::client::Client;
 pub use self::config::is_rest_key;
 pub use self::creation::Placeholder;
 use self::reply::Reply;
-use self::requests::{Commit, Transaction, identifier, levels};
+use self::requests::{identifier, levels};
 use self::vending::{Handout, TableStores};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, table_exists,
 };
 use crate::IO_CONCURRENCY;
 use crate::spec::metadata::Metadata;
-use crate::spec::update::Update;
 use crate::state::Version;
-
-const MAX_NAMESPACE_DEPTH: usize = 8;
 
 pub struct RestBackend {
     client: Arc<Client>,
@@ -70,77 +68,12 @@ impl RestBackend {
         Ok(Self { client, storage, stores, runtime: Handle::current(), cleanups: watch::Sender::new(0) })
     }
 
-    /// The items under `key` on every page. `None` if there is no such list.
-    async fn list(&self, mut url: Url, key: &str) -> Result<Option<Vec<Value>>> {
-        if let Some(size) = self.client.config().await?.keys.get("rest-page-size") {
-            url.query_pairs_mut().append_pair("pageSize", size);
-        }
-        let (mut items, mut seen) = (Vec::new(), HashSet::new());
-        // An empty token asks for the first page.
-        let mut token = String::new();
-        while seen.insert(token.clone()) {
-            let mut page_url = url.clone();
-            page_url.query_pairs_mut().append_pair("pageToken", &token);
-            let reply = self.client.get(page_url).await?;
-            if reply.status == StatusCode::NOT_FOUND {
-                return Ok(None);
-            }
-            let page: Value = reply.json()?;
-            items.extend(page[key].as_array().into_iter().flatten().cloned());
-            match page["next-page-token"].as_str() {
-                None | Some("") => return Ok(Some(items)),
-                Some(next) => token = next.into(),
-            }
-        }
-        Err(Error::unavailable("the REST catalog's pages go round in a circle"))
-    }
-
-    /// Those just below `parent`, each as its levels.
-    async fn namespaces(&self, parent: &[String]) -> Result<Option<Vec<Vec<String>>>> {
-        let mut url = self.client.url(&["namespaces"]).await?;
-        if !parent.is_empty() {
-            let parent = self.client.config().await?.namespace(parent);
-            url.query_pairs_mut().append_pair("parent", &parent);
-        }
-        // A service without nesting may ignore the parent.
-        let is_below = |levels: &Vec<String>| levels.len() > parent.len() && levels.starts_with(parent);
-        let parse = |item| serde_json::from_value(item).ok().filter(is_below);
-        Ok(self.list(url, "namespaces").await?.map(|items| items.into_iter().filter_map(parse).collect()))
-    }
-
-    /// A service may refuse nesting, or a look into one namespace, and the others must stay usable.
-    async fn nested_namespaces(&self, parent: &[String]) -> Result<Vec<Vec<String>>> {
-        if parent.len() >= MAX_NAMESPACE_DEPTH {
-            return Ok(Vec::new());
-        }
-        match self.namespaces(parent).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
-            listed => Ok(listed.ok().flatten().unwrap_or_default()),
-        }
-    }
-
     /// For a change other than a commit, which nobody will look into if its outcome is unknown.
     async fn change(&self, method: Method, url: Url, body: Option<Value>) -> Result<Reply> {
         self.client.change(method, url, body.as_ref()).await.map_err(|error| match error.kind() {
             ErrorKind::CommitUnknown => error.context("the change may have committed"),
             _ => error,
         })
-    }
-
-    /// The latest version, if it holds the proposal's new snapshot or table. A gateway that repeats a request makes a
-    /// commit conflict with itself, and its files must then not be deleted.
-    async fn landed(&self, name: &TableName, proposal: &Proposal) -> Result<Option<Version>> {
-        let added = proposal.updates.iter().find_map(|update| match update {
-            Update::AddSnapshot { snapshot } => Some(snapshot.snapshot_id),
-            _ => None,
-        });
-        if added.is_none() && !proposal.creates {
-            return Ok(None);
-        }
-        Ok(self.load(name, None).await?.filter(|latest| match added {
-            Some(id) => latest.metadata.snapshot(id).is_some(),
-            None => latest.metadata.table_uuid == proposal.base.metadata.table_uuid,
-        }))
     }
 
     /// With the keys to storage that come with it. `staged` is the request that staged the table.
@@ -155,29 +88,6 @@ impl RestBackend {
         // Staged again for new keys, the table must get the same place.
         staged.iter_mut().for_each(|request| request["location"] = (*version.folder).into());
         Ok(Version { storage: self.stores.of(name, &version.folder, handout, staged).await?, ..version })
-    }
-
-    async fn send_commit(&self, name: &TableName, proposal: &Proposal) -> Result<Outcome> {
-        let (url, request) = (self.client.table_url(name).await?, Commit::new(name, proposal)?);
-        let reply = match self.client.change(Method::POST, url, Some(&request)).await {
-            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => return Ok(Outcome::Unknown(cause)),
-            answered => answered?,
-        };
-        if reply.status == StatusCode::CONFLICT {
-            match self.landed(name, proposal).await {
-                Ok(None) => {}
-                Ok(landed) => return Ok(Outcome::Committed(landed)),
-                Err(cause) => return Ok(Outcome::Unknown(cause)),
-            }
-        }
-        match reply.status {
-            _ if proposal.creates => check_created(&reply, name)?,
-            StatusCode::CONFLICT | StatusCode::NOT_FOUND => return Ok(Outcome::Lost),
-            _ => reply.check()?,
-        }
-        Ok(Outcome::Committed(
-            parse_version(reply, None, &proposal.base.storage).await.ok().map(|(version, _)| version),
-        ))
     }
 }
 
@@ -218,17 +128,7 @@ fn check_created(reply: &Reply, name: &TableName) -> Result<()> {
 #[async_trait]
 impl Backend for RestBackend {
     async fn databases(&self) -> Result<Vec<String>> {
-        let top = self.namespaces(&[]).await?;
-        let mut level = top.ok_or_else(|| Error::unavailable("the REST catalog does not know this prefix"))?;
-        let mut names = Vec::new();
-        while !level.is_empty() {
-            names.extend(level.iter().map(|namespace| namespace.join(".")));
-            let lists: Vec<_> = level.iter().map(|parent| self.nested_namespaces(parent)).collect();
-            level = stream::iter(lists).buffered(IO_CONCURRENCY).try_concat().await?;
-        }
-        names.sort_unstable();
-        names.dedup();
-        Ok(names)
+        self.all_namespaces().await
     }
 
     async fn create_database(&self, name: &str) -> Result<()> {
@@ -290,23 +190,7 @@ impl Backend for RestBackend {
     }
 
     async fn commit_all(&self, proposals: Vec<(TableName, Proposal)>) -> Result<Outcome> {
-        let mut table_changes = Vec::new();
-        for (name, proposal) in &proposals {
-            proposal.write_files().await?;
-            table_changes.push(Commit::new(name, proposal)?);
-        }
-        let url = self.client.url(&["transactions", "commit"]).await?;
-        let reply = match self.client.change(Method::POST, url, Some(&Transaction { table_changes })).await {
-            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => return Ok(Outcome::Unknown(cause)),
-            answered => answered?,
-        };
-        match (reply.status, proposals.first()) {
-            (StatusCode::CONFLICT, Some((name, first))) => Ok(match self.landed(name, first).await {
-                Ok(landed) => landed.map_or(Outcome::Lost, |_| Outcome::Committed(None)),
-                Err(cause) => Outcome::Unknown(cause),
-            }),
-            _ => reply.check().map(|()| Outcome::Committed(None)),
-        }
+        self.send_transaction(&proposals).await
     }
 
     async fn register(&self, name: &TableName, version: &Version) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::error::{Error, ErrorKind, Result, root_cause};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use reqwest::header::RETRY_AFTER;
@@ -102,9 +102,7 @@ impl Reply {
 
 pub fn transport_failure(error: reqwest::Error) -> Error {
     let was_not_sent = error.is_connect() || error.is_builder();
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let cause = root_cause(&error.without_url());
     if was_not_sent {
         Error::unavailable(format!("the REST catalog cannot be reached: {cause}"))
     } else {

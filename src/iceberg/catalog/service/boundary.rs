@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::RestService;
 use super::body::field;
 use crate::path_segment;
-use crate::properties::{DATA_PATH, METADATA_PATH};
+use crate::properties::{DATA_PATH, FOLDER_STORAGE_PATH, METADATA_PATH, OBJECT_STORAGE_PATH};
 use crate::scan::read_list;
 use crate::spec::manifest_list::ManifestFile;
 use crate::spec::metadata::Snapshot;
@@ -22,8 +22,7 @@ use crate::spec::update::Update;
 use crate::state::Version;
 use crate::table::IcebergTable;
 
-/// The last two are Java's older names for the first.
-const PATH_PROPERTIES: [&str; 4] = [DATA_PATH, METADATA_PATH, "write.folder-storage.path", "write.object-storage.path"];
+const PATH_PROPERTIES: [&str; 4] = [DATA_PATH, METADATA_PATH, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH];
 
 pub struct Boundary {
     folders: Vec<String>,

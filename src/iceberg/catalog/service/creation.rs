@@ -8,8 +8,8 @@ use super::body::{field, optional};
 use super::updates::translate;
 use super::{Reply, RestService, loaded, new_name, requirements, stale};
 use crate::catalog::backend::{Backend, Outcome, Proposal, ViewBackend, table_exists};
-use crate::define::needs_version_3;
-use crate::properties::{CODEC, DELETE_OLD_METADATA, FORMAT_VERSION};
+use crate::define::{add_default_properties, needs_version_3};
+use crate::properties::FORMAT_VERSION;
 use crate::spec::metadata::{Metadata, unsorted_order};
 use crate::spec::partition::{FIRST_PARTITION_FIELD_ID, PartitionSpec};
 use crate::spec::schema::Schema;
@@ -110,8 +110,7 @@ fn as_updates(request: &Value, mut properties: Properties) -> Result<Vec<Value>>
         None if needs_version_3(&schema.fields()?) => 3,
         None => 2,
     };
-    properties.entry(CODEC.into()).or_insert_with(|| "zstd".into());
-    properties.entry(DELETE_OLD_METADATA.into()).or_insert_with(|| "true".into());
+    add_default_properties(&mut properties);
     Ok(vec![
         json!({"action": "upgrade-format-version", "format-version": format_version}),
         json!({"action": "set-location", "location": optional::<String>(request, "location")?}),

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::call::{RestCall, RestRefusal};
 use self::call::{Subject, Verb};
-use super::backend::{Backend, ViewBackend, no_database};
+use super::backend::{ViewBackend, no_database};
 use super::sql::SqlBackend;
 use super::{IcebergCatalog, Shared};
 
@@ -112,8 +112,7 @@ impl<'a> RestService<'a> {
         if subject == Subject::View {
             self.sql.rename_view(&from, &to).await?;
         } else {
-            self.sql.rename(&from, &to).await?;
-            self.shared.caches.states.remove(&from);
+            IcebergCatalog(self.shared.clone()).rename_table(&from, &to).await?;
         }
         Ok(None)
     }

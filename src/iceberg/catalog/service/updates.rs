@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::fold;
 use serde_json::{Map, Value};
 
 use super::body::{field, optional};
 use super::stale;
-use crate::define::needs_version_3;
+use crate::define::{check_promotions, needs_version_3};
 use crate::properties::FORMAT_VERSION;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata, NEWEST_FORMAT_VERSION, Reference, ReferenceKind, Snapshot};
 use crate::spec::partition::PartitionSpec;
-use crate::spec::schema::Schema;
+use crate::spec::schema::{Schema, columns};
 use crate::spec::transform;
 use crate::spec::update::{LAST_ADDED, Update};
 
@@ -42,6 +43,7 @@ pub fn translate(base: &Metadata, requested: &[Value]) -> Result<Translated> {
         }
     }
     check_whole(&state.table)?;
+    check_reads_kept_rows(base, &state.table)?;
     Ok(state)
 }
 
@@ -146,6 +148,9 @@ impl Translated {
         let known = self.table.schemas.iter().map(|known| (known.schema_id, known.is_like(&schema)));
         let is_new;
         (schema.schema_id, is_new) = self.number(schema.schema_id, known)?;
+        if is_new {
+            check_names_differ(&schema)?;
+        }
         self.last_schema = Some(schema.schema_id);
         let last_column_id = ids.into_iter().fold(self.table.last_column_id.max(last_column_id), i32::max);
         Ok(is_new.then(|| Update::AddSchema { schema: Arc::new(schema), last_column_id }))
@@ -219,6 +224,25 @@ impl Translated {
         }
         Ok(Update::AddSnapshot { snapshot })
     }
+}
+
+/// Our SQL, and Spark's by default, could not tell such columns apart.
+fn check_names_differ(schema: &Schema) -> Result<()> {
+    let (fields, mut seen) = (schema.fields()?, HashSet::new());
+    match columns(&fields).into_iter().find(|(name, _)| !seen.insert(fold(name))) {
+        Some((name, _)) => Err(Error::invalid(format!("two columns are called '{name}', apart from case"))),
+        None => Ok(()),
+    }
+}
+
+/// A replacement may give a column any type, since it starts the table's history anew.
+fn check_reads_kept_rows(base: &Metadata, table: &Metadata) -> Result<()> {
+    let keeps_rows = base.current_snapshot_id.is_some_and(|head| table.is_ancestor(head, table.current_snapshot_id));
+    if base.current_schema_id == table.current_schema_id || !keeps_rows {
+        return Ok(());
+    }
+    let (old, new) = (base.schema(base.current_schema_id)?.fields()?, table.schema(table.current_schema_id)?.fields()?);
+    check_promotions(old.iter().collect(), new.iter().collect())
 }
 
 fn check_transform(name: &str) -> Result<()> {
