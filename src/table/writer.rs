@@ -116,8 +116,10 @@ pub trait KeyedWriter: Send {
     async fn finish(self: Box<Self>) -> Result<KeyedFiles>;
 }
 
+/// The files that a writer has finished. The sink uses it for tables without a key too.
 #[derive(Default)]
 pub struct KeyedFiles {
+    /// In row order within each group.
     pub data: Vec<Arc<DataFile>>,
     pub changelog: Vec<Arc<DataFile>>,
     pub row_group_count: u64,

@@ -132,7 +132,7 @@ impl Writing {
             Some(destination) => {
                 let sink = Sink::new(&destination, key_order(table)?, None, &context, 1)?;
                 let output = sink.run(inputs.collect()).await?;
-                (part.added, part.changelog) = (output.files, output.changelog);
+                (part.added, part.changelog) = (output.data, output.changelog);
                 part.native = destination.writer.finish();
             }
             None => output::in_tasks(inputs.collect()).try_for_each(|_: Input| async { Ok(()) }).await?,

@@ -10,7 +10,7 @@ use boathouse_base::memory::{BatchSize, Budget};
 use boathouse_base::schema::{Field, Type, arrow_schema};
 use boathouse_datafile::{FileLayout, ParquetWriter};
 use boathouse_storage::Uncommitted;
-use boathouse_table::{DataFile, ExtraColumns, KeyedWriter, NewFile, TableRef, TableWriter};
+use boathouse_table::{ExtraColumns, KeyedFiles, KeyedWriter, NewFile, TableRef, TableWriter};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use futures::stream::{self, BoxStream};
@@ -67,32 +67,16 @@ impl Destination {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Output {
-    /// In row order within each group.
-    pub files: Vec<Arc<DataFile>>,
-    pub changelog: Vec<Arc<DataFile>>,
-    pub row_group_count: u64,
-}
-
-impl Output {
-    pub fn append(&mut self, other: Self) {
-        self.files.extend(other.files);
-        self.changelog.extend(other.changelog);
-        self.row_group_count += other.row_group_count;
-    }
-}
-
 struct OpenFile {
     described: Box<dyn NewFile>,
     parquet: ParquetWriter,
 }
 
 impl OpenFile {
-    async fn finish(self) -> Result<Output> {
+    async fn finish(self) -> Result<KeyedFiles> {
         let written = self.parquet.finish().await?;
         let row_group_count = written.row_group_offsets.len() as u64;
-        Ok(Output { files: vec![Arc::new(self.described.finish(written)?)], changelog: Vec::new(), row_group_count })
+        Ok(KeyedFiles { data: vec![Arc::new(self.described.finish(written)?)], changelog: Vec::new(), row_group_count })
     }
 }
 
@@ -107,7 +91,7 @@ pub(super) struct Sink<'a> {
     /// Has the files of a primary-key table.
     keyed: Option<Box<dyn KeyedWriter>>,
     /// The files that reached the target size.
-    full: Output,
+    full: KeyedFiles,
 }
 
 impl<'a> Sink<'a> {
@@ -132,11 +116,11 @@ impl<'a> Sink<'a> {
             sorter,
             draining_bytes: 0,
             open: BTreeMap::new(),
-            full: Output::default(),
+            full: KeyedFiles::default(),
         })
     }
 
-    pub async fn run(mut self, inputs: Vec<BoxStream<'static, Result<Input>>>) -> Result<Output> {
+    pub async fn run(mut self, inputs: Vec<BoxStream<'static, Result<Input>>>) -> Result<KeyedFiles> {
         let (ended, to_finish) = mpsc::channel(1);
         let finishing = ReceiverStream::new(to_finish).map(OpenFile::finish).buffered(PARALLEL_FINISHES);
         // Both run to their end even after an error, so that no upload is under way when the files are cleaned up.
@@ -187,7 +171,7 @@ impl<'a> Sink<'a> {
         }
         if let Some(keyed) = self.keyed.take() {
             let written = keyed.finish().await?;
-            (self.full.files, self.full.changelog) = (written.data, written.changelog);
+            (self.full.data, self.full.changelog) = (written.data, written.changelog);
         }
         self.end_files(&ended).await
     }

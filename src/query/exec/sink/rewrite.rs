@@ -10,13 +10,13 @@ use boathouse_base::error::{Error, Result};
 use boathouse_datafile::FileLayout;
 use boathouse_datafile::read::BatchStream;
 use boathouse_storage::Uncommitted;
-use boathouse_table::{Change, ExtraColumns, Operation, Provenance, ScanRequest, Split, TableRef};
+use boathouse_table::{Change, ExtraColumns, KeyedFiles, Operation, Provenance, ScanRequest, Split, TableRef};
 use datafusion::execution::TaskContext;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::SortKey;
-use super::output::{Destination, Output, Sink};
+use super::output::{Destination, Sink};
 use super::router::{Group, Input};
 use crate::exec::scan::{Column, Piece, SplitReader};
 
@@ -72,7 +72,7 @@ pub async fn rewrite(
     let run = async |(group, pieces): RewriteTask| {
         // After a failure no task starts, but those under way end, so that no upload outlives the clean-up.
         if has_failed.load(Ordering::Relaxed) {
-            return Ok(Output::default());
+            return Ok(KeyedFiles::default());
         }
         let first = pieces.first().and_then(|piece| piece.split.files().first());
         let place = first.filter(|_| keeps_place).map(|file| file.sequence_number);
@@ -87,24 +87,24 @@ pub async fn rewrite(
         let mut output =
             sink.run(vec![input.boxed()]).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
         if let Some(place) = place {
-            output.files.iter_mut().for_each(|file| Arc::make_mut(file).sequence_number = place);
+            output.data.iter_mut().for_each(|file| Arc::make_mut(file).sequence_number = place);
         }
         Ok::<_, Error>(output)
     };
     let running: Vec<_> = tasks.into_iter().map(|task| run(task).boxed()).collect();
-    let mut output = Output::default();
+    let mut output = KeyedFiles::default();
     for task in stream::iter(running).buffer_unordered(sink_count).collect::<Vec<_>>().await {
         output.append(task?);
     }
 
     let rows_read = rows_read.load(Ordering::Relaxed);
-    let rows_written: u64 = output.files.iter().map(|file| file.row_count).sum();
+    let rows_written: u64 = output.data.iter().map(|file| file.row_count).sum();
     if rows_written != rows_read {
         return Err(Error::internal(format!(
             "a rewrite read {rows_read} rows but wrote {rows_written}. Nothing was committed."
         )));
     }
-    change.added = output.files;
+    change.added = output.data;
     change.native = destination.writer.finish();
     Ok(Rewritten { change, rows_read, row_groups_written: output.row_group_count })
 }
