@@ -20,3 +20,5 @@ pub use self::scan::{
 pub use self::shared::{Shared, SharedPlanner};
 pub use self::sink::{Action, Part, Rewrite, SinkInput, SortKey, Writing, Written, live_rows, rewrite, tagged_schema};
 pub use self::unordered::UnorderedExec;
+
+pub(crate) type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -24,7 +24,7 @@ use futures::future::{self, BoxFuture};
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::Plan;
 
 /// All nodes with one id give the rows of whichever of them runs first. No filter or limit moves below one.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]

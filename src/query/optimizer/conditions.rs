@@ -7,44 +7,33 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{split_binary_owned, split_conjunction_owned};
 use datafusion::logical_expr::{Case, Expr, Filter, LogicalPlan, Operator, lit};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 
+use super::rule_types::BottomUp;
 use crate::binder::{Kernel, balanced};
 
 /// Each filter is a level of recursion when the plan runs.
 const MAX_STACKED_FILTERS: usize = 8;
 
-#[derive(Debug)]
-pub struct OrderConditions;
+pub const ORDER_CONDITIONS: BottomUp = BottomUp("order_conditions", order_conditions);
 
-impl OptimizerRule for OrderConditions {
-    fn name(&self) -> &str {
-        "order_conditions"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let filter = match plan {
-            LogicalPlan::Filter(filter)
-                if matches!(filter.predicate, Expr::BinaryExpr(_)) && can_fail(&filter.predicate) =>
-            {
-                filter
-            }
-            other => return Ok(Transformed::no(other)),
-        };
-        let (mut risky, safe): (Vec<_>, Vec<_>) =
-            split_conjunction_owned(filter.predicate).into_iter().partition(can_fail);
-        let last = risky.split_off(risky.len().min(MAX_STACKED_FILTERS));
-        let stages = [safe].into_iter().chain(risky.into_iter().map(|term| vec![in_order(term)])).chain([last]);
-        let mut plan = filter.input;
-        for terms in stages.filter(|terms| !terms.is_empty()) {
-            plan = LogicalPlan::Filter(Filter::try_new(balanced(terms, Operator::And), plan)?).into();
+fn order_conditions(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let filter = match plan {
+        LogicalPlan::Filter(filter)
+            if matches!(filter.predicate, Expr::BinaryExpr(_)) && can_fail(&filter.predicate) =>
+        {
+            filter
         }
-        Ok(Transformed::yes(std::sync::Arc::unwrap_or_clone(plan)))
+        other => return Ok(Transformed::no(other)),
+    };
+    let (mut risky, safe): (Vec<_>, Vec<_>) = split_conjunction_owned(filter.predicate).into_iter().partition(can_fail);
+    let last = risky.split_off(risky.len().min(MAX_STACKED_FILTERS));
+    let stages = [safe].into_iter().chain(risky.into_iter().map(|term| vec![in_order(term)])).chain([last]);
+    let mut plan = filter.input;
+    for terms in stages.filter(|terms| !terms.is_empty()) {
+        plan = LogicalPlan::Filter(Filter::try_new(balanced(terms, Operator::And), plan)?).into();
     }
+    Ok(Transformed::yes(std::sync::Arc::unwrap_or_clone(plan)))
 }
 
 fn can_fail(expr: &Expr) -> bool {

@@ -10,34 +10,24 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Projection, lit, when,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 
+use super::rule_types::BottomUp;
 use crate::exec::SET_FUNCTIONS;
 
 /// Their result for no rows is 0.
 const COUNTS: &[&str] = &["approx_distinct", "count", "regr_count"];
 
-#[derive(Debug)]
-pub struct DistinctSetsAsGrouping;
+pub const DISTINCT_SETS_AS_GROUPING: BottomUp = BottomUp("distinct_sets_as_grouping", distinct_sets_as_grouping);
 
-impl OptimizerRule for DistinctSetsAsGrouping {
-    fn name(&self) -> &str {
-        "distinct_sets_as_grouping"
+fn distinct_sets_as_grouping(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Aggregate(aggregate) = &plan
+        && !config.options().optimizer.prefer_hash_join
+        && let Some(calls) = calls_of(aggregate)
+    {
+        return as_groupings(aggregate, calls).map(Transformed::yes);
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::Aggregate(aggregate) = &plan
-            && !config.options().optimizer.prefer_hash_join
-            && let Some(calls) = calls_of(aggregate)
-        {
-            return as_groupings(aggregate, calls).map(Transformed::yes);
-        }
-        Ok(Transformed::no(plan))
-    }
+    Ok(Transformed::no(plan))
 }
 
 fn keeps_set(call: &AggregateFunction) -> bool {

@@ -9,6 +9,7 @@ mod paths;
 mod plain;
 mod planner;
 mod range_joins;
+mod rule_types;
 mod rules;
 mod scan_filters;
 mod simplify;

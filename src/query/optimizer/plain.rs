@@ -6,40 +6,29 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::rule_types::Physical;
+use crate::exec::Plan;
 
-#[derive(Debug)]
-pub struct MeetRequirements;
+pub const MEET_REQUIREMENTS: Physical = Physical("meet_requirements", meet_requirements);
 
-impl PhysicalOptimizerRule for MeetRequirements {
-    fn name(&self) -> &str {
-        "meet_requirements"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let met = plan.transform_up(|node| {
-            let inputs = node.children().into_iter().zip(node.required_input_ordering()).map(|(input, order)| {
-                let mut input = input.clone();
-                if input.output_partitioning().partition_count() > 1 {
-                    input = Arc::new(CoalescePartitionsExec::new(input));
-                }
-                match order {
-                    Some(order) => Arc::new(SortExec::new(LexOrdering::from(order.into_single()), input)),
-                    None => input,
-                }
-            });
-            let inputs = inputs.collect();
-            replace_children_if_necessary(node, inputs).map(Transformed::yes)
+fn meet_requirements(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    let met = plan.transform_up(|node| {
+        let inputs = node.children().into_iter().zip(node.required_input_ordering()).map(|(input, order)| {
+            let mut input = input.clone();
+            if input.output_partitioning().partition_count() > 1 {
+                input = Arc::new(CoalescePartitionsExec::new(input));
+            }
+            match order {
+                Some(order) => Arc::new(SortExec::new(LexOrdering::from(order.into_single()), input)),
+                None => input,
+            }
         });
-        met.data()
-    }
+        let inputs = inputs.collect();
+        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+    });
+    met.data()
 }

@@ -22,24 +22,24 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
-use super::conditions::OrderConditions;
-use super::distinct::{DistinctAsGrouping, DistinctCallsAsGrouping};
-use super::distinct_sets::DistinctSetsAsGrouping;
-use super::guards::{self, FindJoinKeys, ForgetOrders, GuardedPushDown, NullSafeKeys, PruneColumns, guarded};
+use super::conditions::ORDER_CONDITIONS;
+use super::distinct::{DISTINCT_AS_GROUPING, DISTINCT_CALLS_AS_GROUPING};
+use super::distinct_sets::DISTINCT_SETS_AS_GROUPING;
+use super::guards::{self, FORGET_ORDERS, FindJoinKeys, GuardedPushDown, NullSafeKeys, PruneColumns, guarded};
 use super::paths::PathsInScan;
-use super::plain::MeetRequirements;
-use super::range_joins::FindRangeJoins;
-use super::scan_filters::FilterInScan;
-use super::simplify::Simplify;
+use super::plain::MEET_REQUIREMENTS;
+use super::range_joins::FIND_RANGE_JOINS;
+use super::scan_filters::FILTER_IN_SCAN;
+use super::simplify::SIMPLIFY;
 
 pub type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 pub type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 pub fn logical() -> Vec<LogicalRule> {
     vec![
-        Arc::new(Simplify),
+        Arc::new(SIMPLIFY),
         Arc::new(PathsInScan),
-        Arc::new(DistinctAsGrouping),
+        Arc::new(DISTINCT_AS_GROUPING),
         // It acts only on a plan for workers.
         Arc::new(ScalarSubqueryToJoin::new()),
         Arc::new(NullSafeKeys::default()),
@@ -50,11 +50,11 @@ pub fn logical() -> Vec<LogicalRule> {
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
         Arc::new(GuardedPushDown::default()),
-        Arc::new(DistinctCallsAsGrouping),
-        Arc::new(DistinctSetsAsGrouping),
+        Arc::new(DISTINCT_CALLS_AS_GROUPING),
+        Arc::new(DISTINCT_SETS_AS_GROUPING),
         Arc::new(CommonSubexprEliminate::new()),
         Arc::new(PruneColumns::default()),
-        Arc::new(OrderConditions),
+        Arc::new(ORDER_CONDITIONS),
     ]
 }
 
@@ -63,7 +63,7 @@ pub fn physical() -> Vec<PhysicalRule> {
         Arc::new(OutputRequirements::new_add_mode()),
         guarded(AggregateStatistics::new(), guards::counts::guard),
         Arc::new(JoinSelection::new()),
-        Arc::new(ForgetOrders),
+        Arc::new(FORGET_ORDERS),
         guarded(EnsureRequirements::new(), guards::limits::guard),
         Arc::new(CombinePartialFinalAggregate::new()),
         guarded(ProjectionPushdown::new(), guards::projections::guard),
@@ -72,19 +72,19 @@ pub fn physical() -> Vec<PhysicalRule> {
         guarded(ProjectionPushdown::new(), guards::projections::guard),
         Arc::new(EnsureCooperative::new()),
         guarded(FilterPushdown::new_post_optimization(), guards::physical_filters::guard),
-        Arc::new(FindRangeJoins),
-        Arc::new(FilterInScan),
+        Arc::new(FIND_RANGE_JOINS),
+        Arc::new(FILTER_IN_SCAN),
         Arc::new(SanityCheckPlan::new()),
     ]
 }
 
 /// Only what a plan needs to run at all, and without failing. Every join compares all pairs, and every scan reads all rows.
 pub fn plain_logical() -> Vec<LogicalRule> {
-    vec![Arc::new(DistinctAsGrouping), Arc::new(OrderConditions)]
+    vec![Arc::new(DISTINCT_AS_GROUPING), Arc::new(ORDER_CONDITIONS)]
 }
 
 pub fn plain_physical() -> Vec<PhysicalRule> {
-    vec![Arc::new(ForgetOrders), Arc::new(MeetRequirements), Arc::new(EnsureCooperative::new())]
+    vec![Arc::new(FORGET_ORDERS), Arc::new(MEET_REQUIREMENTS), Arc::new(EnsureCooperative::new())]
 }
 
 #[cfg(test)]

@@ -7,42 +7,28 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
-use crate::exec::Scan;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::rule_types::Physical;
+use crate::exec::{Plan, Scan};
 
 /// It runs last, since joins are ordered by what a filter is thought to keep.
-#[derive(Debug)]
-pub struct FilterInScan;
+pub const FILTER_IN_SCAN: Physical = Physical("filter_in_scan", filter_in_scan);
 
-impl PhysicalOptimizerRule for FilterInScan {
-    fn name(&self) -> &str {
-        "filter_in_scan"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let moved = plan.transform_up(|node| {
-            let filter = node.downcast_ref::<FilterExec>().filter(|filter| !is_volatile(filter.predicate()));
-            let Some(input) = filter.map(|filter| filtered(filter.input(), filter)).transpose()?.flatten() else {
-                return Ok(Transformed::no(node));
-            };
-            Ok(Transformed::yes(match node.fetch() {
-                Some(limit) => Arc::new(LocalLimitExec::new(input, limit)),
-                None => input,
-            }))
-        });
-        moved.data()
-    }
+fn filter_in_scan(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    let moved = plan.transform_up(|node| {
+        let filter = node.downcast_ref::<FilterExec>().filter(|filter| !is_volatile(filter.predicate()));
+        let Some(input) = filter.map(|filter| filtered(filter.input(), filter)).transpose()?.flatten() else {
+            return Ok(Transformed::no(node));
+        };
+        Ok(Transformed::yes(match node.fetch() {
+            Some(limit) => Arc::new(LocalLimitExec::new(input, limit)),
+            None => input,
+        }))
+    });
+    moved.data()
 }
 
 fn filtered(input: &Plan, filter: &FilterExec) -> Result<Option<Plan>> {

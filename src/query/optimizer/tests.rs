@@ -10,12 +10,12 @@ use datafusion::catalog::MemTable;
 use datafusion::physical_plan::{collect, displayable};
 use rand::prelude::*;
 
-use super::conditions::OrderConditions;
-use super::distinct::{DistinctAsGrouping, DistinctCallsAsGrouping};
-use super::distinct_sets::DistinctSetsAsGrouping;
+use super::conditions::ORDER_CONDITIONS;
+use super::distinct::{DISTINCT_AS_GROUPING, DISTINCT_CALLS_AS_GROUPING};
+use super::distinct_sets::DISTINCT_SETS_AS_GROUPING;
 use super::guards::{GuardedPushDown, NullSafeKeys, PruneColumns};
 use super::rules::LogicalRule;
-use super::simplify::Simplify;
+use super::simplify::SIMPLIFY;
 use super::*;
 use crate::binder::{BoundTable, Parameters, Purpose, QueryPlanner, Source, Sources, TableReference};
 
@@ -104,7 +104,7 @@ async fn check(state: SessionState, statement: impl FnMut(&mut StdRng) -> [Strin
 
 /// A plan counts as rewritten only if it shows `node`.
 async fn check_node(state: SessionState, node: &str, mut statement: impl FnMut(&mut StdRng) -> [String; 2]) {
-    let plain = with_only(DistinctAsGrouping);
+    let plain = with_only(DISTINCT_AS_GROUPING);
     let mut rewritten = 0;
     for seed in 0..CASES {
         let dice = &mut StdRng::seed_from_u64(seed);
@@ -126,7 +126,7 @@ async fn check_node(state: SessionState, node: &str, mut statement: impl FnMut(&
 }
 
 fn with_only(rule: impl datafusion::optimizer::OptimizerRule + Send + Sync + 'static) -> SessionState {
-    let rules: Vec<LogicalRule> = vec![Arc::new(DistinctAsGrouping), Arc::new(rule)];
+    let rules: Vec<LogicalRule> = vec![Arc::new(DISTINCT_AS_GROUPING), Arc::new(rule)];
     let plain = session_state(Arc::default(), "UTC", false).unwrap();
     SessionStateBuilder::new_from_existing(plain).with_optimizer_rules(rules).build()
 }
@@ -137,7 +137,7 @@ fn twice(sql: String) -> [String; 2] {
 
 #[tokio::test]
 async fn simplify_keeps_each_truth_value() {
-    check(with_only(Simplify), |dice| twice(format!("SELECT *, {} FROM t", condition(dice, 2)))).await;
+    check(with_only(SIMPLIFY), |dice| twice(format!("SELECT *, {} FROM t", condition(dice, 2)))).await;
 }
 
 #[tokio::test]
@@ -148,7 +148,7 @@ async fn a_condition_that_can_fail_waits_for_its_guard() {
         ["j", "nullif(j, 0)"]
             .map(|divisor| format!("SELECT * FROM t WHERE (2 / {divisor} = 1 {op} {guard}) AND ({other})"))
     };
-    check(with_only(OrderConditions), statement).await;
+    check(with_only(ORDER_CONDITIONS), statement).await;
 }
 
 #[tokio::test]
@@ -196,7 +196,7 @@ async fn distinct_is_a_grouping_by_every_column() {
         let first_of_each = format!("SELECT {columns} FROM t QUALIFY row_number() OVER (PARTITION BY {columns}) = 1");
         [format!("SELECT DISTINCT {columns} FROM t"), first_of_each]
     };
-    check(with_only(DistinctAsGrouping), statement).await;
+    check(with_only(DISTINCT_AS_GROUPING), statement).await;
 }
 
 #[tokio::test]
@@ -206,7 +206,7 @@ async fn distinct_calls_count_the_same_as_groupings() {
         let (test, keys) = (condition(dice, 0), pick(dice, &["", "GROUP BY o"]));
         twice(format!("SELECT count(DISTINCT {value}){other} FROM t WHERE {test} {keys}"))
     };
-    check(with_only(DistinctCallsAsGrouping), statement).await;
+    check(with_only(DISTINCT_CALLS_AS_GROUPING), statement).await;
 }
 
 #[tokio::test]
@@ -220,7 +220,7 @@ async fn several_distinct_calls_give_the_same_as_groupings() {
         let (test, keys) = (condition(dice, 0), pick(dice, &["", "GROUP BY o", "GROUP BY j + 1, s"]));
         twice(format!("SELECT {}, {other} FROM t WHERE {test} {keys}", calls.join(", ")))
     };
-    let mut state = with_only(DistinctSetsAsGrouping);
+    let mut state = with_only(DISTINCT_SETS_AS_GROUPING);
     state.config_mut().options_mut().optimizer.prefer_hash_join = false;
     check(state, statement).await;
 }

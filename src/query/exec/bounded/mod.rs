@@ -23,8 +23,8 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
@@ -37,10 +37,8 @@ use boathouse_base::error::Result;
 use boathouse_base::memory::{self, BatchSize, CACHED_BATCH_BYTES};
 use boathouse_base::threads::Lease;
 
-use super::RangeJoinExec;
 use super::sort::Keys;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::{Plan, RangeJoinExec};
 
 /// With fewer rows to a step, a join is slow.
 const MIN_JOIN_ROWS: usize = 16;

@@ -27,8 +27,7 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 
 use self::conditions::Conditions;
 use self::probe::{Built, Probe, Shape};
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::Plan;
 
 #[derive(Debug)]
 pub struct RangeJoinExec {

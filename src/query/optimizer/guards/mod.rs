@@ -16,16 +16,15 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
 pub use self::cross_joins::FindJoinKeys;
 pub use self::dependencies::PruneColumns;
 pub use self::filters::GuardedPushDown;
 pub use self::null_safe_keys::NullSafeKeys;
-pub use self::orders::ForgetOrders;
+pub use self::orders::FORGET_ORDERS;
 use super::rules::PhysicalRule;
+use crate::exec::Plan;
 
-type Plan = Arc<dyn ExecutionPlan>;
 /// Runs one of DataFusion's rules in a safe way.
 type Guard = fn(&PhysicalRule, Plan, &ConfigOptions) -> Result<Plan>;
 

@@ -6,7 +6,6 @@
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::replace_children_if_necessary;
@@ -15,29 +14,19 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::Plan;
 use crate::exec::UnorderedExec;
+use crate::optimizer::rule_types::Physical;
 
-#[derive(Debug)]
-pub struct ForgetOrders;
+pub const FORGET_ORDERS: Physical = Physical("forget_orders", forget_orders);
 
-impl PhysicalOptimizerRule for ForgetOrders {
-    fn name(&self) -> &str {
-        "forget_orders"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let hidden = plan.transform_up(|node| {
-            if !depends_on_order(&node) {
-                return Ok(Transformed::no(node));
-            }
-            let inputs = node.children().into_iter().cloned().map(UnorderedExec::over).collect();
-            replace_children_if_necessary(node, inputs).map(Transformed::yes)
-        });
-        hidden.data()
-    }
+fn forget_orders(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    let hidden = plan.transform_up(|node| {
+        if !depends_on_order(&node) {
+            return Ok(Transformed::no(node));
+        }
+        let inputs = node.children().into_iter().cloned().map(UnorderedExec::over).collect();
+        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+    });
+    hidden.data()
 }
 
 fn depends_on_order(node: &Plan) -> bool {

@@ -10,41 +10,29 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 
+use super::rule_types::BottomUp;
 use crate::binder::value_of;
 
-#[derive(Debug)]
-pub struct Simplify;
+pub const SIMPLIFY: BottomUp = BottomUp("simplify", simplify_node);
 
-impl OptimizerRule for Simplify {
-    fn name(&self) -> &str {
-        "simplify"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let schemas: Vec<_> = plan.inputs().into_iter().map(|input| input.schema().clone()).collect();
-        let type_of = |column: &Column| {
-            schemas
-                .iter()
-                .find_map(|schema| Some(schema.field(schema.maybe_index_of_column(column)?).data_type().clone()))
-        };
-        let names = NamePreserver::new(&plan);
-        plan.map_expressions(|expr| match expr {
-            Expr::Column(_) | Expr::GroupingSet(_) => Ok(Transformed::no(expr)),
-            _ => {
-                let name = names.save(&expr);
-                Ok(simplify(expr, &type_of)?.update_data(|expr| name.restore(expr)))
-            }
-        })
-    }
+fn simplify_node(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let schemas: Vec<_> = plan.inputs().into_iter().map(|input| input.schema().clone()).collect();
+    let type_of = |column: &Column| {
+        schemas.iter().find_map(|schema| Some(schema.field(schema.maybe_index_of_column(column)?).data_type().clone()))
+    };
+    let names = NamePreserver::new(&plan);
+    plan.map_expressions(|expr| match expr {
+        Expr::Column(_) | Expr::GroupingSet(_) => Ok(Transformed::no(expr)),
+        _ => {
+            let name = names.save(&expr);
+            Ok(simplify(expr, &type_of)?.update_data(|expr| name.restore(expr)))
+        }
+    })
 }
 
-pub fn simplify(expr: Expr, type_of: &dyn Fn(&Column) -> Option<DataType>) -> Result<Transformed<Expr>> {
+fn simplify(expr: Expr, type_of: &dyn Fn(&Column) -> Option<DataType>) -> Result<Transformed<Expr>> {
     expr.transform_up(|node| {
         // A constant that fails is left to fail when it runs, which it may never do.
         if let Some(Ok(value)) = value_of(&node) {
