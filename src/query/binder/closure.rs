@@ -10,7 +10,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, UInt32Array, new_empty_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{concat, filter, take};
+use arrow::compute::{filter, take};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
@@ -22,6 +22,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::constants::compile;
 use super::growth::check_size;
+use crate::arrays::concat_arrays;
 
 /// A captured value is repeated for each element, so only this many are computed at once.
 const ELEMENTS_AT_ONCE: usize = 1024;
@@ -123,7 +124,7 @@ fn pick(values: &dyn Array, places: impl IntoIterator<Item = u32>) -> Result<Arr
 }
 
 fn joined(parts: &[ArrayRef]) -> Result<Option<ArrayRef>> {
-    Ok((!parts.is_empty()).then(|| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())).transpose()?)
+    (!parts.is_empty()).then(|| concat_arrays(parts)).transpose()
 }
 
 struct Body<'a> {

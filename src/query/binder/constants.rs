@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use boathouse_base::error::{Error, Result};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -13,6 +12,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::context::{Typed, contains};
 use super::kernel::implicit_target;
+use crate::arrays::batch_of;
 
 /// The value of a node whose operands are all literals. `None` for any other.
 pub fn value_of(node: &Expr) -> Option<Result<ScalarValue>> {
@@ -43,8 +43,7 @@ pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> 
 }
 
 fn evaluate(node: &Expr) -> Result<ScalarValue> {
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    let row = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
     match compile(node, &DFSchema::empty())?.evaluate(&row)? {
         ColumnarValue::Scalar(value) => Ok(value),
         ColumnarValue::Array(values) => Ok(ScalarValue::try_from_array(&values, 0)?),

@@ -1,13 +1,13 @@
 //! The short way for an INSERT of plain literals and parameters: straight to a batch, with no plan.
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::concat;
 use boathouse_base::error::Result;
 use datafusion::common::ScalarValue;
 use sqlparser::ast::{Expr, UnaryOperator, Value};
 
 use super::assignment_cast::AssignmentCast;
 use super::lowered::{is_default, parameter_index};
+use crate::arrays::concat_arrays;
 
 /// Stores one column of VALUES. `None` if a cell needs the planner.
 ///
@@ -35,7 +35,7 @@ pub(super) fn column<'a>(
         run.extend(std::iter::repeat_n(value, repeats));
     }
     pieces.push_run(&mut run, cast)?;
-    Ok(Some(concat(&pieces.arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?))
+    concat_arrays(&pieces.arrays).map(Some)
 }
 
 #[derive(Default)]

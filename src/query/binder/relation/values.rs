@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::{Field, Schema};
 use boathouse_base::error::{Error, Result};
 use datafusion::common::{Column, ScalarValue};
@@ -15,6 +15,7 @@ use sqlparser::ast;
 
 use super::from::single_row;
 use super::grouping::refuse_aggregates;
+use crate::arrays::batch_of;
 use crate::binder::context::{Binder, Typed, project};
 use crate::binder::kernel::Kernel;
 use crate::binder::scope::{Outer, Relation, Scope};
@@ -177,8 +178,7 @@ impl Constants {
         let field =
             |(index, column): (usize, &ArrayRef)| Field::new(index.to_string(), column.data_type().clone(), true);
         let schema = Arc::new(Schema::new(self.columns.iter().enumerate().map(field).collect::<Vec<_>>()));
-        let options = RecordBatchOptions::new().with_row_count(Some(self.row_count));
-        let batch = RecordBatch::try_new_with_options(schema.clone(), self.columns, &options)?;
+        let batch = batch_of(&schema, self.columns, self.row_count)?;
         let source = provider_as_source(Arc::new(MemTable::try_new(schema, vec![vec![batch]])?));
         Ok(LogicalPlanBuilder::scan(self.name, source, None)?.build()?)
     }

@@ -23,6 +23,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 
 use super::string_pairs::StringPairs;
 use super::{Bounds, Plan};
+use crate::arrays::concat_arrays;
 
 /// These pass over NULLs, and their result does not depend on the order of the values.
 pub const SET_FUNCTIONS: &[&str] = &["avg", "bit_xor", "count", "median", "percentile_cont", "sum", "var", "var_pop"];
@@ -279,7 +280,7 @@ impl GroupsAccumulator for Collected {
             let values = (start..lists.len().min(start + BATCH_ROWS)).map(of_group).collect::<Result<Vec<_>>>()?;
             results.push(ScalarValue::iter_to_array(values)?);
         }
-        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        Ok(concat_arrays(&results)?)
     }
 
     fn size(&self) -> usize {

@@ -6,7 +6,7 @@ mod net;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
@@ -24,6 +24,7 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::scan::{Column, Piece, SplitReader, own_columns};
+use crate::arrays::batch_of;
 
 /// They follow the table's own. `*` leaves out the last.
 const CHANGE_COLUMNS: [(&str, Type); 3] =
@@ -100,8 +101,7 @@ impl TableChanges {
             }
         });
         let columns = columns.collect::<Option<_>>().ok_or_else(|| Error::internal("a change lacks a column"))?;
-        let options = RecordBatchOptions::new().with_row_count(Some(row_count));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+        batch_of(&self.schema, columns, row_count)
     }
 }
 

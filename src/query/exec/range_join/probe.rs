@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::SchemaRef;
 use boathouse_base::error::Result;
@@ -18,6 +18,7 @@ use futures::TryStreamExt;
 
 use super::conditions::Conditions;
 use super::index::{Index, Search};
+use crate::arrays::batch_of;
 
 /// The left input, which all partitions share.
 pub(super) struct Built {
@@ -100,17 +101,8 @@ impl Shape {
             own if own == side => Ok(take(rows.column(column.index), &indexes, None)?),
             _ => Ok(new_null_array(field.data_type(), indexes.len())),
         });
-        batch_of(&self.schema, columns, indexes.len())
+        batch_of(&self.schema, columns.collect::<Result<_>>()?, indexes.len())
     }
-}
-
-fn batch_of(
-    schema: &SchemaRef,
-    columns: impl Iterator<Item = Result<ArrayRef>>,
-    row_count: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(row_count));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)?)
 }
 
 /// A batch of right rows that is being joined.
@@ -241,6 +233,6 @@ impl Probe {
             JoinSide::Left => Ok(take(self.left.rows.column(column.index), &left_rows, None)?),
             _ => Ok(take(right.column(column.index), &right_rows, None)?),
         });
-        batch_of(schema, columns, pairs.len())
+        batch_of(schema, columns.collect::<Result<_>>()?, pairs.len())
     }
 }

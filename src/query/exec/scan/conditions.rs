@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
@@ -13,6 +13,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+
+use crate::arrays::batch_of;
 
 #[derive(Clone)]
 pub(super) struct Condition {
@@ -51,7 +53,7 @@ impl Condition {
             columns.push(with_one_nan(&values)?);
             *packed = Packed::Plain(values);
         }
-        let batch = self.batch(columns, kept.len())?;
+        let batch = batch_of(&self.schema, columns, kept.len())?;
         let tries_all = self.is_cheap || 2 * kept.count_set_bits() > kept.len();
         let verdicts = match tries_all.then(|| self.test.evaluate(&batch)) {
             Some(Ok(verdicts)) => verdicts,
@@ -69,13 +71,8 @@ impl Condition {
             true => new_null_array(field.data_type(), entries.len()),
             false => entries.clone(),
         });
-        let verdicts = self.test.evaluate(&self.batch(of_entries.collect(), entries.len()).ok()?).ok()?;
+        let verdicts = self.test.evaluate(&batch_of(&self.schema, of_entries.collect(), entries.len()).ok()?).ok()?;
         Some(Packed::keys_among(keys, &are_true(verdicts, entries.len()).ok()?))
-    }
-
-    fn batch(&self, columns: Vec<ArrayRef>, row_count: usize) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(row_count));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
     }
 }
 

@@ -1,11 +1,13 @@
 //! What manifests say of a path, which is a field of a STRUCT or of a VARIANT.
 
-use arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
-use arrow::compute::{cast, concat};
+use arrow::array::{ArrayRef, UInt64Array, new_null_array};
+use arrow::compute::cast;
 use boathouse_datafile::ColumnStats;
 use boathouse_datafile::read::{Bounds, ColumnPath};
 use boathouse_variant::{Reading, Step, VariantPath};
 use datafusion::common::ScalarValue;
+
+use crate::arrays::concat_arrays;
 
 /// Writers differ on whether a NULL struct counts as a NULL in its fields.
 pub(super) fn of_struct_field(bounds: Bounds, path: &ColumnPath) -> Option<Bounds> {
@@ -34,6 +36,5 @@ fn as_read(bounds: &[ScalarValue], reading: &Reading) -> Option<ArrayRef> {
         let read = ScalarValue::iter_to_array(run.iter().cloned()).ok().and_then(|typed| reading.of_bounds(&typed));
         read.unwrap_or_else(|| new_null_array(&reading.data_type(), run.len()))
     });
-    let runs: Vec<_> = runs.collect();
-    concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>()).ok()
+    concat_arrays(&runs.collect::<Vec<_>>()).ok()
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
@@ -24,6 +24,7 @@ use super::deletes::{DeleteFilter, KeySets};
 use super::predicate::{Predicate, Tests};
 use super::row_groups::RowGroups;
 use super::selector::{Rows, Selector};
+use crate::arrays::batch_of;
 
 /// How many splits are opened while an earlier one is read.
 const OPEN_AHEAD: usize = 4;
@@ -281,8 +282,7 @@ impl SplitReader {
                 _ => stored()?,
             })
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(length));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_>>()?, &options)?)
+        batch_of(&self.schema, columns.collect::<Result<_>>()?, length)
     }
 }
 

@@ -11,8 +11,7 @@ mod sliding;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef, NullArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::{evaluate_partition_ranges, get_row_at_idx};
@@ -35,6 +34,7 @@ use self::function::{has_growing_values, would_stream_wrongly};
 use self::room::Room;
 use super::Plan;
 use super::backlog::Backlog;
+use crate::arrays::{batch_of, concat_arrays};
 use crate::exec::sort::SpillFolder;
 
 /// This many batches' worth is taken even from a full pool, as for any operator that streams.
@@ -200,8 +200,7 @@ impl Runner {
                 DataType::Null => Arc::new(NullArray::new(rows.num_rows())),
                 _ => column.clone(),
             });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        compacted(RecordBatch::try_new_with_options(self.arguments.clone(), columns.collect(), &options)?)
+        compacted(batch_of(&self.arguments, columns.collect(), rows.num_rows())?)
     }
 }
 
@@ -238,6 +237,6 @@ impl Values {
             row_count -= array.len();
             taken.push(array);
         }
-        Ok(concat(&taken.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        concat_arrays(&taken)
     }
 }
