@@ -1,11 +1,11 @@
 //! Tells the statements apart, and reads the short ones: EXPLAIN, SHOW, SET, KILL, CALL and BEGIN.
 
 use boathouse_base::error::{Error, Result};
-use sqlparser::ast::{Expr, Value};
+use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
 use crate::cursor::Cursor;
-use crate::{Argument, Call, Name, Show, Statement};
+use crate::{Argument, Call, Name, Show, Statement, synthesize};
 
 impl Cursor {
     pub fn statement(&mut self) -> Result<Statement> {
@@ -176,9 +176,7 @@ impl Cursor {
             Argument::Map(self.pairs(&Token::Comma)?)
         } else {
             Argument::Value(Box::new(match self.expr()? {
-                Expr::Identifier(word) if word.quote_style == Some('"') => {
-                    Expr::value(Value::SingleQuotedString(word.value))
-                }
+                Expr::Identifier(word) if word.quote_style == Some('"') => synthesize::text(&word.value),
                 other => other,
             }))
         };
@@ -193,7 +191,7 @@ impl Cursor {
         if procedure == "rewrite_data_files" {
             arguments.push((Some("options".into()), Argument::Map(given)));
         } else {
-            let text = |value| Argument::Value(Box::new(Expr::value(Value::SingleQuotedString(value))));
+            let text = |value: String| Argument::Value(Box::new(synthesize::text(&value)));
             arguments.extend(given.into_iter().map(|(name, value)| (Some(name.to_ascii_lowercase()), text(value))));
         }
         if let Some(condition) = self.after("WHERE", Self::expr)? {

@@ -3,7 +3,7 @@
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident,
-    ObjectName, Query, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    ObjectName, Query, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
 };
 
 pub fn name(text: &str) -> Ident {
@@ -60,14 +60,17 @@ pub fn select_all(source: &crate::Name) -> Query {
 pub fn row_count(source: &crate::Name) -> Expr {
     let mut query = select_all(source);
     if let SetExpr::Select(select) = &mut *query.body {
-        select.projection =
-            numbered([call("count", vec![Expr::value(sqlparser::ast::Value::Number("1".into(), false))])]);
+        select.projection = numbered([call("count", vec![number(1)])]);
     }
     Expr::Subquery(query.into())
 }
 
 pub fn text(value: &str) -> Expr {
-    Expr::value(sqlparser::ast::Value::SingleQuotedString(value.into()))
+    Expr::value(Value::SingleQuotedString(value.into()))
+}
+
+pub fn number(value: usize) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
 }
 
 pub fn unjoined(relation: TableFactor) -> TableWithJoins {

@@ -162,6 +162,11 @@ impl Kernel {
         }
     }
 
+    /// Whether `expr` is a call of one of `routines`.
+    pub fn calls(expr: &Expr, routines: &[Routine]) -> bool {
+        Self::of(expr).is_some_and(|kernel| kernel.is_any(routines))
+    }
+
     pub fn routine(&self) -> Option<Routine> {
         match self.body {
             Body::Routine(routine) => Some(routine),

@@ -43,6 +43,7 @@ pub(crate) use self::expr::balanced;
 pub use self::functions::{FunctionInfo, list_functions};
 pub use self::kernel::Kernel;
 use self::lineage::LineageRule;
+pub(crate) use self::parameters::placeholder_index;
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
 

@@ -14,7 +14,7 @@ use datafusion::common::{Column, Result as DfResult};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::kernel::Kernel;
-use super::parameters::index_of;
+use super::parameters::placeholder_index;
 use super::routines::Routine;
 use crate::plan::assign::as_assignment;
 
@@ -165,7 +165,7 @@ fn sources(expr: &Expr, columns: &SourcesByColumn) -> Sources {
     };
     match expr {
         Expr::Placeholder(placeholder) => {
-            index_of(&placeholder.id).map(|index| (index, DataType::Null)).into_iter().collect()
+            placeholder_index(&placeholder.id).map(|index| (index, DataType::Null)).into_iter().collect()
         }
         Expr::Column(column) => columns.get(column).cloned().unwrap_or_default(),
         Expr::Alias(alias) => sources(&alias.expr, columns),
@@ -175,9 +175,7 @@ fn sources(expr: &Expr, columns: &SourcesByColumn) -> Sources {
         }
         Expr::ScalarFunction(call) => match call.name() {
             "coalesce" | "greatest" | "least" => of_all(&mut call.args.iter()),
-            _ if Kernel::of(expr).is_some_and(|kernel| kernel.is_any(&ARITHMETIC)) => {
-                integers(of_all(&mut call.args.iter()))
-            }
+            _ if Kernel::calls(expr, &ARITHMETIC) => integers(of_all(&mut call.args.iter())),
             _ => Sources::new(),
         },
         _ => Sources::new(),

@@ -14,15 +14,14 @@ use datafusion::logical_expr::expr::Placeholder;
 use super::Parameters;
 use super::context::{Binder, Typed};
 
-const MAX_PARAMETERS: usize = 1 << 20;
-
-pub fn index_of(placeholder: &str) -> Option<usize> {
-    placeholder.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < MAX_PARAMETERS)
+/// From 0. The tokenizer has refused a number that is too high.
+pub fn placeholder_index(placeholder: &str) -> Option<usize> {
+    placeholder.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
 impl Binder<'_> {
     pub fn parameter(&mut self, name: String) -> Result<Typed> {
-        let index = index_of(&name)
+        let index = placeholder_index(&name)
             .ok_or_else(|| Error::invalid(format!("{name} is no parameter. Write ?, or $1, $2 and so on.")))?;
         let Parameters::Bound(values) = self.planner.parameters else {
             self.parameter_count = self.parameter_count.max(index + 1);

@@ -14,9 +14,7 @@ use datafusion::optimizer::OptimizerConfig;
 
 use super::rule_types::BottomUp;
 use crate::exec::SET_FUNCTIONS;
-
-/// Their result for no rows is 0.
-const COUNTS: &[&str] = &["approx_distinct", "count", "regr_count"];
+use crate::exec::functions::COUNTS;
 
 pub const DISTINCT_SETS_AS_GROUPING: BottomUp = BottomUp("distinct_sets_as_grouping", distinct_sets_as_grouping);
 

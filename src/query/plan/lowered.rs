@@ -15,7 +15,7 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::assign;
 use super::assignment_cast::AssignmentCast;
-use crate::binder::Purpose;
+use crate::binder::{Purpose, placeholder_index};
 
 /// What a lowered query calls the table whose rows it changes.
 pub const TARGET_TABLE: &str = "$target";
@@ -146,5 +146,5 @@ fn default_argument(expr: &ast::Expr) -> Option<&str> {
 /// The index of the parameter that `expr` is, if it is nothing else.
 pub(super) fn parameter_index(expr: &ast::Expr) -> Option<usize> {
     let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr else { return None };
-    name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+    placeholder_index(name)
 }

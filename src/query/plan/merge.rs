@@ -153,7 +153,7 @@ fn ignore_padding(on: &mut Expr, fields: &[Field], target_alias: &str) {
             for side in [left, right] {
                 let (kind, data_type) = (ast::CastKind::Cast, ast::DataType::String(None));
                 let text = Expr::Cast { kind, expr: side.clone(), data_type, array: false, format: None };
-                **side = synthesize::call("rtrim", vec![text, Expr::value(Value::SingleQuotedString(" ".into()))]);
+                **side = synthesize::call("rtrim", vec![text, synthesize::text(" ")]);
             }
         }
     });

@@ -50,7 +50,7 @@ impl Binder<'_> {
             return Ok(self.kernel(ROUTINES[op as usize], data_type).call([left, right]));
         }
         // One flat call, since DataFusion's planning time is cubic in the depth of nested ones.
-        let is_flat = Kernel::of(&left.expr).is_some_and(|kernel| kernel.is_any(&[Routine::ARITHMETIC]));
+        let is_flat = Kernel::calls(&left.expr, &[Routine::ARITHMETIC]);
         let so_far = match left.expr {
             Expr::ScalarFunction(call) if is_flat => call.args,
             first => vec![first],
@@ -170,7 +170,7 @@ fn is_long_chain(expr: &Expr) -> bool {
     for _ in 0..MAX_NESTED_CALLS {
         let Expr::ScalarFunction(call) = inner else { return false };
         match call.args.first() {
-            _ if Kernel::of(inner).is_some_and(|kernel| kernel.is_any(&[Routine::ARITHMETIC])) => return true,
+            _ if Kernel::calls(inner, &[Routine::ARITHMETIC]) => return true,
             Some(first) => inner = first,
             None => return false,
         }

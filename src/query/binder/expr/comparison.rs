@@ -96,9 +96,7 @@ impl Binder<'_> {
         match operand {
             Operand::Value(value) => Ok(value),
             Operand::Row(fields) => {
-                let named =
-                    fields.into_iter().enumerate().map(|(index, it)| Ok((format!("c{index}"), self.as_value(it)?)));
-                self.struct_of(named.collect::<Result<_>>()?)
+                self.numbered_struct("c", fields.into_iter().map(|it| self.as_value(it)).collect::<Result<_>>()?)
             }
         }
     }

@@ -41,7 +41,7 @@ impl Binder<'_> {
         results.extend(otherwise);
         let (results, data_type) = self.unify(results, CoercionContext::Choice, place)?;
         if data_type.is_null() {
-            let raises = |part: &Expr| Kernel::of(part).is_some_and(|kernel| kernel.is_any(&[Routine::RAISE_ERROR]));
+            let raises = |part: &Expr| Kernel::calls(part, &[Routine::RAISE_ERROR]);
             if !results.iter().any(|result| contains(&result.expr, raises)) {
                 return Ok(Typed::null());
             }

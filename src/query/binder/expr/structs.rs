@@ -56,7 +56,12 @@ impl Binder<'_> {
         Ok(field)
     }
 
-    pub(super) fn struct_of(&self, fields: Vec<(String, Typed)>) -> Result<Typed> {
+    /// A struct whose fields are called `prefix` and a number from 0.
+    pub fn numbered_struct(&self, prefix: &str, values: Vec<Typed>) -> Result<Typed> {
+        self.struct_of((0..).map(|index| format!("{prefix}{index}")).zip(values).collect())
+    }
+
+    fn struct_of(&self, fields: Vec<(String, Typed)>) -> Result<Typed> {
         self.call("named_struct", fields.into_iter().flat_map(|(name, value)| [Typed::literal(name), value]).collect())
     }
 }

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
+use boathouse_sql::synthesize;
 use datafusion::logical_expr::{Expr, Operator, lit, when};
 use sqlparser::ast::{self, BinaryOperator, CeilFloorKind, DateTimeField, TrimWhereField};
 
@@ -13,14 +14,13 @@ use crate::binder::scope::Scope;
 impl Binder<'_> {
     pub(super) fn special_form(&mut self, node: ast::Expr, scope: &Scope<'_>) -> Result<Typed> {
         use ast::Expr as E;
-        let number = |digits: &str| Box::new(E::value(ast::Value::Number(digits.into(), false)));
         let (name, args): (&str, Vec<Box<E>>) = match node {
             E::Extract { field, expr, .. } => {
                 let part = match field {
                     DateTimeField::Custom(name) => name.value,
                     known => known.to_string(),
                 };
-                ("date_part", vec![E::value(ast::Value::SingleQuotedString(part)).into(), expr])
+                ("date_part", vec![synthesize::text(&part).into(), expr])
             }
             E::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => ("ceil", vec![expr]),
             E::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => ("floor", vec![expr]),
@@ -30,7 +30,10 @@ impl Binder<'_> {
             {
                 (
                     "substr",
-                    [expr, substring_from.unwrap_or_else(|| number("1"))].into_iter().chain(substring_for).collect(),
+                    [expr, substring_from.unwrap_or_else(|| synthesize::number(1).into())]
+                        .into_iter()
+                        .chain(substring_for)
+                        .collect(),
                 )
             }
             E::Trim { expr, trim_where, trim_what, trim_characters } => {

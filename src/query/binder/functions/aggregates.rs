@@ -120,10 +120,9 @@ impl Binder<'_> {
                 "{written} takes its arguments in parentheses, and a subquery needs its own"
             )));
         };
+        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let mut args = match (name, &list.args[..]) {
-            ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
-                if list.duplicate_treatment != Some(DuplicateTreatment::Distinct) =>
-            {
+            ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) if !is_distinct => {
                 vec![Typed::literal(1_i64)]
             }
             _ => self.exprs(arguments(written, list.args)?, scope)?,
@@ -159,12 +158,10 @@ impl Binder<'_> {
         }
         let clauses = Clauses {
             is_descending,
-            is_distinct: list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
+            is_distinct,
             ignores_nulls: null_treatment.map(|treatment| treatment == ast::NullTreatment::IgnoreNulls),
             filter: call.filter.map(|filter| self.condition(*filter, scope, "FILTER")).transpose()?,
-            order_by: self
-                .sort_keys(order_by, list.duplicate_treatment == Some(DuplicateTreatment::Distinct), scope)?
-                .0,
+            order_by: self.sort_keys(order_by, is_distinct, scope)?.0,
             window: call.over.map(|over| self.window(over, scope)).transpose()?,
         };
         Ok((args, clauses))
@@ -196,12 +193,7 @@ impl Binder<'_> {
             *untyped = self.coerce(untyped.clone(), &DataType::Utf8)?;
         }
         let fraction = args.get(1 + usize::from(name.ends_with("weight"))).filter(|_| name.contains("percentile"));
-        if fraction
-            .and_then(|it| it.expr.as_literal())
-            .is_some_and(|it| !matches!(it, ScalarValue::Float64(Some(0.0..=1.0))))
-        {
-            return Err(Error::invalid(format!("the fraction of {name} must lie between 0 and 1")));
-        }
+        fraction.map_or(Ok(()), |fraction| check_fraction(name, fraction))?;
         match name {
             "sum" | "avg" | "median" => self.total(name, args.swap_remove(0), &clauses),
             "min" | "max" if args.iter().any(|arg| matches!(arg.data_type, DataType::Map(..))) => {
@@ -313,6 +305,13 @@ impl Binder<'_> {
             }
         }
         Ok((keys, types))
+    }
+}
+
+pub(super) fn check_fraction(name: &str, fraction: &Typed) -> Result<()> {
+    match fraction.expr.as_literal() {
+        None | Some(ScalarValue::Float64(Some(0.0..=1.0))) => Ok(()),
+        Some(_) => Err(Error::invalid(format!("the fraction of {name} must lie between 0 and 1"))),
     }
 }
 

@@ -2,10 +2,9 @@
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
-use super::aggregates::Clauses;
+use super::aggregates::{Clauses, check_fraction};
 use super::or_null;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::routines::Routine;
@@ -77,13 +76,11 @@ impl Binder<'_> {
                     vec![self.kernel(Routine::MERGE_SCHEMAS, DataType::Utf8).call([schemas])],
                 )?
             }
-            _ if args[1].expr.as_literal().is_some_and(|it| !matches!(it, ScalarValue::Float64(Some(0.0..=1.0)))) => {
-                return Err(Error::invalid(format!("the fraction of {name} must lie between 0 and 1")));
+            _ => {
+                check_fraction(name, &args[1])?;
+                let args = vec![sorted_values(first, clauses)?, args[1].clone()];
+                self.expand("a[greatest(CAST(ceil(b * size(a)) AS BIGINT), 1)]", args)?
             }
-            _ => self.expand(
-                "a[greatest(CAST(ceil(b * size(a)) AS BIGINT), 1)]",
-                vec![sorted_values(first, clauses)?, args[1].clone()],
-            )?,
         }))
     }
 
@@ -95,8 +92,6 @@ impl Binder<'_> {
             .collect::<Result<Vec<_>>>()?;
         let is_whole =
             values.iter().map(|value| value.expr.clone().is_not_null()).reduce(Expr::and).unwrap_or_default();
-        let fields =
-            values.into_iter().enumerate().flat_map(|(index, value)| [Typed::literal(format!("c{index}")), value]);
-        self.choose(vec![(is_whole, self.call("named_struct", fields.collect())?)], None, "count")
+        self.choose(vec![(is_whole, self.numbered_struct("c", values)?)], None, "count")
     }
 }

@@ -137,7 +137,7 @@ impl Binder<'_> {
         let mut parts = Vec::new();
         for value in values {
             let value = self.coerce(value, &data_type)?;
-            let is_joined = Kernel::of(&value.expr).is_some_and(|kernel| kernel.is_any(&[Routine::JOIN_TEXT]));
+            let is_joined = Kernel::calls(&value.expr, &[Routine::JOIN_TEXT]);
             match value.expr {
                 Expr::ScalarFunction(call) if is_joined && parts.is_empty() => parts = call.args,
                 part => parts.push(part),

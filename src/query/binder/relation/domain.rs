@@ -17,6 +17,7 @@ use super::sharing::may_vary;
 use super::subquery_joins::plain_filter;
 use crate::binder::context::{Binder, Typed, project, substitute};
 use crate::binder::expr::balanced;
+use crate::exec::functions::COUNTS;
 
 struct Domain<'a> {
     outer: &'a LogicalPlan,
@@ -62,7 +63,7 @@ pub fn with_input(plan: &LogicalPlan, input: LogicalPlan) -> Result<LogicalPlan>
 pub fn on_no_rows(call: &Expr, result: Expr) -> Result<Expr> {
     match call {
         Expr::Alias(alias) => on_no_rows(&alias.expr, result),
-        Expr::AggregateFunction(call) if matches!(call.func.name(), "count" | "approx_distinct" | "regr_count") => {
+        Expr::AggregateFunction(call) if COUNTS.contains(&call.func.name()) => {
             let zero = if call.func.name() == "count" { lit(0_i64) } else { lit(0_u64) };
             Ok(when(result.clone().is_null(), zero).otherwise(result)?)
         }

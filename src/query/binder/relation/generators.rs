@@ -16,17 +16,10 @@ impl Binder<'_> {
         let Some((first, values @ [_, ..])) = args.split_first() else {
             return Err(Error::invalid(format!("{function} takes at least two arguments")));
         };
-        let row = |prefix: &str, values: Vec<Typed>| {
-            let fields = values
-                .into_iter()
-                .enumerate()
-                .flat_map(|(index, value)| [Typed::literal(format!("{prefix}{index}")), value]);
-            self.call("named_struct", fields.collect())
-        };
         if function == "json_tuple" {
             let document = self.copyable(first.clone())?;
             let members = values.iter().map(|key| self.json_member(document.clone(), key.clone()));
-            return self.call("array", vec![row("c", members.collect::<Result<_>>()?)?]);
+            return self.call("array", vec![self.numbered_struct("c", members.collect::<Result<_>>()?)?]);
         }
         let row_count = match first.clone().folded().expr.as_literal() {
             Some(&ScalarValue::Int64(Some(count @ 1..=10_000))) => count as usize,
@@ -34,7 +27,8 @@ impl Binder<'_> {
         };
         let width = values.len().div_ceil(row_count);
         let cell = |index: usize| values.get(index).cloned().unwrap_or_else(Typed::null);
-        let rows = (0..row_count).map(|number| row("col", (number * width..).take(width).map(cell).collect()));
+        let rows = (0..row_count)
+            .map(|number| self.numbered_struct("col", (number * width..).take(width).map(cell).collect()));
         self.call("array", rows.collect::<Result<_>>()?)
     }
 

@@ -22,6 +22,7 @@ mod views;
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
+use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use sqlparser::ast::{self, LimitClause, SetExpr};
@@ -97,7 +98,7 @@ impl Binder<'_> {
                 (fetch.percent, "FETCH PERCENT"),
                 (count.is_some(), "FETCH beside LIMIT"),
             ])?;
-            count = fetch.quantity.or_else(|| Some(ast::Expr::value(ast::Value::Number("1".into(), false))));
+            count = fetch.quantity.or_else(|| Some(synthesize::number(1)));
         }
         if skip.is_none() && count.is_none() {
             return Ok(plan);

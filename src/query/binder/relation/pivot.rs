@@ -46,8 +46,7 @@ impl Binder<'_> {
             .iter()
             .filter(|column| column.visibility == Visibility::Visible && !read.contains(&column.column));
         let mut outputs: Vec<_> = keys.map(output).collect();
-        let positions =
-            (1..=outputs.len()).map(|number| ast::Expr::value(ast::Value::Number(number.to_string(), false)));
+        let positions = (1..=outputs.len()).map(synthesize::number);
         let grouping = self.grouping(
             ast::GroupByExpr::Expressions(positions.collect(), Vec::new()),
             &Scope { outputs: &outputs, ..scope },

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
     Aggregate, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit, when,
 };
 
-use super::correlation::{Decorrelated, Use, is_single_row};
+use super::correlation::{Decorrelated, Use, is_single_row, outer_references};
 use super::joins::join_plans;
 use super::subquery::subquery_of;
 use crate::binder::context::{Binder, Typed, contains, project, substitute};
@@ -58,6 +58,13 @@ pub fn columns_read(expr: &Expr) -> HashSet<Column> {
         Ok(TreeNodeRecursion::Continue)
     });
     columns
+}
+
+fn replace_columns(expr: &mut Expr, old: &[Column], new: &[Column]) -> Result<()> {
+    substitute(expr, |part| {
+        let index = part.try_as_col().and_then(|column| old.iter().position(|name| name == column));
+        Ok(index.map(|index| Expr::Column(new[index].clone())))
+    })
 }
 
 pub fn plain_filter(plan: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
@@ -175,15 +182,11 @@ impl Binder<'_> {
         kind: JoinType,
     ) -> Result<LogicalPlan> {
         let Decorrelated { plan: rows, matching, .. } = self.decorrelate(&mut plan, subquery, Use::Rows)?;
-        let on = balanced(test.into_iter().chain(matching).collect(), Operator::And);
+        let mut on = balanced(test.into_iter().chain(matching).collect(), Operator::And);
         // A CTE may be on both sides, and the mark of a mark join takes its name from here.
         let names = rows.schema().columns();
         let rows = LogicalPlanBuilder::from(rows).alias(self.fresh_relation("subquery"))?.build()?;
-        let (mut on, new_names) = (on, rows.schema().columns());
-        substitute(&mut on, |part| {
-            let index = part.try_as_col().and_then(|column| names.iter().position(|name| name == column));
-            Ok(index.map(|index| Expr::Column(new_names[index].clone())))
-        })?;
+        replace_columns(&mut on, &names, &rows.schema().columns())?;
         join_plans(plan, rows, kind, Some(on))
     }
 
@@ -191,7 +194,7 @@ impl Binder<'_> {
     fn mark(&mut self, plan: &mut LogicalPlan, subquery: &LogicalPlan, test: Option<Expr>) -> Result<Expr> {
         let is_own =
             |test: &Expr| !test.contains_outer() && test.column_refs().iter().all(|c| subquery.schema().has_column(c));
-        if subquery_of(subquery.clone()).outer_ref_columns.is_empty() && test.iter().all(is_own) {
+        if outer_references(subquery).is_empty() && test.iter().all(is_own) {
             let first = LogicalPlanBuilder::from(plain_filter(subquery.clone(), test.into_iter().collect())?)
                 .limit(0, Some(1))?;
             let count =
@@ -269,12 +272,8 @@ impl Binder<'_> {
         let (exprs, new_names): (Vec<_>, Vec<_>) =
             names.iter().map(|name| self.name_expr(Expr::Column(name.clone()), "subquery")).unzip();
         let (mut on, mut value) = (balanced(matching, Operator::And), value.unwrap_or_default());
-        for expr in [&mut on, &mut value] {
-            substitute(expr, |part| {
-                let index = part.try_as_col().and_then(|column| names.iter().position(|name| name == column));
-                Ok(index.map(|index| Expr::Column(new_names[index].clone())))
-            })?;
-        }
+        replace_columns(&mut on, &names, &new_names)?;
+        replace_columns(&mut value, &names, &new_names)?;
         *plan = join_plans(std::mem::take(plan), project(rows, exprs)?, JoinType::Left, Some(on))?;
         Ok(value)
     }

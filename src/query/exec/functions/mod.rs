@@ -10,6 +10,9 @@ use std::sync::Arc;
 pub use self::shift::{SHIFT, SHIFT_IGNORING_NULLS};
 use datafusion::logical_expr::{AggregateUDF, WindowUDF};
 
+/// The aggregates whose result for no rows is 0, not NULL.
+pub const COUNTS: &[&str] = &["approx_distinct", "count", "regr_count"];
+
 pub fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
     per_group::aggregates().into_iter().chain([percentile::function()]).chain(moments::functions())
 }

@@ -1,5 +1,6 @@
 //! Finds each row's group, and sends it either straight to that group's file or through the sorter.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
@@ -180,10 +181,8 @@ impl Router {
         let mut ids = Vec::with_capacity(row_count);
         for (row, key) in keys.iter().enumerate() {
             ids.push(match known.entry(key.data()) {
-                std::collections::hash_map::Entry::Occupied(entry) => *entry.get(),
-                std::collections::hash_map::Entry::Vacant(entry) => {
-                    *entry.insert(self.id(key.data(), &routes, are_stored, row)?)
-                }
+                Entry::Occupied(entry) => *entry.get(),
+                Entry::Vacant(entry) => *entry.insert(self.id(key.data(), &routes, are_stored, row)?),
             });
         }
         Ok(ids)
