@@ -2,7 +2,7 @@
 
 mod bounded;
 mod changes;
-pub mod functions;
+pub(crate) mod functions;
 mod range_join;
 mod scan;
 mod shared;
@@ -10,15 +10,17 @@ mod sink;
 mod sort;
 mod unordered;
 
-pub use self::bounded::{Bounds, Demand, RowWidths, SET_FUNCTIONS, has_filter};
+pub(crate) use self::bounded::SET_FUNCTIONS;
+pub use self::bounded::{Bounds, Demand, RowWidths, has_filter};
 pub use self::changes::TableChanges;
 pub use self::range_join::RangeJoinExec;
 pub use self::scan::{
-    Column, ColumnCache, FILE_COLUMN, FullWidthScans, POSITION_COLUMN, PathColumn, Scan, ScanParts, Share,
-    SystemColumns, TableSource,
+    Column, ColumnCache, FullWidthScans, PathColumn, Scan, ScanParts, Share, SystemColumns, TableSource,
 };
-pub use self::shared::{Shared, SharedPlanner};
-pub use self::sink::{Action, Part, Rewrite, SinkInput, SortKey, Writing, Written, live_rows, rewrite, tagged_schema};
+pub(crate) use self::scan::{FILE_COLUMN, POSITION_COLUMN};
+pub(crate) use self::shared::{Shared, SharedPlanner};
+pub(crate) use self::sink::Action;
+pub use self::sink::{Part, Rewrite, SinkInput, SortKey, Writing, Written, live_rows, rewrite, tagged_schema};
 pub use self::unordered::UnorderedExec;
 
 pub(crate) type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

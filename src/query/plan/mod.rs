@@ -1,6 +1,6 @@
 //! From syntax trees to DataFusion plans: queries, and every write as a query.
 
-pub mod assign;
+pub(crate) mod assign;
 pub mod assignment_cast;
 mod branches;
 mod chars;

@@ -25,7 +25,7 @@ impl Binder<'_> {
     }
 
     /// Labels a TIMESTAMPTZ with the session's zone. Other values stay as they are.
-    pub fn in_session_zone(&self, value: Typed) -> Typed {
+    fn in_session_zone(&self, value: Typed) -> Typed {
         match &value.data_type {
             DataType::Timestamp(unit, Some(zone)) if **zone != *self.time_zone() => {
                 let local = DataType::Timestamp(*unit, Some(self.time_zone().into()));
