@@ -8,9 +8,9 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
+use crate::depth::{MAX_RECURSION, too_deep};
 use crate::dialect::{Lakehouse, allow_steps};
-use crate::tokens::{self, MAX_RECURSION};
-use crate::{Name, to_type};
+use crate::{Name, to_type, tokens};
 
 pub(super) struct Cursor {
     parser: Parser<'static>,
@@ -38,7 +38,7 @@ impl Cursor {
     /// Runs one of sqlparser's readers.
     pub fn read<T>(&mut self, reader: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
         reader(&mut self.parser).map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => tokens::too_deep(),
+            ParserError::RecursionLimitExceeded => too_deep(),
             ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
                 let (cause, place) = match message.rsplit_once(" at Line: ") {
                     Some((cause, place)) => (cause, format!("line {}", place.replace("Column:", "column"))),

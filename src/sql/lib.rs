@@ -9,6 +9,7 @@ mod commands;
 mod copy;
 mod cursor;
 mod ddl;
+mod depth;
 mod dialect;
 mod dml;
 mod hints;
@@ -16,7 +17,9 @@ mod lambdas;
 mod layout;
 mod lexical;
 mod refs;
+mod respell;
 pub mod script;
+mod spark;
 mod statement;
 pub mod synthesize;
 mod tokens;
@@ -28,9 +31,9 @@ use boathouse_base::schema::Type;
 use sqlparser::ast;
 
 use self::cursor::Cursor;
+pub use self::spark::spark_difference;
 pub use self::statement::*;
 pub use self::types::to_type;
-pub use self::views::spark_difference;
 
 pub struct Parsed {
     pub statement: Statement,

@@ -3,13 +3,10 @@
 //! A function of DataFusion's exists only if it is listed here. [`super::parameters`] explains the words of a form.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use arrow::datatypes::DataType;
-use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_base::schema::type_name;
-use datafusion::execution::SessionStateDefaults;
-use datafusion::logical_expr::ScalarUDF;
+use boathouse_base::error::Result;
 
 use super::{general, lists, maps, math, regexes, reshaping, rounding, series, text, time, variants};
 use crate::binder::context::{Binder, Typed};
@@ -74,48 +71,6 @@ static BY_NAME: LazyLock<HashMap<&str, &Function>> = LazyLock::new(|| {
         .flat_map(|function| function.names.split(' ').map(move |name| (name, function)))
         .collect()
 });
-
-/// One of DataFusion's scalar functions.
-#[derive(Clone, Debug)]
-pub struct Builtin {
-    pub function: Arc<ScalarUDF>,
-    pub nulls: Nulls,
-}
-
-impl Builtin {
-    pub fn named(name: &str) -> Option<Self> {
-        static ALL: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
-            let named = |function: Arc<ScalarUDF>| (function.name().to_owned(), function);
-            // Where both have a name, the later one wins.
-            datafusion_spark::all_default_scalar_functions()
-                .into_iter()
-                .chain(SessionStateDefaults::default_scalar_functions())
-                .map(named)
-                .collect()
-        });
-        let nulls = match Function::named(name).map(|listed| listed.planning) {
-            Some(Planning::DataFusion(nulls)) => nulls,
-            // These pass over NULLs, or hold them.
-            _ if ["concat", "concat_ws", "greatest", "least", "make_array"].contains(&name) => Nulls::Own,
-            _ => Nulls::FromAny,
-        };
-        Some(Self { function: ALL.get(name)?.clone(), nulls })
-    }
-
-    /// The binder has checked the types, so a failure is about a value, whatever DataFusion calls it.
-    pub fn explain(&self, error: Error, types: &[DataType]) -> Error {
-        const RUST_NAMES: &[&str] =
-            &["Int8", "Int16", "Int32", "Int64", "Float", "Decimal", "Utf8", "Struct(", "Map(", "usize"];
-        let (name, text) = (self.function.name(), error.to_string().replace("DecodeError: ", ""));
-        let types = types.iter().map(type_name).collect::<Vec<_>>().join(", ");
-        match RUST_NAMES.iter().any(|word| text.contains(word)) {
-            _ if error.kind() == ErrorKind::Exhausted => error,
-            true if text.contains("overflow") => Error::invalid(format!("{name}: {types} overflow")),
-            true => Error::invalid(format!("{name}: these values of ({types}) are not supported")),
-            false => Error::invalid(format!("{name}: {}", text.trim_start_matches(&format!("{name}: ")))),
-        }
-    }
-}
 
 /// A row of SHOW FUNCTIONS.
 pub struct FunctionInfo {
@@ -409,7 +364,10 @@ functions! {
 
 #[cfg(test)]
 mod tests {
+    use datafusion::execution::SessionStateDefaults;
+
     use super::*;
+    use crate::binder::functions::Builtin;
 
     /// They take lambdas or types that our SQL lacks, know of files, or lose digits.
     const LEFT_OUT: &str = "array_add array_avg array_product array_scale array_subtract array_sum file_row_index \

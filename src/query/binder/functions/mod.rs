@@ -1,6 +1,7 @@
 //! Plans calls of functions.
 
 mod aggregates;
+mod builtin;
 pub mod calendar;
 mod catalog;
 pub mod date_patterns;
@@ -39,8 +40,9 @@ use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_
 use datafusion::logical_expr::{Expr, ReturnFieldArgs, ScalarUDF};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
-pub use self::catalog::{Builtin, FunctionInfo, Nulls, list_functions};
+pub use self::builtin::Builtin;
 use self::catalog::{Function, Planning};
+pub use self::catalog::{FunctionInfo, Nulls, list_functions};
 pub use self::windows::window_spec;
 use super::context::{Binder, Typed};
 use super::kernel::Kernel;

@@ -19,6 +19,7 @@ mod subquery;
 mod subquery_joins;
 mod values;
 mod views;
+mod windows;
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
