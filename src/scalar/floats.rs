@@ -36,7 +36,7 @@ pub fn with_one_zero(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(changed.unwrap_or_else(|| array.clone()))
 }
 
-/// `None` if nothing changes, which is the rule.
+/// `None` if nothing changes, which is the usual case.
 fn change_floats(array: &ArrayRef, change: &dyn Fn(&ArrayRef) -> Option<ArrayRef>) -> Result<Option<ArrayRef>> {
     if !has_floats(array.data_type()) {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! What sqlparser would read without a word, though not as it was meant.
+//! Refuses or marks the tokens that sqlparser would silently misread.
 
 use boathouse_base::error::{Error, Result};
 use sqlparser::keywords::Keyword;

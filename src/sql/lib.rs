@@ -58,7 +58,7 @@ pub fn parse_expression(text: &str) -> Result<ast::Expr> {
     parse_whole(text, Cursor::expr).map_err(|error| error.context(format!("'{text}'")))
 }
 
-/// Parses the text of a view.
+/// Parses a query without parameters, such as the text of a view.
 pub fn parse_query(text: &str) -> Result<ast::Query> {
     parse_whole(text, |cursor| match cursor.parameter_count {
         0 => cursor.query(),

@@ -29,13 +29,13 @@ const ELEMENTS_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// Of an element and its index, to a new element.
+    /// Maps an element and its index to a new element.
     Transform,
-    /// Of an element and its index, to whether it stays.
+    /// Tells from an element and its index whether the element stays.
     Filter,
-    /// Of the value so far and an element, to the next value. The first value is the second argument.
+    /// Maps the value so far and an element to the next value. The call's second argument is the start value.
     Fold,
-    /// Of two elements, to a number that is below 0 if the first comes first.
+    /// Compares two elements, and gives a number below 0 if the first comes first.
     Sort,
 }
 
@@ -47,7 +47,7 @@ pub struct Closure {
     columns: SchemaRef,
     returns: DataType,
     signature: Signature,
-    /// As for a kernel.
+    /// The type that the body implicitly casts a VARIANT to, for the lineage rule.
     pub(super) implicit_target: Option<DataType>,
 }
 

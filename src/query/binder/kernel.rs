@@ -104,7 +104,7 @@ impl Call<'_> {
     }
 
     /// Text that the binder has made sure is a constant.
-    pub fn word(&self, index: usize) -> Result<String> {
+    pub fn constant_text(&self, index: usize) -> Result<String> {
         Ok(self.texts(index)?.get(0).unwrap_or_default().to_owned())
     }
 }
@@ -119,7 +119,7 @@ enum Body {
     OrNull(Box<Body>),
 }
 
-/// Ends the name of such a kernel.
+/// Ends the name of a kernel whose body is [`Body::OrNull`].
 const OR_NULL: &str = "?";
 
 #[derive(Debug)]
@@ -150,7 +150,7 @@ impl Kernel {
         Some(Self::new(name.into(), body, DataType::Null, time_zone))
     }
 
-    /// DataFusion tells some expressions apart by their text alone.
+    /// Adds the return type to the name, since DataFusion tells some expressions apart by their text alone.
     pub fn named_with_type(self) -> Self {
         Self { name: format!("{}<{}>", self.name, type_name(&self.returns)), ..self }
     }

@@ -61,8 +61,8 @@ routines! {
     FROM_SORTABLE = keys::from_sortable;
     TO_BYTES = keys::to_bytes;
     FROM_BYTES = keys::from_bytes;
-    WALL_CLOCK = |call| boathouse_scalar::cast(&call.array(0)?, call.returns, &call.word(1)?);
-    INSTANT = |call| boathouse_scalar::cast(&call.array(0)?, call.returns, &call.word(1)?);
+    WALL_CLOCK = |call| boathouse_scalar::cast(&call.array(0)?, call.returns, &call.constant_text(1)?);
+    INSTANT = |call| boathouse_scalar::cast(&call.array(0)?, call.returns, &call.constant_text(1)?);
     PARSE_TIME = date_patterns::parse;
     FORMAT_TIME = date_patterns::format;
     FROM_EPOCH = time::from_epoch;

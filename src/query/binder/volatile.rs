@@ -1,4 +1,4 @@
-//! Draws a random value once, however often the binder copies the expression or the plan that holds it.
+//! Computes a volatile call, such as `random()`, once, however often the binder copies the expression or the plan that holds it.
 
 use boathouse_base::error::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -10,7 +10,7 @@ use super::kernel::Kernel;
 use super::routines::Routine;
 
 /// The call that `expr` marks, and the column that will hold its value.
-pub fn as_draw(expr: &Expr) -> Option<(&Expr, Column)> {
+pub fn as_marked_call(expr: &Expr) -> Option<(&Expr, Column)> {
     let Expr::ScalarFunction(marker) = expr else { return None };
     let [call, name] = &marker.args[..] else { return None };
     let name = Kernel::of(expr).filter(|kernel| kernel.is_any(&[Routine::DRAWN])).and(name.as_literal())?;
@@ -18,7 +18,7 @@ pub fn as_draw(expr: &Expr) -> Option<(&Expr, Column)> {
 }
 
 /// The column that holds `call`, which is added to `plan` unless it is there.
-pub fn draw(plan: &mut LogicalPlan, call: &Expr, column: Column) -> Result<Expr> {
+pub fn materialize(plan: &mut LogicalPlan, call: &Expr, column: Column) -> Result<Expr> {
     if !plan.schema().has_column(&column) {
         let exprs = plan.schema().columns().into_iter().map(Expr::Column).chain([call.clone().alias(&column.name)]);
         *plan = project(std::mem::take(plan), exprs.collect())?;
@@ -36,17 +36,17 @@ pub fn is_volatile(plan: &LogicalPlan) -> bool {
 impl Binder<'_> {
     /// `value` in a form that may be copied: each volatile call is marked, and later becomes a column below its use.
     pub fn copyable(&self, mut value: Typed) -> Result<Typed> {
-        self.mark_draws(&mut value.expr)?;
+        self.mark_volatile_calls(&mut value.expr)?;
         Ok(value)
     }
 
-    pub fn mark_draws(&self, expr: &mut Expr) -> Result<()> {
+    pub fn mark_volatile_calls(&self, expr: &mut Expr) -> Result<()> {
         if !expr.is_volatile() {
             return Ok(());
         }
         substitute(expr, |part| {
-            if as_draw(part).is_some() || !part.is_volatile_node() {
-                return Ok(as_draw(part).map(|_| part.clone()));
+            if as_marked_call(part).is_some() || !part.is_volatile_node() {
+                return Ok(as_marked_call(part).map(|_| part.clone()));
             }
             let call = Typed::of(part.clone(), &DFSchema::empty())?;
             let name = Typed::literal(self.fresh_name("drawn"));

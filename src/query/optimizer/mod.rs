@@ -84,7 +84,7 @@ pub fn configure(options: &mut ConfigOptions, time_zone: &str) -> Result<()> {
     options.execution.skip_physical_aggregate_schema_check = true;
     // A file for each batch that a repartition spills. With two files open, its reader can wait for ever on the wrong one.
     options.execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
-    // For `min(a), max(b + 1)` it skips rows by `a` alone.
+    // For `min(a), max(b + 1)`, the filter that an aggregate hands down would skip rows by `a` alone.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // A table with a slot for each key of this range still fits a core's cache, and is faster than hashing.
     options.execution.perfect_hash_join_small_build_threshold = 1 << 18;

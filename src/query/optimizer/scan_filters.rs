@@ -14,7 +14,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use super::rule_types::Physical;
 use crate::exec::{Plan, Scan};
 
-/// It runs last, since joins are ordered by what a filter is thought to keep.
+/// It runs late, since joins are ordered by what a filter is thought to keep.
 pub const FILTER_IN_SCAN: Physical = Physical("filter_in_scan", filter_in_scan);
 
 fn filter_in_scan(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
@@ -35,8 +35,8 @@ fn filtered(input: &Plan, filter: &FilterExec) -> Result<Option<Plan>> {
     if let Some(scan) = Scan::of(input) {
         return Ok(scan.filtered(filter.predicate(), filter.projection().as_deref())?);
     }
-    let Some(dealer) = input.downcast_ref::<RepartitionExec>() else { return Ok(None) };
-    let Partitioning::RoundRobinBatch(count) = *dealer.partitioning() else { return Ok(None) };
-    let Some(scan) = filtered(dealer.input(), filter)? else { return Ok(None) };
+    let Some(repartition) = input.downcast_ref::<RepartitionExec>() else { return Ok(None) };
+    let Partitioning::RoundRobinBatch(count) = *repartition.partitioning() else { return Ok(None) };
+    let Some(scan) = filtered(repartition.input(), filter)? else { return Ok(None) };
     Ok(Some(Arc::new(RepartitionExec::try_new(scan, Partitioning::RoundRobinBatch(count))?)))
 }

@@ -21,24 +21,24 @@ use crate::binder::{BoundTable, Parameters, Purpose, QueryPlanner, Source, Sourc
 
 const CASES: u64 = 60;
 
-fn pick<'a>(dice: &mut StdRng, choices: &[&'a str]) -> &'a str {
-    choices.choose(dice).unwrap()
+fn pick<'a>(rng: &mut StdRng, choices: &[&'a str]) -> &'a str {
+    choices.choose(rng).unwrap()
 }
 
 /// Two partitions, with NULL in every column.
-fn table(dice: &mut StdRng) -> BoundTable {
-    fn column<T: Copy, A: FromIterator<Option<T>>>(dice: &mut StdRng, values: &[T]) -> A {
-        (0..8).map(|_| values.get(dice.random_range(0..=values.len())).copied()).collect()
+fn table(rng: &mut StdRng) -> BoundTable {
+    fn column<T: Copy, A: FromIterator<Option<T>>>(rng: &mut StdRng, values: &[T]) -> A {
+        (0..8).map(|_| values.get(rng.random_range(0..=values.len())).copied()).collect()
     }
     let mut batch = || {
-        let decimals = column::<_, Decimal128Array>(dice, &[0, 149, 150, -100]).with_precision_and_scale(5, 2).unwrap();
+        let decimals = column::<_, Decimal128Array>(rng, &[0, 149, 150, -100]).with_precision_and_scale(5, 2).unwrap();
         let columns: [(_, ArrayRef); 6] = [
-            ("i", Arc::new(column::<_, Int32Array>(dice, &[0, 1, 2, i32::MAX]))),
-            ("j", Arc::new(column::<_, Int32Array>(dice, &[0, 1, 2]))),
+            ("i", Arc::new(column::<_, Int32Array>(rng, &[0, 1, 2, i32::MAX]))),
+            ("j", Arc::new(column::<_, Int32Array>(rng, &[0, 1, 2]))),
             ("d", Arc::new(decimals)),
-            ("f", Arc::new(column::<_, Float32Array>(dice, &[0.0, -0.0, 0.1, 1.5, f32::NAN]))),
-            ("o", Arc::new(column::<_, BooleanArray>(dice, &[true, false]))),
-            ("s", Arc::new(column::<_, StringArray>(dice, &["", "1", "a"]))),
+            ("f", Arc::new(column::<_, Float32Array>(rng, &[0.0, -0.0, 0.1, 1.5, f32::NAN]))),
+            ("o", Arc::new(column::<_, BooleanArray>(rng, &[true, false]))),
+            ("s", Arc::new(column::<_, StringArray>(rng, &["", "1", "a"]))),
         ];
         RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, true))).unwrap()
     };
@@ -47,21 +47,21 @@ fn table(dice: &mut StdRng) -> BoundTable {
     BoundTable { provider: Arc::new(provider), spellings: "ijdfos".chars().map(Into::into).collect(), full_name: None }
 }
 
-fn condition(dice: &mut StdRng, depth: usize) -> String {
+fn condition(rng: &mut StdRng, depth: usize) -> String {
     const CONSTANTS: &[&str] =
         &["0", "1", "1 + 1", "1.5", "1.495", "0.1", "-0e0", "5000000000", "CAST('NaN' AS DOUBLE)", "CAST(NULL AS INT)"];
     if depth == 0 {
-        let (column, op) = (pick(dice, &["i", "j", "d", "f"]), pick(dice, &["=", "<>", "<", ">=", "<=>"]));
-        let (a, b) = (pick(dice, CONSTANTS), pick(dice, CONSTANTS));
+        let (column, op) = (pick(rng, &["i", "j", "d", "f"]), pick(rng, &["=", "<>", "<", ">=", "<=>"]));
+        let (a, b) = (pick(rng, CONSTANTS), pick(rng, CONSTANTS));
         let tests = [
             format!("{column} {op} {a}"),
             format!("{a} {op} {column}"),
             format!("{column} IN ({a}, {b})"),
-            pick(dice, &["o", "true", "false", "NULL", "s LIKE 'a%'", "i IS NULL"]).into(),
+            pick(rng, &["o", "true", "false", "NULL", "s LIKE 'a%'", "i IS NULL"]).into(),
         ];
-        return tests.choose(dice).unwrap().clone();
+        return tests.choose(rng).unwrap().clone();
     }
-    let [a, b, c] = [(); 3].map(|()| format!("({})", condition(dice, depth - 1)));
+    let [a, b, c] = [(); 3].map(|()| format!("({})", condition(rng, depth - 1)));
     let forms = [
         format!("{a} AND {b}"),
         format!("NOT ({a} OR {b})"),
@@ -70,7 +70,7 @@ fn condition(dice: &mut StdRng, depth: usize) -> String {
         format!("{a} OR {a} AND {b}"),
         format!("CASE WHEN {a} THEN {b} WHEN {c} THEN {a} END"),
     ];
-    forms.choose(dice).unwrap().clone()
+    forms.choose(rng).unwrap().clone()
 }
 
 /// The physical plan, and its rows in their order.
@@ -107,12 +107,12 @@ async fn check_node(state: SessionState, node: &str, mut statement: impl FnMut(&
     let plain = with_only(DISTINCT_AS_GROUPING);
     let mut rewritten = 0;
     for seed in 0..CASES {
-        let dice = &mut StdRng::seed_from_u64(seed);
+        let rng = &mut StdRng::seed_from_u64(seed);
         let tables = HashMap::from([(
             TableReference { parts: vec!["t".into()], version: None, changes: None, file_arguments: None },
-            Source::Table(table(dice)),
+            Source::Table(table(rng)),
         )]);
-        let [sql, plain_sql] = statement(dice);
+        let [sql, plain_sql] = statement(rng);
         let ((plan, mut rows), (plain_plan, mut expected)) =
             (run(&state, &tables, &sql).await, run(&plain, &tables, &plain_sql).await);
         if !sql.ends_with("ORDER BY 1") {
@@ -137,13 +137,13 @@ fn twice(sql: String) -> [String; 2] {
 
 #[tokio::test]
 async fn simplify_keeps_each_truth_value() {
-    check(with_only(SIMPLIFY), |dice| twice(format!("SELECT *, {} FROM t", condition(dice, 2)))).await;
+    check(with_only(SIMPLIFY), |rng| twice(format!("SELECT *, {} FROM t", condition(rng, 2)))).await;
 }
 
 #[tokio::test]
 async fn a_condition_that_can_fail_waits_for_its_guard() {
-    let statement = |dice: &mut StdRng| {
-        let (other, op) = (condition(dice, 1), pick(dice, &["AND", "OR"]));
+    let statement = |rng: &mut StdRng| {
+        let (other, op) = (condition(rng, 1), pick(rng, &["AND", "OR"]));
         let guard = if op == "AND" { "j <> 0" } else { "j = 0" };
         ["j", "nullif(j, 0)"]
             .map(|divisor| format!("SELECT * FROM t WHERE (2 / {divisor} = 1 {op} {guard}) AND ({other})"))
@@ -153,12 +153,12 @@ async fn a_condition_that_can_fail_waits_for_its_guard() {
 
 #[tokio::test]
 async fn conditions_on_one_column_merge_rightly() {
-    let statement = |dice: &mut StdRng| {
+    let statement = |rng: &mut StdRng| {
         let (column, constants) =
-            [("CAST(j AS BIGINT)", ["1", "2", "NULL"]), ("f * 1e0", ["0e0", "-0e0", "1.5e0"])][dice.random_range(0..2)];
+            [("CAST(j AS BIGINT)", ["1", "2", "NULL"]), ("f * 1e0", ["0e0", "-0e0", "1.5e0"])][rng.random_range(0..2)];
         let [a, b] = [(); 2].map(|()| {
-            let (constant, op) = (pick(dice, &constants), pick(dice, &["=", "=", "<", "<=", ">", ">="]));
-            if dice.random() { format!("x {op} {constant}") } else { format!("{constant} {op} x") }
+            let (constant, op) = (pick(rng, &constants), pick(rng, &["=", "=", "<", "<=", ">", ">="]));
+            if rng.random() { format!("x {op} {constant}") } else { format!("{constant} {op} x") }
         });
         twice(format!("SELECT * FROM (SELECT i, {column} AS x FROM t) s WHERE {a} AND {b}"))
     };
@@ -167,9 +167,9 @@ async fn conditions_on_one_column_merge_rightly() {
 
 #[tokio::test]
 async fn a_filter_stays_above_an_aggregate_of_all_rows() {
-    let statement = |dice: &mut StdRng| {
+    let statement = |rng: &mut StdRng| {
         let (keys, test) =
-            (pick(dice, &["", "GROUP BY j", "GROUP BY ROLLUP (j)"]), pick(dice, &["false", "1 = 1", "n > 2"]));
+            (pick(rng, &["", "GROUP BY j", "GROUP BY ROLLUP (j)"]), pick(rng, &["false", "1 = 1", "n > 2"]));
         twice(format!("SELECT * FROM (SELECT count(*) AS n FROM t {keys}) s WHERE {test}"))
     };
     check(with_only(GuardedPushDown::default()), statement).await;
@@ -177,12 +177,9 @@ async fn a_filter_stays_above_an_aggregate_of_all_rows() {
 
 #[tokio::test]
 async fn null_safe_keys_match_the_same_rows() {
-    let statement = |dice: &mut StdRng| {
-        let (kind, key) = (pick(dice, &["", "LEFT", "FULL"]), pick(dice, &["i", "d", "f", "o", "s"]));
-        twice(format!(
-            "SELECT * FROM t a {kind} JOIN t b ON a.{key} <=> b.{key} {}",
-            pick(dice, &["", "AND a.j = b.j"])
-        ))
+    let statement = |rng: &mut StdRng| {
+        let (kind, key) = (pick(rng, &["", "LEFT", "FULL"]), pick(rng, &["i", "d", "f", "o", "s"]));
+        twice(format!("SELECT * FROM t a {kind} JOIN t b ON a.{key} <=> b.{key} {}", pick(rng, &["", "AND a.j = b.j"])))
     };
     let mut state = with_only(NullSafeKeys::default());
     state.config_mut().options_mut().optimizer.repartition_joins = false;
@@ -191,8 +188,8 @@ async fn null_safe_keys_match_the_same_rows() {
 
 #[tokio::test]
 async fn distinct_is_a_grouping_by_every_column() {
-    let statement = |dice: &mut StdRng| {
-        let columns = format!("{}, {}", pick(dice, &["i", "d", "s"]), pick(dice, &["j", "o"]));
+    let statement = |rng: &mut StdRng| {
+        let columns = format!("{}, {}", pick(rng, &["i", "d", "s"]), pick(rng, &["j", "o"]));
         let first_of_each = format!("SELECT {columns} FROM t QUALIFY row_number() OVER (PARTITION BY {columns}) = 1");
         [format!("SELECT DISTINCT {columns} FROM t"), first_of_each]
     };
@@ -201,9 +198,9 @@ async fn distinct_is_a_grouping_by_every_column() {
 
 #[tokio::test]
 async fn distinct_calls_count_the_same_as_groupings() {
-    let statement = |dice: &mut StdRng| {
-        let (value, other) = (pick(dice, &["i", "d", "f", "s"]), pick(dice, &["", ", max(j)", ", sum(d)"]));
-        let (test, keys) = (condition(dice, 0), pick(dice, &["", "GROUP BY o"]));
+    let statement = |rng: &mut StdRng| {
+        let (value, other) = (pick(rng, &["i", "d", "f", "s"]), pick(rng, &["", ", max(j)", ", sum(d)"]));
+        let (test, keys) = (condition(rng, 0), pick(rng, &["", "GROUP BY o"]));
         twice(format!("SELECT count(DISTINCT {value}){other} FROM t WHERE {test} {keys}"))
     };
     check(with_only(DISTINCT_CALLS_AS_GROUPING), statement).await;
@@ -211,13 +208,13 @@ async fn distinct_calls_count_the_same_as_groupings() {
 
 #[tokio::test]
 async fn several_distinct_calls_give_the_same_as_groupings() {
-    let statement = |dice: &mut StdRng| {
+    let statement = |rng: &mut StdRng| {
         let calls = [(); 2].map(|()| {
-            let call = pick(dice, &["count(DISTINCT s)", "count(DISTINCT f)", "sum(DISTINCT d)", "median(DISTINCT i)"]);
-            format!("{call}{}", pick(dice, &["", " FILTER (WHERE j > 0)"]))
+            let call = pick(rng, &["count(DISTINCT s)", "count(DISTINCT f)", "sum(DISTINCT d)", "median(DISTINCT i)"]);
+            format!("{call}{}", pick(rng, &["", " FILTER (WHERE j > 0)"]))
         });
-        let other = pick(dice, &["1", "count(*)", "median(d)", "max(s) FILTER (WHERE o)", "regr_count(i, j)"]);
-        let (test, keys) = (condition(dice, 0), pick(dice, &["", "GROUP BY o", "GROUP BY j + 1, s"]));
+        let other = pick(rng, &["1", "count(*)", "median(d)", "max(s) FILTER (WHERE o)", "regr_count(i, j)"]);
+        let (test, keys) = (condition(rng, 0), pick(rng, &["", "GROUP BY o", "GROUP BY j + 1, s"]));
         twice(format!("SELECT {}, {other} FROM t WHERE {test} {keys}", calls.join(", ")))
     };
     let mut state = with_only(DISTINCT_SETS_AS_GROUPING);
@@ -227,20 +224,19 @@ async fn several_distinct_calls_give_the_same_as_groupings() {
 
 #[tokio::test]
 async fn a_range_join_matches_the_same_rows() {
-    let statement = |dice: &mut StdRng| {
-        let terms = (0..dice.random_range(1..=3)).map(|_| {
+    let statement = |rng: &mut StdRng| {
+        let terms = (0..rng.random_range(1..=3)).map(|_| {
             let keys: &[_] =
                 [&["i", "j", "d"][..], &["f"], &["f", "j"], &["s", "s || 'a text too long for a start'"], &["o"]]
-                    .choose(dice)
+                    .choose(rng)
                     .unwrap();
-            let (a, b, op) = (pick(dice, keys), pick(dice, keys), pick(dice, &["<", "<=", ">", ">="]));
-            if dice.random() { format!("a.{a} {op} b.{b}") } else { format!("b.{a} {op} a.{b}") }
+            let (a, b, op) = (pick(rng, keys), pick(rng, keys), pick(rng, &["<", "<=", ">", ">="]));
+            if rng.random() { format!("a.{a} {op} b.{b}") } else { format!("b.{a} {op} a.{b}") }
         });
-        let on =
-            terms.collect::<Vec<_>>().join(" AND ") + pick(dice, &["", "", " AND a.j <> b.j", " AND (a.o OR b.o)"]);
+        let on = terms.collect::<Vec<_>>().join(" AND ") + pick(rng, &["", "", " AND a.j <> b.j", " AND (a.o OR b.o)"]);
         let kinds = ["", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI", "RIGHT SEMI", "RIGHT ANTI"];
-        let a = pick(dice, &["t", "t", "(SELECT * FROM t UNION ALL SELECT * FROM t)", "(SELECT * FROM t WHERE j > 5)"]);
-        twice(format!("SELECT * FROM {a} a {} JOIN t b ON {on}", pick(dice, &kinds)))
+        let a = pick(rng, &["t", "t", "(SELECT * FROM t UNION ALL SELECT * FROM t)", "(SELECT * FROM t WHERE j > 5)"]);
+        twice(format!("SELECT * FROM {a} a {} JOIN t b ON {on}", pick(rng, &kinds)))
     };
     for batch_rows in [3, 8192] {
         let mut state = session_state(Arc::default(), "UTC", true).unwrap();
@@ -251,8 +247,8 @@ async fn a_range_join_matches_the_same_rows() {
 
 #[tokio::test]
 async fn a_grouping_keeps_its_keys_above_explode() {
-    let statement = |dice: &mut StdRng| {
-        let key = pick(dice, &["i", "j", "s"]);
+    let statement = |rng: &mut StdRng| {
+        let key = pick(rng, &["i", "j", "s"]);
         twice(format!(
             "SELECT {key}, count(*) FROM (SELECT {key}, collect_list(d) AS ds FROM t GROUP BY 1) g, unnest(ds) e GROUP BY {key}, e"
         ))
@@ -262,9 +258,9 @@ async fn a_grouping_keeps_its_keys_above_explode() {
 
 #[tokio::test]
 async fn no_sort_is_dropped_for_an_order_that_was_only_inferred() {
-    let statement = |dice: &mut StdRng| {
+    let statement = |rng: &mut StdRng| {
         let key = pick(
-            dice,
+            rng,
             &[
                 "b.j",
                 "a.j > 0 AND NULL",
@@ -272,7 +268,7 @@ async fn no_sort_is_dropped_for_an_order_that_was_only_inferred() {
                 "count(*) OVER (ORDER BY a.j RANGE CURRENT ROW)",
             ],
         );
-        let rows = pick(dice, &["t", "(SELECT * FROM t ORDER BY j NULLS FIRST, i, d OFFSET 2)"]);
+        let rows = pick(rng, &["t", "(SELECT * FROM t ORDER BY j NULLS FIRST, i, d OFFSET 2)"]);
         twice(format!("SELECT {key} FROM {rows} a LEFT JOIN t b ON a.i = b.i AND b.j = 1 ORDER BY 1"))
     };
     check(session_state(Arc::default(), "UTC", true).unwrap(), statement).await;

@@ -26,7 +26,7 @@ pub struct Assignment<'a> {
 /// Recognises the call that every write wraps around each value that it stores.
 pub fn as_assignment(expr: &Expr) -> Option<Assignment<'_>> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let Job::Assign(AssignmentCast { column, .. }) = job_of(&call.func)? else {
+    let Behavior::Assign(AssignmentCast { column, .. }) = behavior_of(&call.func)? else {
         return None;
     };
     Some(Assignment {
@@ -37,41 +37,41 @@ pub fn as_assignment(expr: &Expr) -> Option<Assignment<'_>> {
 }
 
 pub(super) fn assign(name: String, cast: AssignmentCast) -> Arc<ScalarUDF> {
-    function(name, Job::Assign(cast))
+    function(name, Behavior::Assign(cast))
 }
 
 /// Carries a value of any type into a syntax tree.
 pub(super) fn constant(name: String, value: ScalarValue) -> Arc<ScalarUDF> {
-    function(name, Job::Constant(value))
+    function(name, Behavior::Constant(value))
 }
 
 /// Takes a stored key and the one that `UPDATE SET *` would write. Returns the stored one, if they are the same key.
 pub(super) fn keep_key(column: &Field) -> Arc<ScalarUDF> {
-    function(format!("$keep_key<{}>", column.name), Job::KeepKey(column.clone()))
+    function(format!("$keep_key<{}>", column.name), Behavior::KeepKey(column.clone()))
 }
 
-pub(super) fn job_of(function: &ScalarUDF) -> Option<&Job> {
-    function.inner().downcast_ref::<WriteFunction>().map(|function| &function.job)
+pub(super) fn behavior_of(function: &ScalarUDF) -> Option<&Behavior> {
+    function.inner().downcast_ref::<WriteFunction>().map(|function| &function.behavior)
 }
 
-pub(super) fn function(name: String, job: Job) -> Arc<ScalarUDF> {
-    let signature = match job {
-        Job::Constant(_) => Signature::nullary(Volatility::Immutable),
-        Job::Assign(_) => Signature::any(1, Volatility::Immutable),
-        Job::KeepKey(_) => Signature::any(2, Volatility::Immutable),
+pub(super) fn function(name: String, behavior: Behavior) -> Arc<ScalarUDF> {
+    let signature = match behavior {
+        Behavior::Constant(_) => Signature::nullary(Volatility::Immutable),
+        Behavior::Assign(_) => Signature::any(1, Volatility::Immutable),
+        Behavior::KeepKey(_) => Signature::any(2, Volatility::Immutable),
     };
-    Arc::new(ScalarUDF::from(WriteFunction { name, signature, job }))
+    Arc::new(ScalarUDF::from(WriteFunction { name, signature, behavior }))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct WriteFunction {
     name: String,
     signature: Signature,
-    job: Job,
+    behavior: Behavior,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Job {
+pub(super) enum Behavior {
     Assign(AssignmentCast),
     /// The optimizer has made it a literal before a plan travels.
     #[serde(skip)]
@@ -89,21 +89,21 @@ impl ScalarUDFImpl for WriteFunction {
     }
 
     fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
-        Ok(match &self.job {
-            Job::Assign(AssignmentCast { column, .. }) | Job::KeepKey(column) => column.data_type.to_arrow(),
-            Job::Constant(value) => value.data_type(),
+        Ok(match &self.behavior {
+            Behavior::Assign(AssignmentCast { column, .. }) | Behavior::KeepKey(column) => column.data_type.to_arrow(),
+            Behavior::Constant(value) => value.data_type(),
         })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        Ok(match (&self.job, call.args.as_slice()) {
-            (Job::Constant(value), _) => ColumnarValue::Scalar(value.clone()),
-            (Job::Assign(cast), [_]) if call.number_rows == 0 => {
+        Ok(match (&self.behavior, call.args.as_slice()) {
+            (Behavior::Constant(value), _) => ColumnarValue::Scalar(value.clone()),
+            (Behavior::Assign(cast), [_]) if call.number_rows == 0 => {
                 ColumnarValue::Array(new_empty_array(&cast.column.data_type.to_arrow()))
             }
-            (Job::Assign(cast), [ColumnarValue::Scalar(value)]) => ColumnarValue::Scalar(cast.scalar(value)?),
-            (Job::Assign(cast), [ColumnarValue::Array(values)]) => ColumnarValue::Array(cast.array(values, None)?),
-            (Job::KeepKey(column), [stored, new]) => {
+            (Behavior::Assign(cast), [ColumnarValue::Scalar(value)]) => ColumnarValue::Scalar(cast.scalar(value)?),
+            (Behavior::Assign(cast), [ColumnarValue::Array(values)]) => ColumnarValue::Array(cast.array(values, None)?),
+            (Behavior::KeepKey(column), [stored, new]) => {
                 let (stored, new) = (stored.to_array(call.number_rows)?, new.to_array(call.number_rows)?);
                 if distinct(&comparable(&stored, column), &comparable(&new, column))?.true_count() > 0 {
                     return Err(key_updated(column).into());

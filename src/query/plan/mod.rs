@@ -1,4 +1,4 @@
-//! From syntax trees to DataFusion plans: queries, and every write as a query.
+//! Lowers each write to a query, and casts its values to their columns.
 
 pub(crate) mod assign;
 pub mod assignment_cast;

@@ -7,20 +7,20 @@ use boathouse_variant::subscript_function;
 use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
-use super::assign::{self, Job};
+use super::assign::{self, Behavior};
 use crate::binder::Kernel;
 
 #[derive(Serialize, Deserialize)]
 enum Recipe {
     Kernel,
     Subscript,
-    Write(Box<Job>),
+    Write(Box<Behavior>),
 }
 
 /// `None` for a function that SQL calls by name.
 pub fn recipe_of(function: &ScalarUDF) -> Result<Option<String>> {
-    let recipe = match assign::job_of(function) {
-        Some(job) => Recipe::Write(Box::new(job.clone())),
+    let recipe = match assign::behavior_of(function) {
+        Some(behavior) => Recipe::Write(Box::new(behavior.clone())),
         None if function.inner().downcast_ref::<Kernel>().is_some() => Recipe::Kernel,
         None if *function == *subscript_function() => Recipe::Subscript,
         None => return Ok(None),
@@ -35,6 +35,6 @@ pub fn make(name: &str, recipe: &str, time_zone: &str) -> Result<Arc<ScalarUDF>>
             Arc::new(kernel.into())
         }
         Recipe::Subscript => subscript_function(),
-        Recipe::Write(job) => assign::function(name.into(), *job),
+        Recipe::Write(behavior) => assign::function(name.into(), *behavior),
     })
 }

@@ -60,9 +60,9 @@ pub fn lower(statement: &ChangeRows, table: &TableRef, target: Target<'_>) -> Re
 
 pub(super) struct BranchPlanner<'a> {
     pub target: Target<'a>,
-    /// Or the table's own name.
+    /// The target's alias, or else its own name.
     pub alias: String,
-    /// As it was written, unless it has an alias.
+    /// The target's name as it was written. `None` if it has an alias.
     name: Option<Name>,
     /// The select list. Everything else refers to its expressions by index.
     selected: Vec<ast::Expr>,

@@ -185,7 +185,7 @@ pub fn compute(call: &Call<'_>, op: Operator) -> Result<ArrayRef> {
 /// Takes a value, and then an operator and an operand for each step from left to right.
 pub fn chain(call: &Call<'_>) -> Result<ArrayRef> {
     (1..call.argument_count()).step_by(2).try_fold(call.array(0)?, |so_far, step| {
-        let symbol = call.word(step)?;
+        let symbol = call.constant_text(step)?;
         let op = Operator::ALL.into_iter().find(|op| op.symbol() == symbol);
         let op = op.ok_or_else(|| Error::internal(format!("{symbol} is no operator")))?;
         arithmetic::compute(&so_far, op, &*call.datum(step + 1)?, call.time_zone)

@@ -50,7 +50,7 @@ impl Operand {
 }
 
 impl Binder<'_> {
-    /// The result may be copied.
+    /// Its volatile calls are marked, so the result may be used more than once.
     pub(super) fn operand_of(&mut self, expr: ast::Expr, scope: &Scope<'_>) -> Result<Operand> {
         match expr {
             ast::Expr::Tuple(fields) => {
@@ -141,7 +141,7 @@ impl Binder<'_> {
         Ok(balanced(tests.collect::<Result<_>>()?, Operator::Or))
     }
 
-    /// DataFusion's IN, for a list of scalar constants. It takes some other items for constants that are none.
+    /// DataFusion's IN, for a list of scalar constants. It would mistake some other items for constants.
     fn lookup(&self, value: &Operand, list: &[Operand]) -> Result<Option<Expr>> {
         let constant = |item: &Operand| match item {
             Operand::Value(item) if !item.data_type.is_nested() => {

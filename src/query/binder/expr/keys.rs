@@ -31,7 +31,7 @@ impl Binder<'_> {
         self.kernel(Routine::POSITIVE_ZEROS, value.data_type.clone()).call([value])
     }
 
-    /// Equal values tie in it, and others keep their order.
+    /// A form of `value` whose bits sort as SQL orders it, so that equal values tie.
     pub fn sort_key(&self, value: Typed) -> Typed {
         match value.data_type == INTERVAL {
             true => self.kernel(Routine::INTERVAL_LENGTH, DataType::Decimal128(38, 0)).call([value]),

@@ -78,9 +78,9 @@ impl Binder<'_> {
     }
 }
 
-/// Hands `write` each character of each pattern, and whether it was escaped.
+/// Rewrites each pattern with `write`, which is given its characters and whether each was escaped.
 fn translate(call: &Call<'_>, write: impl Fn(Vec<(char, bool)>) -> String) -> Result<ArrayRef> {
-    let (patterns, escape) = (call.texts(0)?, call.word(1)?.chars().next());
+    let (patterns, escape) = (call.texts(0)?, call.constant_text(1)?.chars().next());
     let translated = |pattern: &str| {
         let (mut chars, mut marked) = (pattern.chars(), Vec::new());
         while let Some(c) = chars.next() {

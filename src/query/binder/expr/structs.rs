@@ -68,7 +68,7 @@ impl Binder<'_> {
 
 /// NULL where the struct is. DataFusion's shows whatever lies beneath.
 pub fn field(call: &Call<'_>) -> Result<ArrayRef> {
-    let (structs, name) = (call.array(0)?, call.word(1)?);
+    let (structs, name) = (call.array(0)?, call.constant_text(1)?);
     let field = structs.as_struct().column_by_name(&name).ok_or_else(|| Error::internal(format!("no field {name}")))?;
     let is_masked = structs.null_count() > 0 && !field.data_type().is_null();
     Ok(if is_masked { nullif(field, &is_null(&structs)?)? } else { field.clone() })

@@ -109,7 +109,7 @@ impl Binder<'_> {
         Ok(self.read_as(variant, EXACT_NUMBER).expr.eq(self.coerce(number, &EXACT_NUMBER)?.expr).and(exact))
     }
 
-    /// Every value has a text.
+    /// A VARIANT as a string. Unlike the other implicit casts, this one takes every value.
     pub fn variant_as_text(&self, variant: Typed) -> Typed {
         self.read_as(variant, DataType::Utf8View)
     }

@@ -207,9 +207,9 @@ impl Binder<'_> {
             // DataFusion gives 0 for one value, even if that is NaN or infinite.
             "var_pop" if args.iter().all(|arg| arg.data_type.is_floating()) => {
                 let zero_or_nan = self.arithmetic(args[0].clone(), Operator::Multiply, Typed::literal(0.0))?;
-                let spoiler =
+                let nan_if_any =
                     self.aggregate_of("sum", vec![zero_or_nan], &Clauses { is_distinct: false, ..clauses.clone() })?;
-                self.arithmetic(self.aggregate_of(name, args, &clauses)?, Operator::Add, spoiler)
+                self.arithmetic(self.aggregate_of(name, args, &clauses)?, Operator::Add, nan_if_any)
             }
             // DataFusion's running mean turns an infinity into NaN.
             "regr_avgx" | "regr_avgy" => {
@@ -243,7 +243,7 @@ impl Binder<'_> {
         let null_treatment = ignores_nulls.filter(|ignores| *ignores).map(|_| NullTreatment::IgnoreNulls);
         let mut args: Vec<_> = args.into_iter().map(|arg| arg.expr).collect();
         if let Some(filter) = &mut filter {
-            self.mark_draws(filter)?;
+            self.mark_volatile_calls(filter)?;
             // An argument must not be computed for a row that the filter leaves out, since it may fail there.
             let is_computed = |expr: &&mut Expr| !matches!(expr, Expr::Column(_) | Expr::Literal(..));
             let keys = order_by.iter_mut().map(|key| &mut key.expr);

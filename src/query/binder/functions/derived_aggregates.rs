@@ -63,7 +63,7 @@ impl Binder<'_> {
             }
             "mode" => {
                 let values = sorted_values(self.canonical(first, "counted")?, clauses)?;
-                self.kernel(Routine::MOST_FREQUENT, self.explodable(name, &values)?).call([values])
+                self.kernel(Routine::MOST_FREQUENT, self.array_element_type(name, &values)?).call([values])
             }
             "schema_of_variant_agg" => {
                 let schemas = sorted_values(

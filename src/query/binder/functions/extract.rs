@@ -88,7 +88,7 @@ impl Binder<'_> {
 }
 
 pub fn extract(call: &Call<'_>) -> Result<ArrayRef> {
-    let (values, part) = (call.array(0)?, part_named(&call.word(1)?)?);
+    let (values, part) = (call.array(0)?, part_named(&call.constant_text(1)?)?);
     // A count, or nanoseconds for seconds and the epoch.
     let numbers: Decimal128Array = match (values.as_primitive_opt::<IntervalMonthDayNanoType>(), part) {
         (Some(intervals), _) => intervals.unary(|interval| of_interval(interval, part)),

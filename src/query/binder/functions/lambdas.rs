@@ -106,7 +106,7 @@ impl Binder<'_> {
             ("filter", [array], [lambda]) => self.each(Kind::Filter, array.clone(), &[], lambda, scope),
             (name @ ("exists" | "forall"), [array], [lambda]) => {
                 let tests = self.each(Kind::Transform, array.clone(), &[], lambda, scope)?;
-                self.as_condition(Typed::new(Expr::default(), self.explodable(name, &tests)?), name)?;
+                self.as_condition(Typed::new(Expr::default(), self.array_element_type(name, &tests)?), name)?;
                 let tests = self.coerce(tests, &DataType::new_list(DataType::Boolean, true))?;
                 Ok(self
                     .kernel(Routine::FIND_BOOLEAN, DataType::Boolean)
@@ -118,8 +118,8 @@ impl Binder<'_> {
                 self.each(Kind::Transform, pairs, &["a['1']", "a['2']"], lambda, scope)
             }
             ("array_sort", [array], [lambda]) => {
-                let own =
-                    [0, 1].map(|index| self.explodable(written, array).map(|element| own_column(index, &element)));
+                let own = [0, 1]
+                    .map(|index| self.array_element_type(written, array).map(|element| own_column(index, &element)));
                 let [left, right] = own;
                 let own = [left?, right?];
                 let mut planned = self.lambda(lambda, own.to_vec(), 2, scope)?;
@@ -174,7 +174,7 @@ impl Binder<'_> {
         lambda: &ast::LambdaFunction,
         scope: &Scope<'_>,
     ) -> Result<Typed> {
-        let own = [own_column(0, &self.explodable("a lambda", &array)?), own_column(1, &DataType::Int64)];
+        let own = [own_column(0, &self.array_element_type("a lambda", &array)?), own_column(1, &DataType::Int64)];
         let parts =
             parameters.iter().map(|part| self.expand(part, vec![own[0].clone()])).collect::<Result<Vec<_>>>()?;
         let mut planned =
@@ -191,7 +191,7 @@ impl Binder<'_> {
     }
 
     fn fold(&mut self, array: Typed, start: Typed, lambda: &ast::LambdaFunction, scope: &Scope<'_>) -> Result<Typed> {
-        let (element, mut so_far) = (self.explodable("aggregate", &array)?, start.data_type.clone());
+        let (element, mut so_far) = (self.array_element_type("aggregate", &array)?, start.data_type.clone());
         for _ in 0..=MAX_WIDENINGS {
             let own = [own_column(0, &so_far), own_column(1, &element)];
             let mut planned = self.lambda(lambda, own.to_vec(), 2, scope)?;

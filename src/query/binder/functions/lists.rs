@@ -21,7 +21,7 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
         "cardinality" => Ok(binder.kernel(Routine::ELEMENT_COUNT, DataType::Int64).call(args)),
         "explode" => {
             let [array] = exactly(name, args)?;
-            let element = binder.explodable(name, &array)?;
+            let element = binder.array_element_type(name, &array)?;
             Ok(Typed::new(Expr::Unnest(Unnest::new(array.expr)), element))
         }
         "array_sort" => {

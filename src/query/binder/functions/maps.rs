@@ -31,7 +31,7 @@ pub fn bind(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> 
 impl Binder<'_> {
     /// An array of the key's value, which holds NULL if the map has none.
     fn look_up(&self, map: Typed, key: Typed) -> Result<Typed> {
-        let key_type = self.explodable("map_extract", &self.call("map_keys", vec![map.clone()])?)?;
+        let key_type = self.array_element_type("map_extract", &self.call("map_keys", vec![map.clone()])?)?;
         let key = if key.data_type.is_numeric() && !is_widening(&key.data_type, &key_type) {
             // A key that the map's type would round is in no map.
             let key = self.copyable(key)?;
@@ -53,12 +53,12 @@ impl Binder<'_> {
 
     fn map_of_arrays(&self, args: Vec<Typed>) -> Result<Typed> {
         let [keys, values] = exactly("map_from_arrays", args)?;
-        let key = match self.explodable("map_from_arrays", &keys)? {
+        let key = match self.array_element_type("map_from_arrays", &keys)? {
             DataType::Null => DataType::Utf8,
             key if contains_variant(&key) => return Err(needs_cast(&variant::data_type(), "a map's key")),
             key => key,
         };
-        let value = self.explodable("map_from_arrays", &values)?;
+        let value = self.array_element_type("map_from_arrays", &values)?;
         let keys = self.positive_zeros(self.coerce(keys, &DataType::new_list(key.clone(), true))?);
         let values = self.coerce(values, &DataType::new_list(value.clone(), true))?;
         let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];

@@ -14,7 +14,7 @@ use crate::binder::growth::check_size;
 use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
-/// For a column of patterns.
+/// How many compiled patterns are kept, where the pattern differs from row to row.
 const MAX_COMPILED: usize = 64;
 
 /// Each routine takes the text, the pattern and the flags first.
@@ -155,7 +155,7 @@ pub fn extract_all(call: &Call<'_>) -> Result<ArrayRef> {
     for_rows(call, false, all).map(text_lists)
 }
 
-/// Into at most so many parts, if that is above 0. An empty match at either end parts nothing.
+/// Into at most so many parts, if that is above 0. An empty match at either end splits nothing off.
 pub fn split(call: &Call<'_>) -> Result<ArrayRef> {
     let limits = call.integers(3)?;
     let parts = |row, text: &str, regex: &Regex, _: &str| {

@@ -58,7 +58,7 @@ enum Direction {
 pub fn round(call: &Call<'_>) -> Result<ArrayRef> {
     let (values, digits) = (call.array(0)?, call.integers(1)?);
     let digits = |row| digits.get(row).map(|digits: i64| digits.clamp(-MAX_DIGITS, MAX_DIGITS) as i32);
-    let direction = match call.word(2)?.as_str() {
+    let direction = match call.constant_text(2)?.as_str() {
         "round" => Direction::Nearest,
         "bround" => Direction::Even,
         "trunc" => Direction::ToZero,

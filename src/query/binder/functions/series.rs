@@ -22,7 +22,7 @@ use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::{CoercionContext, common_type};
 
-/// In the arrays of one batch of rows.
+/// The most values that the series of one batch of rows may have together.
 const MAX_VALUES: usize = 1 << 24;
 
 pub fn bind(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> {

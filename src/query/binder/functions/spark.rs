@@ -1,4 +1,4 @@
-//! The functions that only Spark has, or that are short for something else. [`super::catalog`] explains the columns.
+//! The functions that only Spark has, or that are short for something else. They are listed as in [`super::catalog`].
 
 use super::catalog::Planning::{Aggregate, Ours, Routine, Sql, Try};
 use super::catalog::{Function, Nulls, Planning, STRICT, functions};

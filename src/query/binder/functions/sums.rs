@@ -36,7 +36,7 @@ impl Binder<'_> {
                     _ => Float64,
                 };
                 let mut clauses = clauses.clone();
-                clauses.filter.iter_mut().try_for_each(|filter| self.mark_draws(filter))?;
+                clauses.filter.iter_mut().try_for_each(|filter| self.mark_volatile_calls(filter))?;
                 let value = self.copyable(value)?;
                 let total = self.aggregate_of("sum", vec![self.widen(value.clone())?], &clauses)?;
                 let count = self.aggregate_of("count", vec![value], &clauses)?;

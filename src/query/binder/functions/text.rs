@@ -63,7 +63,7 @@ pub fn length(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed
     if name == "bit_length" { binder.arithmetic(bytes, Operator::Multiply, Typed::literal(8_i32)) } else { Ok(bytes) }
 }
 
-/// These two are made to turn scalars into text, and pass over NULLs.
+/// `concat` and `concat_ws`. Unlike other functions they turn scalars into text, and skip NULLs.
 pub fn concat(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> {
     let are_all = |test: fn(&DataType) -> bool| {
         args.iter().any(|arg| test(&arg.data_type))
@@ -176,7 +176,7 @@ pub fn byte_lengths(call: &Call<'_>) -> Result<ArrayRef> {
     Ok(cast(&arrow::compute::kernels::length::length(&call.array(0)?)?, call.returns)?)
 }
 
-/// Empty text is found nowhere.
+/// An empty search string leaves the text as it is.
 pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
     const MAX_UNCHECKED_GROWTH: usize = 8;
     let (texts, olds, news) = (call.texts(0)?, call.texts(1)?, call.texts(2)?);

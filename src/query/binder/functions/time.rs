@@ -151,7 +151,7 @@ enum Truncation {
     Date(fn(NaiveDate) -> Option<NaiveDate>),
 }
 
-/// A digit stands for so many digits of a second.
+/// A unit from `0` to `9` keeps that many digits of a second, for a cast to TIMESTAMP(3) or the like.
 fn truncation(unit: &str) -> Result<Truncation> {
     Ok(match unit {
         "year" | "yyyy" | "yy" => Truncation::Date(|date| date.with_ordinal(1)),
@@ -187,7 +187,7 @@ pub fn from_epoch(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 pub fn truncate(call: &Call<'_>) -> Result<ArrayRef> {
-    let (unit, step) = (call.word(1)?, nanos_per_tick(call.returns));
+    let (unit, step) = (call.constant_text(1)?, nanos_per_tick(call.returns));
     let zone = if is_instant(call.returns) { call.time_zone.parse()? } else { Zone::UTC };
     let (ticks, truncation) = (ticks_of(&call.array(0)?)?, truncation(&unit)?);
     let even_nanos = match truncation {

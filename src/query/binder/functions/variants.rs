@@ -38,7 +38,7 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
 
 /// Takes what a path finds before its first `[*]`, and the whole path.
 pub fn each_element(call: &Call<'_>) -> Result<ArrayRef> {
-    variant::get_matches(&call.array(0)?, &variant::parse_wildcard_path(&call.word(1)?)?[1..])
+    variant::get_matches(&call.array(0)?, &variant::parse_wildcard_path(&call.constant_text(1)?)?[1..])
 }
 
 /// One schema for each list of those that `schema_of_variant` gives.

@@ -105,10 +105,10 @@ impl Binder<'_> {
     }
 
     fn spread(&mut self, plan: &LogicalPlan, domain: &Domain<'_>) -> Result<Spread> {
-        // A value is drawn for each outer value, also where the part that draws it names no outer column.
-        let draws =
+        // A volatile call is computed for each outer value, even in a part that names no outer column.
+        let is_volatile =
             matches!(plan, LogicalPlan::Projection(projection) if projection.expr.iter().any(Expr::is_volatile));
-        if !is_correlated(plan, domain.outer) && !draws {
+        if !is_correlated(plan, domain.outer) && !is_volatile {
             let rows = self.domain_rows(domain)?;
             return Ok(Spread { plan: join_plans(rows.plan, plan.clone(), JoinType::Inner, None)?, keys: rows.keys });
         }

@@ -111,7 +111,7 @@ impl Binder<'_> {
                 (_, DataType::Map(..)) => (self.call("map_entries", vec![arg])?, true),
                 _ => (arg, function == "inline"),
             };
-            let element = self.explodable(function, &list)?;
+            let element = self.array_element_type(function, &list)?;
             let list = self.coerce(list, &DataType::new_list(element, true))?;
             if function == "posexplode" {
                 let returns = DataType::new_list(DataType::Int32, true);
@@ -151,8 +151,7 @@ impl Binder<'_> {
         Ok(Relation { plan: added.plan, columns: left.columns.into_iter().chain(added.columns).collect() })
     }
 
-    /// The type of an array's elements.
-    pub fn explodable(&self, function: &str, array: &Typed) -> Result<DataType> {
+    pub fn array_element_type(&self, function: &str, array: &Typed) -> Result<DataType> {
         match &array.data_type {
             DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
                 Ok(element.data_type().clone())

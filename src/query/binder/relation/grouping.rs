@@ -26,8 +26,8 @@ impl Grouping {
         self.keys.iter().any(|key| key.expr == *expr)
     }
 
-    /// Whether `expr` holds a key that draws a value.
-    pub fn draws_in(&self, expr: &Expr) -> bool {
+    /// Whether `expr` holds a key that calls a volatile function.
+    pub fn has_volatile_key(&self, expr: &Expr) -> bool {
         contains(expr, |part| part.is_volatile() && self.has_key(part))
     }
 

@@ -111,7 +111,7 @@ impl Binder<'_> {
             }
             on = Some(balanced([matching].into_iter().chain(on).collect(), Operator::And));
         }
-        on.iter_mut().try_for_each(|on| self.mark_draws(on))?;
+        on.iter_mut().try_for_each(|on| self.mark_volatile_calls(on))?;
         match on {
             Some(on) if has_subquery(&on) && kind == JoinType::Inner => {
                 self.filter(join_plans(left, right, kind, None)?, on)

@@ -87,8 +87,8 @@ impl Binder<'_> {
         let mut outputs = self.select_list(items, &scope)?;
         let grouping = self.grouping(select.group_by, &Scope { outputs: &outputs, ..scope })?;
         // Later clauses copy an output that they name. One that is a key becomes a column before them.
-        for output in outputs.iter_mut().filter(|output| !grouping.draws_in(&output.value.expr)) {
-            self.mark_draws(&mut output.value.expr)?;
+        for output in outputs.iter_mut().filter(|output| !grouping.has_volatile_key(&output.value.expr)) {
+            self.mark_volatile_calls(&mut output.value.expr)?;
         }
         let with_outputs = Scope { outputs: &outputs, ..scope };
         let mut having = select.having.map(|having| self.having(having, &grouping, &with_outputs)).transpose()?;

@@ -1,7 +1,7 @@
 //! UNION, INTERSECT and EXCEPT.
 //!
 //! INTERSECT and EXCEPT are a union that is then grouped, counting each side's rows. Unlike a join, that can spill, and
-//! it takes NULLs for equal.
+//! it treats NULLs as equal.
 
 use std::sync::Arc;
 

@@ -12,7 +12,7 @@ use crate::binder::context::Binder;
 use crate::binder::volatile::is_volatile;
 use crate::exec::Shared;
 
-/// Whether two runs of `plan` may give other rows: it draws values, cuts among ties, or adds floats in any order.
+/// Whether two runs of `plan` may give other rows: it is volatile, cuts among ties, or adds floats in any order.
 pub fn may_vary(plan: &LogicalPlan) -> bool {
     let mut varies = false;
     let _ = plan.apply(|node| {
@@ -38,7 +38,7 @@ impl Binder<'_> {
 
     /// For a subquery that users expect to have one result. Sharing any more would cost memory, and block pruning.
     pub(super) fn shared_if_volatile(&self, plan: LogicalPlan) -> LogicalPlan {
-        let is_chancy = |node: &LogicalPlan| match node {
+        let is_unstable = |node: &LogicalPlan| match node {
             LogicalPlan::Aggregate(aggregate) => aggregate
                 .schema
                 .fields()
@@ -48,7 +48,7 @@ impl Binder<'_> {
                 .any(|it| it.data_type().is_floating()),
             other => matches!(other, LogicalPlan::Limit(_)),
         };
-        if is_volatile(&plan) || plan.exists(|node| Ok(is_chancy(node))).unwrap_or(true) {
+        if is_volatile(&plan) || plan.exists(|node| Ok(is_unstable(node))).unwrap_or(true) {
             self.shared(plan)
         } else {
             plan

@@ -23,7 +23,7 @@ use super::subquery::subquery_of;
 use crate::binder::context::{Binder, Typed, contains, project, substitute};
 use crate::binder::expr::balanced;
 use crate::binder::routines::Routine;
-use crate::binder::volatile::{as_draw, draw};
+use crate::binder::volatile::{as_marked_call, materialize};
 
 fn subquery_in(expr: &Expr) -> Option<&Subquery> {
     match expr {
@@ -34,15 +34,15 @@ fn subquery_in(expr: &Expr) -> Option<&Subquery> {
     }
 }
 
-/// A value that is drawn once counts too, since it also becomes a column.
+/// A marked volatile call counts too, since it also becomes a column.
 pub fn has_subquery(expr: &Expr) -> bool {
-    contains(expr, |part| subquery_in(part).is_some() || as_draw(part).is_some())
+    contains(expr, |part| subquery_in(part).is_some() || as_marked_call(part).is_some())
 }
 
 fn needs_join(expr: &Expr) -> bool {
     match expr {
         Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
-        other => subquery_in(other).is_some() || as_draw(other).is_some(),
+        other => subquery_in(other).is_some() || as_marked_call(other).is_some(),
     }
 }
 
@@ -77,7 +77,7 @@ pub fn plain_filter(plan: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> 
 impl Binder<'_> {
     pub(super) fn filter(&mut self, plan: LogicalPlan, mut condition: Expr) -> Result<LogicalPlan> {
         // As a column above the joins, a random value cannot be moved to one of their sides.
-        self.mark_draws(&mut condition)?;
+        self.mark_volatile_calls(&mut condition)?;
         if !contains(&condition, needs_join) {
             return plain_filter(plan, vec![condition]);
         }
@@ -160,8 +160,8 @@ impl Binder<'_> {
     }
 
     fn join_subquery(&mut self, plan: &mut LogicalPlan, subquery: Expr) -> Result<Expr> {
-        if let Some((call, column)) = as_draw(&subquery) {
-            return draw(plan, call, column);
+        if let Some((call, column)) = as_marked_call(&subquery) {
+            return materialize(plan, call, column);
         }
         match subquery {
             Expr::ScalarSubquery(scalar) => self.join_scalar(plan, &scalar.subquery),

@@ -293,7 +293,7 @@ impl GroupsAccumulator for Collected {
     }
 }
 
-/// The one set of an aggregate without groups.
+/// The DISTINCT set of an aggregate without groups. It reports the size that it may grow to.
 #[derive(Debug)]
 struct WithRoomToGrow(Box<dyn Accumulator>);
 

@@ -119,12 +119,12 @@ impl Bounds {
             node = replace_children_if_necessary(node, inputs)?;
         }
         let schema = node.schema();
-        let is_hoarded = |column: &DataType| {
+        let is_costly_to_buffer = |column: &DataType| {
             (column.is_nested() && memory::has_views(column))
                 || (has_long_values && (column.is_list() || column.is_string()))
         };
-        if schema.fields().iter().any(|field| is_hoarded(field.data_type()))
-            && let Some(node) = self.without_hoarding(&node)?
+        if schema.fields().iter().any(|field| is_costly_to_buffer(field.data_type()))
+            && let Some(node) = self.without_buffering(&node)?
         {
             return Ok(Bounded::over(node, Strategy::Gather));
         }
@@ -134,7 +134,7 @@ impl Bounds {
     /// These operators collect their output until it makes a batch. A view inside another type, as in a VARIANT, is not
     /// copied then, so each row that waits keeps alive all of the batch that it came from. And a batch of
     /// values that hold a whole group or frame can be any size.
-    fn without_hoarding(self, node: &Plan) -> Result<Option<Plan>> {
+    fn without_buffering(self, node: &Plan) -> Result<Option<Plan>> {
         if let Some(filter) = node.downcast_ref::<FilterExec>() {
             return Ok(Some(Arc::new(filter.with_batch_size(1)?)));
         }

@@ -139,10 +139,10 @@ mod tests {
 
     #[test]
     fn each_pair_is_kept_once() {
-        let (dice, mut set, mut expected) = (&mut StdRng::seed_from_u64(1), StringPairs::default(), BTreeSet::new());
+        let (rng, mut set, mut expected) = (&mut StdRng::seed_from_u64(1), StringPairs::default(), BTreeSet::new());
         for batch in 0..40 {
             let pair =
-                |_| (dice.random_range(0..3), dice.random_range(0..4000).to_string().repeat(dice.random_range(0..9)));
+                |_| (rng.random_range(0..3), rng.random_range(0..4000).to_string().repeat(rng.random_range(0..9)));
             let mut pairs: Vec<(u32, String)> = (0..batch * 100).map(pair).collect();
             pairs.extend((batch % 13 == 0).then(|| (0, "é".repeat(1 << 20))));
             let groups: Vec<_> = pairs.iter().map(|(group, _)| *group).collect();

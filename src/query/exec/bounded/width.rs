@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use super::{Bounds, Plan};
 use crate::exec::Scan;
 
-const PARALLEL_LOOKS: usize = 16;
+const PARALLEL_FOOTER_READS: usize = 16;
 /// A view, and a guess at a short value.
 const VARYING_BYTES: usize = 32;
 
@@ -25,12 +25,15 @@ pub struct RowWidths(HashMap<usize, usize>);
 impl RowWidths {
     /// It blocks, to read a footer for each scan.
     pub fn of(plan: &Plan) -> Self {
-        let (mut looks, mut left) = (Vec::new(), vec![plan]);
+        let (mut reads, mut left) = (Vec::new(), vec![plan]);
         while let Some(node) = left.pop() {
-            looks.extend(Scan::of(node).map(|scan| async move { (address(scan), scan.row_bytes().await) }));
+            reads.extend(Scan::of(node).map(|scan| async move { (address(scan), scan.row_bytes().await) }));
             left.extend(node.children());
         }
-        Self(tokio::runtime::Handle::current().block_on(stream::iter(looks).buffer_unordered(PARALLEL_LOOKS).collect()))
+        Self(
+            tokio::runtime::Handle::current()
+                .block_on(stream::iter(reads).buffer_unordered(PARALLEL_FOOTER_READS).collect()),
+        )
     }
 
     /// The batch size for `plan`, if it should be less than it was planned with.

@@ -26,15 +26,15 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 
 use self::conditions::Conditions;
-use self::probe::{Built, Probe, Shape};
+use self::probe::{BuildSide, JoinSpec, Probe};
 use super::Plan;
 
 #[derive(Debug)]
 pub struct RangeJoinExec {
     nested_loop: Arc<NestedLoopJoinExec>,
-    shape: Arc<Shape>,
+    spec: Arc<JoinSpec>,
     /// Any partition that polls it drives it.
-    left: OnceLock<Shared<BoxFuture<'static, Result<Arc<Built>>>>>,
+    left: OnceLock<Shared<BoxFuture<'static, Result<Arc<BuildSide>>>>>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -49,7 +49,7 @@ impl RangeJoinExec {
         }
         Ok(Some(Arc::new(Self {
             nested_loop: Arc::new(NestedLoopJoinExecBuilder::from(join).build()?),
-            shape: Arc::new(Shape { join_type: *join.join_type(), conditions, schema: join.schema(), columns }),
+            spec: Arc::new(JoinSpec { join_type: *join.join_type(), conditions, schema: join.schema(), columns }),
             left: OnceLock::new(),
             metrics: ExecutionPlanMetricsSet::new(),
         })))
@@ -67,7 +67,7 @@ impl RangeJoinExec {
 
 impl DisplayAs for RangeJoinExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: join_type={:?}", self.name(), self.shape.join_type)?;
+        write!(f, "{}: join_type={:?}", self.name(), self.spec.join_type)?;
         self.nested_loop.filter().map_or(Ok(()), |filter| write!(f, ", filter={}", filter.expression()))
     }
 }
@@ -98,21 +98,20 @@ impl ExecutionPlan for RangeJoinExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
-        let (shape, batch_rows) = (self.shape.clone(), context.session_config().batch_size());
+        let (spec, batch_rows) = (self.spec.clone(), context.session_config().batch_size());
         let left = self.left.get_or_init(|| {
-            let (input, shape, context) = (self.nested_loop.left().clone(), shape.clone(), context.clone());
+            let (input, spec, context) = (self.nested_loop.left().clone(), spec.clone(), context.clone());
             let partition_count = self.nested_loop.right().output_partitioning().partition_count();
             let build = async move {
                 let reservation = MemoryConsumer::new("one side of a range join").register(context.memory_pool());
                 let rows = execute_stream(input, context)?;
-                Built::of(rows, &shape.conditions, partition_count, reservation).await.map(Arc::new)
+                BuildSide::of(rows, &spec.conditions, partition_count, reservation).await.map(Arc::new)
             };
             build.boxed().shared()
         });
         let right = self.nested_loop.right().execute(partition, context)?;
         let step = async |mut probe: Probe| Ok::<_, Error>(probe.next().await?.map(|rows| (rows, probe)));
-        let rows =
-            left.clone().map_ok(move |left| stream::try_unfold(Probe::new(shape, left, right, batch_rows), step));
+        let rows = left.clone().map_ok(move |left| stream::try_unfold(Probe::new(spec, left, right, batch_rows), step));
         let output = BaselineMetrics::new(&self.metrics, partition);
         let rows = rows.try_flatten_stream().map_ok(move |rows| rows.record_output(&output));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.err_into())))

@@ -21,7 +21,7 @@ use super::index::{Index, Search};
 use crate::arrays::batch_of;
 
 /// The left input, which all partitions share.
-pub(super) struct Built {
+pub(super) struct BuildSide {
     rows: RecordBatch,
     index: Index,
     are_matched: Vec<AtomicBool>,
@@ -30,7 +30,7 @@ pub(super) struct Built {
     _reservation: MemoryReservation,
 }
 
-impl Built {
+impl BuildSide {
     pub async fn of(
         mut input: SendableRecordBatchStream,
         conditions: &Conditions,
@@ -59,14 +59,14 @@ impl Built {
 
 /// What a join yields.
 #[derive(Debug)]
-pub(super) struct Shape {
+pub(super) struct JoinSpec {
     pub join_type: JoinType,
     pub conditions: Conditions,
     pub schema: SchemaRef,
     pub columns: Vec<ColumnIndex>,
 }
 
-impl Shape {
+impl JoinSpec {
     /// The side that a semi, anti or mark join yields. One match decides each of its rows.
     fn only_side(&self) -> Option<JoinSide> {
         use JoinType as J;
@@ -114,8 +114,8 @@ struct Right {
 }
 
 pub(super) struct Probe {
-    shape: Arc<Shape>,
-    left: Arc<Built>,
+    spec: Arc<JoinSpec>,
+    left: Arc<BuildSide>,
     batch_rows: usize,
     /// `None` once it has ended.
     input: Option<SendableRecordBatchStream>,
@@ -125,8 +125,8 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub fn new(shape: Arc<Shape>, left: Arc<Built>, input: SendableRecordBatchStream, batch_rows: usize) -> Self {
-        Self { next_left_row: left.rows.num_rows(), shape, left, batch_rows, input: Some(input), right: None }
+    pub fn new(spec: Arc<JoinSpec>, left: Arc<BuildSide>, input: SendableRecordBatchStream, batch_rows: usize) -> Self {
+        Self { next_left_row: left.rows.num_rows(), spec, left, batch_rows, input: Some(input), right: None }
     }
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -134,7 +134,7 @@ impl Probe {
             checkpoint()?;
             let rows = if let Some(mut right) = self.right.take() {
                 if right.open.is_empty() {
-                    self.shape.alone(JoinSide::Right, &right.rows, &right.are_matched)?
+                    self.spec.alone(JoinSide::Right, &right.rows, &right.are_matched)?
                 } else {
                     let pairs = self.match_some(&mut right)?;
                     self.right = Some(right);
@@ -151,7 +151,7 @@ impl Probe {
                     (self.next_left_row, self.batch_rows.min(self.left.rows.num_rows() - self.next_left_row));
                 self.next_left_row += count;
                 let flags = self.left.are_matched[start..start + count].iter().map(|flag| flag.load(Ordering::Relaxed));
-                self.shape.alone(JoinSide::Left, &self.left.rows.slice(start, count), &flags.collect::<Vec<_>>())?
+                self.spec.alone(JoinSide::Left, &self.left.rows.slice(start, count), &flags.collect::<Vec<_>>())?
             } else {
                 return Ok(None);
             };
@@ -162,7 +162,7 @@ impl Probe {
     }
 
     fn begin(&mut self, rows: RecordBatch) -> Result<()> {
-        let quota = if self.shape.only_side() == Some(JoinSide::Right) { 1 } else { usize::MAX };
+        let quota = if self.spec.only_side() == Some(JoinSide::Right) { 1 } else { usize::MAX };
         let open = (0..).zip(self.left.index.searches(&rows)?).map(|(row, search)| (row, search, quota)).collect();
         self.right = Some(Right { are_matched: vec![false; rows.num_rows()], rows, open });
         Ok(())
@@ -177,7 +177,7 @@ impl Probe {
 
     /// Up to a batch of the pairs that pass the inequalities, each as a place in the index and a right row.
     fn candidates(&self, right: &mut Right) -> Vec<(u32, u32)> {
-        let (mut pairs, needs_one) = (Vec::new(), self.shape.only_side() == Some(JoinSide::Right));
+        let (mut pairs, needs_one) = (Vec::new(), self.spec.only_side() == Some(JoinSide::Right));
         for _ in 0..right.open.len() {
             let room = self.batch_rows - pairs.len();
             let Some((row, mut search, quota)) = right.open.pop_front_if(|_| room > 0) else { break };
@@ -197,14 +197,14 @@ impl Probe {
 
     /// Takes note of some matches, and gives those that are yielded as pairs.
     fn match_some(&self, right: &mut Right) -> Result<RecordBatch> {
-        let (mut pairs, only_side) = (self.candidates(right), self.shape.only_side());
-        if let Some(rest) = self.shape.conditions.rest.as_ref().filter(|_| !pairs.is_empty()) {
+        let (mut pairs, only_side) = (self.candidates(right), self.spec.only_side());
+        if let Some(rest) = self.spec.conditions.rest.as_ref().filter(|_| !pairs.is_empty()) {
             let tested = self.joined(&pairs, &right.rows, rest.schema(), rest.column_indices())?;
             let outcomes = rest.expression().evaluate(&tested)?.into_array(pairs.len())?;
             let mut outcomes = outcomes.as_boolean_opt().into_iter().flatten();
             pairs.retain(|_| outcomes.next() == Some(Some(true)));
         }
-        let needs_left_flags = [true, false].into_iter().any(|flag| self.shape.yields_alone(JoinSide::Left, flag));
+        let needs_left_flags = [true, false].into_iter().any(|flag| self.spec.yields_alone(JoinSide::Left, flag));
         for &(place, row) in &pairs {
             right.are_matched[row as usize] = true;
             if needs_left_flags {
@@ -215,8 +215,8 @@ impl Probe {
             }
         }
         match only_side {
-            None => self.joined(&pairs, &right.rows, &self.shape.schema, &self.shape.columns),
-            Some(_) => Ok(RecordBatch::new_empty(self.shape.schema.clone())),
+            None => self.joined(&pairs, &right.rows, &self.spec.schema, &self.spec.columns),
+            Some(_) => Ok(RecordBatch::new_empty(self.spec.schema.clone())),
         }
     }
 

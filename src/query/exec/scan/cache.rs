@@ -18,7 +18,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle, GuardResult};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use tokio::task::coop::consume_budget;
 
-/// Its part of `--memory-limit` while statements hold nothing.
+/// While statements hold nothing, the cache may take `--memory-limit` divided by this.
 const LIMIT_DIVISOR: usize = 4;
 const NOTED_CHUNKS: usize = 1 << 16;
 /// The most that a row's views or number take, beyond the bytes in its pages.

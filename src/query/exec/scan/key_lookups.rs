@@ -10,9 +10,9 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 
-use super::predicate::Tests;
+use super::predicate::PruningTests;
 
-impl Tests {
+impl PruningTests {
     pub fn key_lookups(&self, table: &TableDefinition) -> Vec<Lookup> {
         let is_partition = |name: &&String| table.partitioning.iter().any(|field| field.column == **name);
         let names = table.primary_key.iter().filter(|name| !is_partition(name));

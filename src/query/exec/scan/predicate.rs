@@ -31,12 +31,12 @@ pub(super) struct Predicate {
     schema: SchemaRef,
     filters: Vec<Filter>,
     /// With the filters' generation that they were made for.
-    tests: Mutex<Option<(u64, Arc<Tests>)>>,
+    tests: Mutex<Option<(u64, Arc<PruningTests>)>>,
 }
 
 /// A predicate at one moment.
 #[derive(Default)]
-pub(super) struct Tests {
+pub(super) struct PruningTests {
     pub paths: Arc<[ColumnPath]>,
     /// The columns of `paths`, and then the `derived` ones.
     pub schema: Option<SchemaRef>,
@@ -88,7 +88,7 @@ impl Predicate {
         dynamic.filter(move |filter| filter.children().iter().all(is_plain))
     }
 
-    pub fn tests(&self) -> Arc<Tests> {
+    pub fn tests(&self) -> Arc<PruningTests> {
         let generation = self.filters.iter().map(snapshot_generation).fold(0, u64::wrapping_add);
         let mut cached = self.tests.lock();
         match &*cached {
@@ -103,7 +103,7 @@ impl Predicate {
         if tests.whole.is_some() { ScanFilter::of_rows(tests) } else { ScanFilter::default() }
     }
 
-    fn compile(&self) -> Tests {
+    fn compile(&self) -> PruningTests {
         let mut derived = Vec::new();
         let now = self.filters.iter().filter_map(|filter| snapshot_physical_expr(filter.clone()).ok());
         let sound =
@@ -137,7 +137,7 @@ impl Predicate {
         let own = with_paths.filter(|(path, _)| path.is_whole());
         let points_by_id = own.map(|(path, values)| (path.column().id, values.clone())).collect();
         let (paths, schema) = (self.paths.clone(), Some(schema.clone()));
-        Tests { paths, schema, derived, whole, field_ids, by_column, points, points_by_id }
+        PruningTests { paths, schema, derived, whole, field_ids, by_column, points, points_by_id }
     }
 
     fn points(&self, test: &PruningPredicate) -> Vec<(usize, Vec<ScalarValue>)> {

@@ -18,7 +18,7 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::path_bounds::{of_struct_field, of_variant_field};
-use super::predicate::Tests;
+use super::predicate::PruningTests;
 
 /// DataFusion tests a list of up to this many values against bounds by itself.
 const SHORT_LIST: usize = 20;
@@ -26,7 +26,7 @@ const MAX_BLOOM_LOOKUPS: usize = 1000;
 /// In a smaller row group, reading the page index costs more than it can save.
 const MIN_ROWS_FOR_PAGES: u64 = 2048;
 
-impl RowFilter for Tests {
+impl RowFilter for PruningTests {
     fn field_ids(&self) -> Vec<i32> {
         self.field_ids.clone()
     }
@@ -66,7 +66,7 @@ pub(super) fn is_nan_free(field: &Field, stats: Option<&ColumnStats>) -> bool {
     !matches!(field.data_type, Type::Float | Type::Double) || stats.is_some_and(|stats| stats.nan_count == Some(0))
 }
 
-impl Tests {
+impl PruningTests {
     pub fn may_match_split(&self, split: &Split) -> bool {
         self.may_match(&[split.row_count()], &|_, id| split.stats().get(&id).cloned(), None) != [false]
     }
@@ -157,7 +157,7 @@ type Load<'a> = dyn Fn(usize) -> Option<Bounds> + 'a;
 
 /// Manifests, splits, row groups or pages, as DataFusion's pruning sees them.
 struct Containers<'a> {
-    tests: &'a Tests,
+    tests: &'a PruningTests,
     row_counts: UInt64Array,
     load: &'a Load<'a>,
     loaded: RefCell<HashMap<usize, Option<Rc<Bounds>>>>,

@@ -21,7 +21,7 @@ use super::Column;
 use super::cache::CacheUser;
 use super::conditions::{Condition, in_order};
 use super::deletes::{DeleteFilter, KeySets};
-use super::predicate::{Predicate, Tests};
+use super::predicate::{Predicate, PruningTests};
 use super::row_groups::RowGroups;
 use super::selector::{Rows, Selector};
 use crate::arrays::batch_of;
@@ -140,7 +140,7 @@ impl SplitReader {
         opening.try_buffered(OPEN_AHEAD).try_flatten().boxed()
     }
 
-    pub(super) fn tests(&self) -> Arc<Tests> {
+    pub(super) fn tests(&self) -> Arc<PruningTests> {
         self.predicate.as_ref().map(|predicate| predicate.tests()).unwrap_or_default()
     }
 

@@ -9,7 +9,7 @@ use boathouse_table::DataFile;
 
 use super::SplitReader;
 use super::deletes::DeleteFilter;
-use super::predicate::Tests;
+use super::predicate::PruningTests;
 use super::pruning::Opened;
 use super::selector::{Rows, Selector};
 use super::stages::RowGroupReader;
@@ -22,7 +22,7 @@ pub(super) struct RowGroups {
     indexed: Option<ParquetFile>,
     positions: Range<u64>,
     left: Range<usize>,
-    verdicts: Option<(Arc<Tests>, Vec<bool>)>,
+    verdicts: Option<(Arc<PruningTests>, Vec<bool>)>,
     current: Option<RowGroupReader>,
 }
 

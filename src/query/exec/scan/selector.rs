@@ -15,7 +15,7 @@ use super::deletes::DeleteFilter;
 
 /// A join's or a sort's condition is worth testing if it keeps at most one row in this many.
 const MIN_OPTIONAL_GAIN: usize = 3;
-/// It is judged once it has seen this many.
+/// Such a condition is judged once it has been tested on this many rows.
 const TRIAL_ROWS: usize = 4096;
 
 /// Consecutive rows of a split, or some of them.
@@ -32,7 +32,7 @@ impl Rows {
         Self { positions, kept: None, columns: columns.into_iter().map(|values| values.map(Packed::Plain)).collect() }
     }
 
-    /// Those that were dropped included.
+    /// The number of rows, with those that were dropped.
     pub fn span(&self) -> usize {
         (self.positions.end - self.positions.start) as usize
     }

@@ -15,12 +15,12 @@ use super::SplitReader;
 use super::cache::Chunk;
 use super::selector::{Rows, Selector};
 
-/// Less than this is not worth a second request.
+/// Columns that are smaller than this together are read in the first stage, to save a request.
 const MIN_LATE_BYTES: u64 = 128 << 10;
 /// Narrow columns decode faster whole, unless fewer than one row in this many is kept.
 const NARROW_GAIN: usize = 12;
 const WIDE_ROW_BYTES: u64 = 128;
-/// With fewer than one row in this many, most pages have none.
+/// If fewer than one row in this many is kept, most pages can be skipped.
 const PAGE_SKIPPING_GAIN: u64 = 4096;
 
 pub(super) struct RowGroupReader {

@@ -177,18 +177,18 @@ mod tests {
 
     type Row = (Option<String>, u32);
 
-    fn batch(rows: &[Row], cargo_bytes: usize) -> RecordBatch {
+    fn batch(rows: &[Row], payload_bytes: usize) -> RecordBatch {
         let texts: ArrayRef = Arc::new(rows.iter().map(|row| row.0.as_deref()).collect::<StringViewArray>());
         let numbers = Arc::new(UInt32Array::from_iter_values(rows.iter().map(|row| row.1)));
-        let cargo = Arc::new(StringViewArray::from_iter_values(rows.iter().map(|_| "c".repeat(cargo_bytes))));
-        let columns = [("text", texts, true), ("number", numbers, true), ("cargo", cargo, true)];
+        let payload = Arc::new(StringViewArray::from_iter_values(rows.iter().map(|_| "c".repeat(payload_bytes))));
+        let columns = [("text", texts, true), ("number", numbers, true), ("payload", payload, true)];
         RecordBatch::try_from_iter_with_nullable(columns).unwrap()
     }
 
     #[tokio::test]
     async fn the_order_is_that_of_a_stable_sort_however_often_it_spills() {
         // Keys shorter and longer than a slot's prefix; several passes of merging; and several blocks to a run.
-        for (key_bytes, cargo_bytes, spill_every) in [(2, 0, 1), (25, 0, 40), (25, 0, 1000), (2, 60_000, 400)] {
+        for (key_bytes, payload_bytes, spill_every) in [(2, 0, 1), (25, 0, 40), (25, 0, 1000), (2, 60_000, 400)] {
             let mut random = StdRng::seed_from_u64(7);
             let mut key = || {
                 let text = format!("{}{}", "k".repeat(key_bytes), random.random_range(0..100));
@@ -201,7 +201,7 @@ mod tests {
             let (keys, context) = (Keys::new(order, &schema).unwrap(), TaskContext::default());
             let mut sorter = Sorter::new(schema, keys, SpillFolder::new(&context), BatchSize::DEFAULT);
             for (count, rows) in (1..).zip(rows.chunks(3)) {
-                sorter.push(batch(rows, cargo_bytes)).await.unwrap();
+                sorter.push(batch(rows, payload_bytes)).await.unwrap();
                 if count % spill_every == 0 {
                     sorter.spill().await.unwrap();
                 }

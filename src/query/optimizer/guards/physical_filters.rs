@@ -16,7 +16,7 @@ use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
 
 pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-    // A join's filter lets no NULL through, though INTERSECT and EXCEPT match them.
+    // The filter that a join hands down lets no NULL through, even if the join matches NULLs.
     let matches_nulls = |join: &HashJoinExec| join.null_equality == NullEquality::NullEqualsNull;
     let without_join_filters = plan.exists(|node| Ok(node.downcast_ref().is_some_and(matches_nulls)))?.then(|| {
         let mut config = config.clone();

@@ -11,7 +11,7 @@ use datafusion::physical_expr::window::WindowExpr;
 
 use super::Values;
 use super::function::Function;
-use super::room::Room;
+use super::value_budget::ValueBudget;
 
 pub(super) struct Frames {
     functions: Vec<Function>,
@@ -20,13 +20,13 @@ pub(super) struct Frames {
     row_count: usize,
     /// Of the rows that have been held past the end of their batch.
     footprint: Footprint,
-    pub room: Room,
+    pub budget: ValueBudget,
 }
 
 impl Frames {
-    pub fn new(functions: Vec<Arc<dyn WindowExpr>>, are_streaming: bool, room: Room) -> Result<Self> {
+    pub fn new(functions: Vec<Arc<dyn WindowExpr>>, are_streaming: bool, budget: ValueBudget) -> Result<Self> {
         let functions = functions.into_iter().map(|expr| Function::new(expr, are_streaming)).collect::<Result<_>>()?;
-        Ok(Self { functions, are_streaming, rows: Vec::new(), row_count: 0, footprint: Footprint::default(), room })
+        Ok(Self { functions, are_streaming, rows: Vec::new(), row_count: 0, footprint: Footprint::default(), budget })
     }
 
     pub fn extend(&mut self, rows: RecordBatch) {
@@ -62,7 +62,7 @@ impl Frames {
         Ok(())
     }
 
-    /// Takes the rows, of which there must be a batch.
+    /// Evaluates the functions on the held rows, and takes those out. At least one batch must be held.
     fn evaluate(&mut self, is_end: bool, results: &mut [Values]) -> Result<RecordBatch> {
         let rows = match std::mem::take(&mut self.rows).as_slice() {
             [only] => only.clone(),
@@ -71,7 +71,7 @@ impl Frames {
         (self.row_count, self.footprint) = (0, Footprint::default());
         for (function, values) in self.functions.iter_mut().zip(results) {
             checkpoint()?;
-            values.push(function.evaluate(&rows, is_end, &mut self.room)?);
+            values.push(function.evaluate(&rows, is_end, &mut self.budget)?);
         }
         Ok(rows)
     }

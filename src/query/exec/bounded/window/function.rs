@@ -11,8 +11,8 @@ use datafusion::physical_expr::window::{
     StandardWindowExpr, WindowEvalContext, WindowExpr,
 };
 
-use super::room::Room;
 use super::sliding::{Sliding, grows_with_frame};
+use super::value_budget::ValueBudget;
 
 pub(super) struct Function {
     expr: Arc<dyn WindowExpr>,
@@ -52,7 +52,7 @@ impl Function {
     }
 
     /// `rows` are all that are held. Yields the values that are new.
-    pub fn evaluate(&mut self, rows: &RecordBatch, is_end: bool, room: &mut Room) -> Result<ArrayRef> {
+    pub fn evaluate(&mut self, rows: &RecordBatch, is_end: bool, budget: &mut ValueBudget) -> Result<ArrayRef> {
         match &mut self.evaluation {
             Evaluation::Whole => Ok(self.expr.evaluate(rows)?),
             Evaluation::Streaming(states) => {
@@ -63,7 +63,7 @@ impl Function {
                 let empty = new_empty_array(state.out_col.data_type());
                 Ok(std::mem::replace(&mut state.out_col, empty))
             }
-            Evaluation::Sliding(sliding) => sliding.evaluate(self.expr.as_ref(), rows, is_end, room),
+            Evaluation::Sliding(sliding) => sliding.evaluate(self.expr.as_ref(), rows, is_end, budget),
         }
     }
 

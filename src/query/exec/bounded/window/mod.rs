@@ -5,8 +5,8 @@
 
 mod frames;
 mod function;
-mod room;
 mod sliding;
+mod value_budget;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use boathouse_base::memory::{BatchSize, compacted};
 use boathouse_datafile::read::BatchStream;
 
 use self::function::{has_growing_values, would_stream_wrongly};
-use self::room::Room;
+use self::value_budget::ValueBudget;
 use super::Plan;
 use super::backlog::Backlog;
 use crate::arrays::{batch_of, concat_arrays};
@@ -76,7 +76,8 @@ impl Windows {
 
     pub fn run(self, partition: usize, folder: SpillFolder, context: &Arc<TaskContext>) -> Result<BatchStream> {
         let assured_bytes = ASSURED_BATCHES * BatchSize::of(context).batch_bytes;
-        let room = Room::new(MemoryConsumer::new("a window's values").register(context.memory_pool()), assured_bytes);
+        let budget =
+            ValueBudget::new(MemoryConsumer::new("a window's values").register(context.memory_pool()), assured_bytes);
         let runner = Runner {
             has_growing_values: self.has_growing_values(),
             rest: None,
@@ -85,7 +86,7 @@ impl Windows {
             backlog: Backlog::new(folder, context),
             key: None,
             results: self.functions.iter().map(|_| Values::default()).collect(),
-            frames: Frames::new(self.functions, self.are_streaming, room)?,
+            frames: Frames::new(self.functions, self.are_streaming, budget)?,
             reservation: MemoryConsumer::new("one window partition").register(context.memory_pool()),
             assured_bytes,
             schema: self.schema,
@@ -165,8 +166,8 @@ impl Runner {
         if !self.has_growing_values {
             return rows;
         }
-        self.frames.room.begin_step(self.results.iter().map(|values| values.size_bytes).sum());
-        let count = rows.num_rows().min(self.frames.room.step_rows);
+        self.frames.budget.begin_step(self.results.iter().map(|values| values.size_bytes).sum());
+        let count = rows.num_rows().min(self.frames.budget.step_rows);
         self.rest = (count < rows.num_rows()).then(|| rows.slice(count, rows.num_rows() - count));
         rows.slice(0, count)
     }
@@ -221,7 +222,7 @@ impl Values {
         }
     }
 
-    /// There must be so many.
+    /// Takes the oldest values. The queue must hold at least `row_count`.
     fn take(&mut self, mut row_count: usize) -> Result<ArrayRef> {
         self.row_count -= row_count;
         let mut taken = Vec::new();

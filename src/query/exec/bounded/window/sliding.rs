@@ -15,7 +15,7 @@ use datafusion::logical_expr::window_state::{WindowAggState, WindowFrameContext}
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::WindowExpr;
 
-use super::room::Room;
+use super::value_budget::ValueBudget;
 
 /// A value is there on its own, in its array, and in the batch that it joins.
 const VALUE_COPIES: usize = 3;
@@ -80,7 +80,7 @@ impl Sliding {
         function: &dyn WindowExpr,
         rows: &RecordBatch,
         is_end: bool,
-        room: &mut Room,
+        budget: &mut ValueBudget,
     ) -> Result<ArrayRef> {
         let grows = grows_with_frame(&self.aggregate);
         let state = &mut self.state;
@@ -104,7 +104,7 @@ impl Sliding {
                 (None, Total::Merged(total)) => total.slide(&self.aggregate, &input, input.place(frame))?,
             };
             if grows {
-                room.take(VALUE_COPIES * value.size())?;
+                budget.take(VALUE_COPIES * value.size())?;
             }
             values.push(value);
         }
@@ -177,16 +177,16 @@ impl Retracted {
 }
 
 /// An accumulator's state, as one row.
-type State = Vec<ArrayRef>;
+type PartialState = Vec<ArrayRef>;
 
 /// A queue of blocks made of two stacks, so a row costs the same however long its frame is.
 #[derive(Default)]
 struct Merged {
     /// Entry `i` covers the `i + 1` blocks before `middle`.
-    front: Vec<State>,
+    front: Vec<PartialState>,
     middle: usize,
     /// From `middle` to `end`.
-    back: Option<State>,
+    back: Option<PartialState>,
     end: usize,
 }
 
@@ -198,11 +198,11 @@ impl Merged {
             input.add(frame, total.as_mut())?;
             return Ok(total.evaluate()?);
         }
-        let extended = |state: Option<&State>, range| {
+        let extended = |state: Option<&PartialState>, range| {
             let mut accumulator = aggregate.create_accumulator()?;
             state.map_or(Ok(()), |state| accumulator.merge_batch(state))?;
             input.add(range, accumulator.as_mut())?;
-            accumulator.state()?.iter().map(|part| Ok(part.to_array()?)).collect::<Result<State>>()
+            accumulator.state()?.iter().map(|part| Ok(part.to_array()?)).collect::<Result<PartialState>>()
         };
         if blocks.start >= self.middle {
             *self = Self { middle: blocks.end, end: blocks.end, ..Self::default() };

@@ -6,7 +6,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 /// The values of one step can be far longer than those of the last, so a step is never a whole batch.
 const MAX_STEP_ROWS: usize = 256;
 
-pub(super) struct Room {
+pub(super) struct ValueBudget {
     reservation: MemoryReservation,
     used_bytes: usize,
     /// This much is taken even from a full pool, and is what one step aims at.
@@ -15,7 +15,7 @@ pub(super) struct Room {
     pub step_rows: usize,
 }
 
-impl Room {
+impl ValueBudget {
     pub fn new(reservation: MemoryReservation, assured_bytes: usize) -> Self {
         Self { reservation, used_bytes: 0, assured_bytes, step_rows: 1 }
     }
