@@ -40,6 +40,7 @@ pub(crate) use self::constants::value_of;
 use self::context::Binder;
 pub(crate) use self::context::as_written;
 pub(crate) use self::expr::balanced;
+pub(crate) use self::functions::unit_argument;
 pub use self::functions::{FunctionInfo, list_functions};
 pub(crate) use self::kernel::Kernel;
 use self::lineage::LineageRule;

@@ -11,6 +11,7 @@ use sqlparser::ast::{
 };
 
 use super::row_changes::{BranchPlanner, When};
+use crate::binder::unit_argument;
 use crate::exec::POSITION_COLUMN;
 
 /// True for each source row, so NULL where the outer join found none.
@@ -168,11 +169,14 @@ fn type_at<'a>(fields: &'a [Field], path: &[ast::Ident]) -> Option<&'a Type> {
     }
 }
 
-/// A subquery has names of its own, so it is left alone. So are the field names after a dot.
+/// A subquery has names of its own, so it is left alone. So are the words that name no column: a field after a dot, a
+/// lambda's parameter, and the unit in `dateadd(day, 1, t)`.
 fn outside_subqueries(expr: &mut Expr, rewrite: impl FnMut(&mut Expr)) {
     struct Rewriter<F> {
         depth: usize,
-        field_names: Vec<*const Expr>,
+        words: Vec<*const Expr>,
+        /// Of the lambdas around the expression, folded.
+        parameters: Vec<String>,
         rewrite: F,
     }
 
@@ -190,22 +194,31 @@ fn outside_subqueries(expr: &mut Expr, rewrite: impl FnMut(&mut Expr)) {
         }
 
         fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            if let Expr::CompoundFieldAccess { access_chain, .. } = expr {
-                self.field_names.extend(access_chain.iter().filter_map(|access| match access {
-                    ast::AccessExpr::Dot(name) => Some(std::ptr::from_ref(name)),
-                    ast::AccessExpr::Subscript(_) => None,
-                }));
+            match expr {
+                Expr::CompoundFieldAccess { access_chain, .. } => {
+                    self.words.extend(access_chain.iter().filter_map(|access| match access {
+                        ast::AccessExpr::Dot(name) => Some(std::ptr::from_ref(name)),
+                        ast::AccessExpr::Subscript(_) => None,
+                    }));
+                }
+                Expr::Function(call) => self.words.extend(unit_argument(call).map(std::ptr::from_ref)),
+                Expr::Lambda(lambda) => self.parameters.extend(lambda.params.iter().map(|it| fold(&it.name.value))),
+                _ => {}
             }
             ControlFlow::Continue(())
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            if self.depth == 0 && !self.field_names.contains(&std::ptr::from_ref(expr)) {
+            if let Expr::Lambda(lambda) = expr {
+                self.parameters.truncate(self.parameters.len() - lambda.params.len());
+            }
+            let is_parameter = matches!(expr, Expr::Identifier(name) if self.parameters.contains(&fold(&name.value)));
+            if self.depth == 0 && !is_parameter && !self.words.contains(&std::ptr::from_ref(expr)) {
                 (self.rewrite)(expr);
             }
             ControlFlow::Continue(())
         }
     }
 
-    let _ = expr.visit(&mut Rewriter { depth: 0, field_names: Vec::new(), rewrite });
+    let _ = expr.visit(&mut Rewriter { depth: 0, words: Vec::new(), parameters: Vec::new(), rewrite });
 }

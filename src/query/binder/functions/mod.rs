@@ -60,6 +60,13 @@ pub fn is_aggregate(name: &str) -> bool {
     matches!(Function::named(name), Some(Function { planning: Planning::Aggregate, .. }))
 }
 
+/// The unit of a call such as `dateadd(HOUR, 1, t)`, which may be a bare word.
+pub fn unit_argument(call: &ast::Function) -> Option<&ast::Expr> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(unit)), _, _] = &list.args[..] else { return None };
+    calendar::takes_unit(&function_name(&call.name)).then_some(unit)
+}
+
 /// The arguments of a function that takes nothing but a plain list of them.
 pub fn arguments(name: &str, args: Vec<FunctionArg>) -> Result<Vec<ast::Expr>> {
     let plain = |arg| match arg {
