@@ -65,6 +65,8 @@ impl Binder<'_> {
         let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = *query.body else {
             return Err(Error::invalid(format!("the recursive CTE {name} must have the form: start UNION [ALL] step")));
         };
+        let by_name = !matches!(set_quantifier, SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None);
+        refuse_clauses(&[(by_name, "BY NAME in a recursive CTE")])?;
         let start = rename_columns(self.set_expr(*left, outer)?, alias)?;
         let spellings = start.spellings();
         let names: Vec<_> = spellings.iter().map(|spelling| self.fresh_name(spelling)).collect();

@@ -3,6 +3,7 @@
 //! INTERSECT and EXCEPT are a union that is then grouped, counting each side's rows. Unlike a join, that can spill, and
 //! it treats NULLs as equal.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
@@ -42,7 +43,7 @@ impl Binder<'_> {
 
         let keeps_duplicates = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
         let by_name = !matches!(quantifier, SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None);
-        let (spellings, values) = if by_name { align_by_name(&arms) } else { align_by_position(&arms, op)? };
+        let (spellings, values) = if by_name { align_by_name(&arms, op)? } else { align_by_position(&arms, op)? };
         let by_value = op != SetOperator::Union || !keeps_duplicates;
         let plans = arms.into_iter().map(|arm| arm.plan).zip(values).collect();
         let plans = self.in_common_types(plans, &spellings, op, by_value)?;
@@ -128,7 +129,16 @@ fn align_by_position(arms: &[Relation], op: SetOperator) -> Result<Aligned> {
     Ok((spellings, arms.iter().map(Relation::values).collect()))
 }
 
-fn align_by_name(arms: &[Relation]) -> Aligned {
+fn align_by_name(arms: &[Relation], op: SetOperator) -> Result<Aligned> {
+    for arm in arms {
+        let mut seen = HashSet::new();
+        if let Some(twice) = arm.columns.iter().find(|column| !seen.insert(&column.name)) {
+            let name = &twice.spelling;
+            return Err(Error::invalid(format!(
+                "a query of {op} BY NAME has two columns '{name}'. Give one an alias."
+            )));
+        }
+    }
     let mut all = Vec::new();
     for column in arms.iter().flat_map(|arm| &arm.columns) {
         if all.iter().all(|(name, _)| *name != &column.name) {
@@ -140,5 +150,5 @@ fn align_by_name(arms: &[Relation]) -> Aligned {
         all.iter().map(|(name, _)| value(name).unwrap_or_else(Typed::null)).collect()
     };
     let values = arms.iter().map(values).collect();
-    (all.into_iter().map(|(_, spelling)| spelling).collect(), values)
+    Ok((all.into_iter().map(|(_, spelling)| spelling).collect(), values))
 }
