@@ -9,6 +9,7 @@ use sqlparser::ast::{self, TableFactor};
 
 use super::from::aliased;
 use super::grouping::refuse_aggregates;
+use super::refuse_clauses;
 use crate::binder::context::{Binder, Typed, contains, project, substitute};
 use crate::binder::functions::{arguments, function_name};
 use crate::binder::routines::Routine;
@@ -43,7 +44,7 @@ impl Generator {
     }
 
     pub fn of(factor: &TableFactor) -> Result<Option<Self>> {
-        match factor {
+        let generator = match factor {
             TableFactor::Table {
                 name,
                 alias,
@@ -52,18 +53,19 @@ impl Generator {
                 ..
             }
             | TableFactor::Function { name, alias, args, with_ordinality: false, .. } => {
-                Self::new(name, args, alias.clone())
+                Self::new(name, args, alias.clone())?
             }
-            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality: false, .. } => {
-                Ok(Some(Self {
-                    function: "unnest".into(),
-                    args: array_exprs.clone(),
-                    alias: alias.clone(),
-                    keeps_empty: false,
-                }))
-            }
-            _ => Ok(None),
-        }
+            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality: false, .. } => Some(Self {
+                function: "unnest".into(),
+                args: array_exprs.clone(),
+                alias: alias.clone(),
+                keeps_empty: false,
+            }),
+            _ => None,
+        };
+        let is_sampled = generator.is_some() && matches!(factor, TableFactor::Table { sample: Some(_), .. });
+        refuse_clauses(&[(is_sampled, "TABLESAMPLE on explode and the like")])?;
+        Ok(generator)
     }
 
     pub fn of_view(view: ast::LateralView) -> Result<Self> {
