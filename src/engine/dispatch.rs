@@ -22,7 +22,7 @@ use crate::system::explain::{self, explain, plan_only};
 use crate::system::processes::kill_query;
 use crate::system::show::{self, show};
 use crate::transaction::before_ddl;
-use crate::{Description, Engine, Outcome, Prepared, Process, StatementKind, Transaction, names, refs};
+use crate::{Description, Engine, Outcome, Prepared, Process, StatementKind, Transaction, names};
 
 pub(super) async fn execute(
     engine: Arc<Engine>,
@@ -174,8 +174,7 @@ async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result<Outcome> {
             return crate::files::write::copy_to(planner, copy).await.map(Outcome::Count);
         }
         Statement::Truncate(table) => {
-            let table =
-                planner.open_committed(&refs::address_to_change(&planner.engine, session, table).await?).await?;
+            let table = planner.open_committed(&planner.address_to_write(table).await?).await?;
             write_table(&mut planner, table, &Write::Truncate).await?;
         }
         Statement::RefreshTable(table) => drop(planner.open(table).await?),
@@ -211,7 +210,7 @@ pub(crate) async fn run_write(planner: &mut Planner, statement: &Statement) -> R
         Statement::CreateTable(create) => return create_table(planner, create).await,
         _ => return Err(Error::internal("not a write")),
     };
-    let address = refs::address_to_change(&planner.engine, &planner.session, table).await?;
+    let address = planner.address_to_write(table).await?;
     if let Write::Insert(insert) = write
         && let Some(row_count) = insert_into_busy_table(planner, &address, insert).await?
     {

@@ -53,7 +53,7 @@ pub(super) async fn address(engine: &Engine, session: &Session, name: &Name) -> 
 pub(super) async fn lasting_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
     refuse_ref(engine, name).await?;
     let (catalog, database) = match name.0.as_slice() {
-        [_] => (session.catalog(), session.database_in(&session.catalog())),
+        [_] => session.place(None),
         [database, _] => (session.catalog(), database.clone()),
         [catalog, database, _] => (catalog.clone(), database.clone()),
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database.table"))),
@@ -71,10 +71,18 @@ pub(super) async fn lasting_address(engine: &Engine, session: &Session, name: &N
     }
 }
 
-/// Like [`address`], for a table or a view that a statement writes, alters or drops.
-pub(super) async fn address_to_change(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
-    let address = address(engine, session, name).await?;
-    address.require_writer(session).map(|()| address)
+/// Where CREATE puts a table or a view.
+pub(super) async fn address_to_create(
+    engine: &Engine,
+    session: &Session,
+    name: &Name,
+    is_temporary: bool,
+) -> Result<Address> {
+    if is_temporary {
+        temporary_address(engine, session, name).await
+    } else {
+        lasting_address(engine, session, name).await?.writable(session)
+    }
 }
 
 pub(super) async fn temporary_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
@@ -124,11 +132,12 @@ impl Address {
         Self { locks: engine.locks.get(&catalog.name, &name), catalog, name, reference: None }
     }
 
-    pub fn require_writer(&self, session: &Session) -> Result<()> {
-        match self.catalog.is_temporary {
-            true => Ok(()),
-            false => session.grants.require_in(Role::Writer, &self.catalog.name, &self.name.database),
+    /// This address, if `session` may write, alter or drop what is there.
+    pub fn writable(self, session: &Session) -> Result<Self> {
+        if !self.catalog.is_temporary {
+            session.grants.require_in(Role::Writer, &self.catalog.name, &self.name.database)?;
         }
+        Ok(self)
     }
 
     pub async fn look_up(&self) -> Result<Lookup> {

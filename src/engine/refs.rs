@@ -35,11 +35,6 @@ pub(crate) async fn address(engine: &Engine, session: &Session, name: &Name) -> 
     Ok(names::address(engine, session, &name).await?.at(reference))
 }
 
-pub(crate) async fn address_to_change(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
-    let address = address(engine, session, name).await?;
-    address.require_writer(session).map(|()| address)
-}
-
 /// Any other statement would change the whole table, which is not what such a name asks for.
 pub(crate) async fn refuse_ref(engine: &Engine, name: &Name) -> Result<()> {
     let mut table = name.clone();

@@ -35,12 +35,7 @@ pub(crate) enum InitialRows<'a> {
 }
 
 pub(crate) async fn create_table(planner: &mut Planner, create: &CreateTable) -> Result<u64> {
-    let address = if create.temporary {
-        names::temporary_address(&planner.engine, &planner.session, &create.name).await?
-    } else {
-        names::lasting_address(&planner.engine, &planner.session, &create.name).await?
-    };
-    address.require_writer(&planner.session)?;
+    let address = names::address_to_create(&planner.engine, &planner.session, &create.name, create.temporary).await?;
     let format = address.catalog.tables.format();
     if let Some(asked) = create.format.as_ref().filter(|asked| !create.temporary && !asked.eq_ignore_ascii_case(format))
     {

@@ -20,7 +20,7 @@ pub(crate) async fn run_ddl(planner: &mut Planner, statement: &Statement) -> Res
         Statement::AlterTable { table, changes } => return alter_table(planner, table, changes).await,
         Statement::RenameTable { from, to } => return rename_table(planner, from, to).await,
         Statement::DropTable { table, if_exists, purge } => {
-            let address = names::address_to_change(&planner.engine, &planner.session, table).await?;
+            let address = names::address(&planner.engine, &planner.session, table).await?.writable(&planner.session)?;
             let drop = drop_table(&planner.process, &address, *purge);
             (planner.session.frame_replace.around_drop(&address, drop).await, if_exists, ErrorKind::NotFound)
         }
@@ -85,7 +85,7 @@ async fn drop_database(planner: &Planner, name: &Name, cascade: bool) -> Result<
 
 async fn rename_table(planner: &Planner, from: &Name, to: &Name) -> Result<()> {
     let Planner { engine, session, process, .. } = planner;
-    let from = existing(&names::address_to_change(engine, session, from).await?).await?;
+    let from = existing(&names::address(engine, session, from).await?.writable(session)?).await?;
     let _lock = from.locks.write_lock(process).await?;
     from.catalog.tables.rename_table(&from.name, &new_address(engine, session, &from, to).await?.name).await
 }
@@ -98,8 +98,7 @@ async fn new_address(engine: &Engine, session: &Session, from: &Address, to: &Na
         [catalog, database, _] if catalog.eq_ignore_ascii_case(&from.catalog.name) => database,
         _ => return Err(Error::invalid(format!("cannot rename {from} to {to}: it stays in its catalog"))),
     };
-    let new = Address::new(engine, from.catalog.clone(), database, to.last());
-    new.require_writer(session)?;
+    let new = Address::new(engine, from.catalog.clone(), database, to.last()).writable(session)?;
     let (mut new, is_table) = new.respelled().await??;
     let holder = if is_table { Some(new.clone()) } else { new.as_view().await? };
     // Only it itself may have the name already, in another case.

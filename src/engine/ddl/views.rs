@@ -21,11 +21,7 @@ pub const SOURCE_COLUMNS: &str = "boathouse.source-column-names";
 
 pub(crate) async fn create_view(planner: &mut Planner, create: &CreateView) -> Result<()> {
     let (engine, session, process) = (planner.engine.clone(), planner.session.clone(), planner.process.clone());
-    let address = match create.temporary {
-        true => names::temporary_address(&engine, &session, &create.name).await?,
-        false => names::lasting_address(&engine, &session, &create.name).await?,
-    };
-    address.require_writer(&session)?;
+    let address = names::address_to_create(&engine, &session, &create.name, create.temporary).await?;
     let (address, is_table) = address.respelled().await??;
     let old = address.as_view().await?;
     match &old {
@@ -100,14 +96,13 @@ pub(super) async fn drop_view(planner: &Planner, name: &Name) -> Result<()> {
 
 pub(super) async fn rename_view(planner: &Planner, from: &Name, to: &Name) -> Result<()> {
     let from = existing(planner, from).await?;
-    from.catalog
-        .tables
-        .rename_view(&from.name, &super::new_address(&planner.engine, &planner.session, &from, to).await?.name)
-        .await
+    let to = super::new_address(&planner.engine, &planner.session, &from, to).await?;
+    from.catalog.tables.rename_view(&from.name, &to.name).await
 }
 
 async fn existing(planner: &Planner, name: &Name) -> Result<Address> {
-    match names::address_to_change(&planner.engine, &planner.session, name).await?.respelled().await?? {
+    let Planner { engine, session, .. } = planner;
+    match names::address(engine, session, name).await?.writable(session)?.respelled().await?? {
         (address, true) => Err(Error::invalid(format!("{address} is a table, not a view"))),
         (address, false) => address
             .as_view()

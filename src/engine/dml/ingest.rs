@@ -123,9 +123,8 @@ async fn ingest_rows(
         names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
     } else {
         let branch = take_ref(engine, &mut name).await?.or(branch);
-        names::lasting_address(engine, session, &name).await?.at(branch)
+        names::lasting_address(engine, session, &name).await?.at(branch).writable(session)?
     };
-    address.require_writer(session)?;
     let transaction = planner.process.transaction();
     transaction.iter().try_for_each(|transaction| transaction.check_not_aborted())?;
     let mut table = match (address.look_up().await?, request.if_exists) {

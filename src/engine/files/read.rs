@@ -170,9 +170,7 @@ impl PartitionStream for FileRows {
 }
 
 pub(crate) async fn copy_into(planner: &mut Planner, copy: &CopyInto) -> Result<u64> {
-    let table = planner
-        .open_committed(&crate::refs::address_to_change(&planner.engine, &planner.session, &copy.table).await?)
-        .await?;
+    let table = planner.open_committed(&planner.address_to_write(&copy.table).await?).await?;
     let mut paths = Vec::new();
     for path in &copy.paths {
         paths.extend(texts(planner, path).await?);

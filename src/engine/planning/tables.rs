@@ -20,6 +20,7 @@ use super::constants::as_text;
 use super::views::NameContext;
 use super::{Planner, Scan};
 use crate::names::{self, Address, Lookup, OpenTable};
+use crate::refs;
 use crate::system::{catalog_tables, metadata_tables};
 
 impl Planner {
@@ -29,10 +30,15 @@ impl Planner {
     }
 
     pub async fn open_to_change(&mut self, name: &Name) -> Result<OpenTable> {
-        self.open_at(&names::address_to_change(&self.engine, &self.session, name).await?).await
+        self.open_at(&names::address(&self.engine, &self.session, name).await?.writable(&self.session)?).await
     }
 
-    /// Without them, which is all that an append needs.
+    /// Where a statement writes rows, which may be a branch.
+    pub async fn address_to_write(&self, name: &Name) -> Result<Address> {
+        refs::address(&self.engine, &self.session, name).await?.writable(&self.session)
+    }
+
+    /// Without the transaction's pending writes, which an append need not see.
     pub async fn open_committed(&self, address: &Address) -> Result<OpenTable> {
         match self.process.transaction().and_then(|transaction| transaction.pending(address)) {
             Some(pending) => Ok(pending.base.clone()),

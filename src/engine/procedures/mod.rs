@@ -21,7 +21,7 @@ use crate::planning::Planner;
 use crate::procedures::arguments::arguments;
 use crate::procedures::compact::compact_by_arguments;
 use crate::system::show::{text_rows, text_schema};
-use crate::{Engine, Role, Session, refs};
+use crate::{Engine, Role, Session};
 
 #[derive(Clone, Copy)]
 enum Procedure {
@@ -90,9 +90,7 @@ pub(crate) async fn run_call(planner: &mut Planner, call: &Call) -> Result<Recor
         register_table(&planner.engine, &planner.session, &name, &arguments).await?;
     }
     let table = match procedure {
-        Procedure::Compact | Procedure::AddFiles => {
-            planner.open_at(&refs::address_to_change(&planner.engine, &planner.session, &name).await?).await?
-        }
+        Procedure::Compact | Procedure::AddFiles => planner.open_at(&planner.address_to_write(&name).await?).await?,
         _ => planner.open_to_change(&name).await?,
     };
     let older_than_ms = arguments.time_ms("older_than", &planner.settings)?;
