@@ -16,6 +16,7 @@ use crate::dispatch::run_write;
 use crate::dml::partitions::static_partition;
 use crate::planning::Planner;
 use crate::planning::runnable::Runnable;
+use crate::refs;
 
 const WITH_METRICS: &str = "Plan with Metrics";
 
@@ -29,9 +30,8 @@ pub(crate) async fn plan_only(planner: &mut Planner, statement: &Statement) -> R
         Statement::Query(query) => Lowered::plain(query.as_ref().clone(), Purpose::Read),
         Statement::CopyTo(copy) => Lowered::plain(copy.query.clone(), Purpose::Read),
         Statement::Insert(insert) => {
-            let table = planner
-                .open_committed(&crate::refs::address(&planner.engine, &planner.session, &insert.table).await?)
-                .await?;
+            let address = refs::address(&planner.engine, &planner.session, &insert.table).await?;
+            let table = planner.open_committed(&address).await?;
             planner.begin_attempt(&table);
             let definition = table.table.definition();
             let partition = static_partition(planner, definition, &insert.partition).await?;
@@ -39,7 +39,8 @@ pub(crate) async fn plan_only(planner: &mut Planner, statement: &Statement) -> R
             InsertPlanner::new(target, &insert.columns, &partition)?.lower(&insert.source)?
         }
         Statement::ChangeRows(change) => {
-            let table = planner.open(&change.table).await?;
+            let address = refs::address(&planner.engine, &planner.session, &change.table).await?;
+            let table = planner.open_at(&address).await?;
             planner.begin_attempt(&table);
             row_changes::lower(change, &table.table, Target::new(table.table.definition(), &planner.settings))?.0
         }
