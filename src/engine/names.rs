@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use boathouse_base::error::{Error, Result};
+use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::position_of;
 use boathouse_sql::Name;
 use boathouse_table::{self as table, TableDefinition, TableName, TableRef, View};
@@ -276,9 +276,29 @@ impl OpenTable {
         self.with_state(async { Ok(self.table.last_seen().unwrap_or_else(|| self.table.clone())) }).await
     }
 
-    /// The latest state. It is a conflict if the table was dropped or replaced.
+    /// The latest state. It is a conflict if the table or the branch was dropped, or the table replaced.
     pub async fn refreshed(&self) -> Result<Self> {
-        self.with_state(table::refresh(&self.table)).await
+        let latest = self.with_state(table::refresh(&self.table)).await;
+        if let Err(error) = &latest {
+            self.check_ref_not_dropped(error).await?;
+        }
+        latest
+    }
+
+    /// A commit reports a dropped branch as a dropped table. If that is the cause of `error`, this names the branch.
+    pub async fn check_ref_not_dropped(&self, error: &Error) -> Result<()> {
+        let Address { catalog, name, reference, .. } = &self.address;
+        if let (Some(reference), ErrorKind::Conflict) = (reference, error.kind())
+            && let Ok(Some(latest)) = catalog.tables.load(name).await
+            && latest.identity() == self.table.identity()
+            && reference.open(&latest).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
+            let RefName { kind, name: dropped } = reference;
+            return Err(Error::conflict(format!(
+                "the {kind} '{dropped}' of table {name} was dropped meanwhile. Nothing was written."
+            )));
+        }
+        Ok(())
     }
 
     pub async fn as_of(&self, point: &table::AsOf) -> Result<Self> {

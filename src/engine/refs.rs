@@ -10,9 +10,9 @@ use crate::{Engine, Session};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RefName {
-    kind: RefKind,
+    pub kind: RefKind,
     /// In lower case, since it matches in any case as the rest of a name does.
-    name: String,
+    pub name: String,
 }
 
 /// Takes the branch or the tag off the end of `name`. A name that starts with a catalog has one only as a fourth part,

@@ -86,7 +86,12 @@ async fn commit_together(planner: &Planner, tables: &mut [Arc<Pending>]) -> Resu
     }
     let catalog = tables.first().filter(|_| changes.len() > 1).map(|first| &first.base.address.catalog);
     let _no_reader = planner.process.wait_for(OptionFuture::from(catalog.map(|it| it.joint_commits.write()))).await?;
-    planner.engine.to_the_end(&planner.process, table::commit(&changes, Start::Latest)).await?;
+    if let Err(error) = planner.engine.to_the_end(&planner.process, table::commit(&changes, Start::Latest)).await {
+        for pending in tables.iter() {
+            pending.base.check_ref_not_dropped(&error).await?;
+        }
+        return Err(error);
+    }
     for pending in changed() {
         planner.engine.background.note_commit(&pending.base, &pending.change);
         compact_pending(planner, &pending.base).await;
