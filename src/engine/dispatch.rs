@@ -145,14 +145,9 @@ async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result<Outcome> {
         // A driver's transaction is always open.
         Statement::Begin if transaction.is_some() && session.transaction().is_none() => {}
         Statement::Begin => session.begin()?,
-        Statement::Commit => {
-            OptionFuture::from(transaction.as_ref().map(|it| it.commit(&planner))).await.unwrap_or(Ok(()))?
-        }
-        Statement::Rollback => {
-            OptionFuture::from(transaction.as_ref().map(|it| it.roll_back(&planner.process)))
-                .await
-                .unwrap_or(Ok(()))?;
-        }
+        Statement::Commit if let Some(transaction) = &transaction => transaction.commit(&planner).await?,
+        Statement::Rollback if let Some(transaction) = &transaction => transaction.roll_back(&planner.process).await?,
+        Statement::Commit | Statement::Rollback => {}
         Statement::Query(query) => return run_query(planner, query).await,
         Statement::Explain { analyze, statement } => {
             return explain(&mut planner, statement, *analyze).await.map(Into::into);

@@ -20,8 +20,13 @@ impl Role {
         [Self::None, Self::Reader, Self::Writer, Self::Admin].into_iter().find(|role| role.name() == fold(name))
     }
 
-    fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Reader => "reader",
+            Self::Writer => "writer",
+            Self::Admin => "admin",
+        }
     }
 }
 

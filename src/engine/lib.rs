@@ -228,7 +228,7 @@ impl Engine {
         let planner =
             process.session.grants.require_somewhere(Role::Writer, "ingest").and_then(|()| Planner::new(self, process));
         let steps: Pending<'static, _> =
-            Box::pin(async move { dml::ingest::ingest(&mut planner?, request, schema, rows).await });
+            Box::pin(async move { dml::ingest::ingest(&mut planner?, request, None, schema, rows).await });
         Box::pin(threads::run_statement(process.interrupt(), steps))
     }
 
@@ -280,7 +280,7 @@ impl Engine {
     }
 
     pub fn memory_used_bytes(&self) -> usize {
-        self.resources.memory_used_bytes()
+        self.resources.runtime.memory_pool.reserved()
     }
 
     pub fn column_cache_bytes(&self) -> usize {

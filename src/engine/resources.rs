@@ -65,8 +65,4 @@ impl Resources {
         })?;
         Ok(Arc::clone(&**shared))
     }
-
-    pub fn memory_used_bytes(&self) -> usize {
-        self.runtime.memory_pool.reserved()
-    }
 }

@@ -14,14 +14,18 @@ pub fn find_column<'a>(table: &'a Schema, name: &str) -> Option<&'a FieldRef> {
     })
 }
 
-pub fn require_column<'a>(table: &'a Schema, name: &str) -> Result<&'a FieldRef> {
-    find_column(table, name).ok_or_else(|| {
+/// `None` for a column that is to be created: with a new table, or because the load `adds_columns`.
+pub fn target_column<'a>(table: Option<&'a Schema>, name: &str, adds_columns: bool) -> Result<Option<&'a FieldRef>> {
+    let Some(table) = table else { return Ok(None) };
+    let found = find_column(table, name);
+    if found.is_none() && !adds_columns {
         let columns: Vec<_> = table.fields().iter().map(|field| field.name().as_str()).collect();
-        Error::invalid(format!(
+        return Err(Error::invalid(format!(
             "the table has no column '{name}', only {}. Rename or remove it in the file, or add it with ALTER TABLE.",
             columns.join(", ")
-        ))
-    })
+        )));
+    }
+    Ok(found)
 }
 
 /// `name TYPE, …`, for people.

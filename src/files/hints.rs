@@ -68,7 +68,7 @@ pub struct Hints {
 
 impl Hints {
     /// From options in SQL, which are the flags with `_` for `-`.
-    pub fn from_options(options: &Properties) -> boathouse_base::error::Result<Self> {
+    pub fn from_options(options: &Properties) -> Result<Self> {
         let command = Self::augment_args(clap::Command::new("").no_binary_name(true).disable_help_flag(true))
             .mut_args(|flag| flag.env(None));
         let (mut flags, mut format) = (Vec::new(), None);

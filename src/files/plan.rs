@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 
 use crate::Hints;
 use crate::columnar::{self, Columnar};
-use crate::columns::{is_same_name, require_column};
+use crate::columns::{is_same_name, target_column};
 use crate::export::Format;
 use crate::hive::{self, Partition};
 use crate::input::{Content, Input};
@@ -78,10 +78,8 @@ impl Plan {
         }
         if file.input.content != Content::Text {
             for field in Columnar::open(&file.input, &ProgressBar::hidden())?.schema.fields() {
-                let table = self.table.as_ref().filter(|table| {
-                    !file.hints.adds_columns || crate::columns::find_column(table, field.name()).is_some()
-                });
-                let name = table.map_or(Ok(field), |table| require_column(table, field.name()))?.name();
+                let name =
+                    target_column(self.table.as_ref(), field.name(), file.hints.adds_columns)?.unwrap_or(field).name();
                 file.fields.push(columnar::field_to_send(field).with_name(name).with_nullable(true));
             }
             progress.inc(file.input.size_bytes);

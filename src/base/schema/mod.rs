@@ -8,8 +8,7 @@ use datafusion_common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 pub use self::arrow_types::{UTC, arrow_schema};
-pub use self::display::quote_name;
-pub use self::display::type_name;
+pub use self::display::{quote_name, quote_text, type_name};
 
 use crate::error::{Error, Result};
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use boathouse_base::commit_token::CommitToken;
 use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::schema::quote_text;
 use boathouse_files::{Hints, Input, JsonLines, Plan, Rejects, describe_columns, list_files};
 use clap::{ArgMatches, Args};
 use futures::{StreamExt, stream};
@@ -56,7 +57,7 @@ pub async fn run(
             client.execute("SET enable_schema_evolution = true").await?;
         }
         if let Some(token) = commit_token {
-            client.execute(&format!("SET commit_token = '{}'", token.to_string().replace('\'', "''"))).await?;
+            client.execute(&format!("SET commit_token = {}", quote_text(&token.to_string()))).await?;
         }
         let cancelled = "cancelled. Nothing was loaded, unless the commit had begun.";
         StopSignals::listen()?.cancelling(cancelled, load(client, &table, inputs, hints, rejects)).await

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::AsArray;
 use boathouse_base::error::Result;
+use boathouse_base::schema::quote_name;
 use futures::TryStreamExt;
 use rustyline::completion::Completer;
 
@@ -100,11 +101,7 @@ fn precedes_table(word: &str) -> bool {
 
 fn quote_if_needed(name: &str) -> String {
     let is_plain = name.chars().all(|character| character.is_alphanumeric() || character == '_');
-    if is_plain && !name.starts_with(char::is_numeric) {
-        name.into()
-    } else {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
+    if is_plain && !name.starts_with(char::is_numeric) { name.into() } else { quote_name(name) }
 }
 
 impl rustyline::Helper for Completion {}

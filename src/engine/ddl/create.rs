@@ -102,9 +102,7 @@ pub(crate) async fn plan_new_table(
     };
     let fields = &definition.fields;
     let key = Target::new(&definition, &planner.settings).positions(create.primary_key.iter().map(String::as_str))?;
-    let partition_field =
-        |field: &PartitionField| Ok(PartitionField { column: spelled_path(fields, &field.column)?, ..*field });
-    definition.partitioning = create.partitioning.iter().map(partition_field).collect::<Result<_>>()?;
+    definition.partitioning = stated_partitioning(create, fields)?;
     definition.primary_key = key.into_iter().map(|column| fields[column].name.clone()).collect();
     Ok((definition, planned))
 }
@@ -138,11 +136,10 @@ async fn like(
         model.properties.append(&mut stated.properties);
         stated.properties = model.properties;
     }
-    let spelled =
-        |field: &PartitionField| Ok(PartitionField { column: spelled_path(&model.fields, &field.column)?, ..*field });
+
     let partitioning = match create.partitioning.is_empty() && !create.temporary {
         true => model.partitioning.clone(),
-        false => create.partitioning.iter().map(spelled).collect::<Result<_>>()?,
+        false => stated_partitioning(create, &model.fields)?,
     };
     Ok(TableDefinition {
         fields: model.fields,
@@ -285,6 +282,12 @@ fn check_nested_names(data_type: &Type) -> Result<()> {
             false => Err(Error::invalid(format!("two fields are called '{}'", child.name))),
         }
     })
+}
+
+fn stated_partitioning(create: &CreateTable, fields: &[Field]) -> Result<Vec<PartitionField>> {
+    let spelled =
+        |field: &PartitionField| Ok(PartitionField { column: spelled_path(fields, &field.column)?, ..*field });
+    create.partitioning.iter().map(spelled).collect()
 }
 
 /// A column, or a dotted path into structs, as the fields spell it.

@@ -79,15 +79,6 @@ impl ClientRows {
 pub(crate) async fn ingest(
     planner: &mut Planner,
     request: IngestRequest,
-    schema: SchemaRef,
-    rows: BatchStream,
-) -> Result<u64> {
-    ingest_on_branch(planner, request, None, schema, rows).await
-}
-
-pub(crate) async fn ingest_on_branch(
-    planner: &mut Planner,
-    request: IngestRequest,
     branch: Option<RefName>,
     schema: SchemaRef,
     rows: BatchStream,

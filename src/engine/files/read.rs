@@ -23,7 +23,7 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use tempfile::TempDir;
 
 use crate::dml::conversion::Conversion;
-use crate::dml::ingest::{IfExists, IngestRequest, definition_for, ingest_on_branch};
+use crate::dml::ingest::{IfExists, IngestRequest, definition_for, ingest};
 use crate::names::{Address, OpenTable};
 use crate::plain::{ResultForm, plain_schema};
 use crate::planning::Planner;
@@ -199,8 +199,7 @@ pub(crate) async fn load(
         if_exists: IfExists::Append,
         temporary: catalog.is_temporary,
     };
-    match ingest_on_branch(planner, request, reference.clone(), files.plan.schema.clone(), files.clone().rows(Ok)).await
-    {
+    match ingest(planner, request, reference.clone(), files.plan.schema.clone(), files.clone().rows(Ok)).await {
         Ok(row_count) => Ok([files.file_count, row_count]),
         Err(error) => Err(tokio::task::spawn_blocking(move || files.plan.place_in_files(error)).await?),
     }

@@ -5,7 +5,7 @@ mod execution;
 pub mod opaque;
 pub mod runnable;
 mod tables;
-mod time_travel;
+pub mod time_travel;
 pub mod views;
 
 use std::sync::Arc;

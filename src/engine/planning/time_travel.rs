@@ -25,7 +25,7 @@ impl Planner {
                 let text = as_text(&value).ok_or_else(|| {
                     Error::invalid("VERSION AS OF takes a snapshot id or a tag, not a time. Use FOR TIME AS OF.")
                 })?;
-                Ok(text.parse().map_or_else(|_| AsOf::Tag(text), AsOf::Snapshot))
+                Ok(snapshot_or_tag(text))
             }
             TableVersion::TimestampAsOf(expr) => {
                 let value = self.constant(expr).await?;
@@ -36,6 +36,11 @@ impl Planner {
             }
         }
     }
+}
+
+/// A version that is a number is a snapshot id.
+pub fn snapshot_or_tag(version: String) -> AsOf {
+    version.parse().map_or_else(|_| AsOf::Tag(version), AsOf::Snapshot)
 }
 
 async fn point_of_option(table: &TableRef, key: &str, value: &str, settings: &Settings) -> Result<AsOf> {
@@ -56,7 +61,7 @@ async fn point_of_option(table: &TableRef, key: &str, value: &str, settings: &Se
         }
         "scan.version" => match value.strip_prefix("watermark-") {
             Some(watermark) => AsOf::Watermark(number(watermark)?),
-            None => value.parse().map_or_else(|_| AsOf::Tag(value.into()), AsOf::Snapshot),
+            None => snapshot_or_tag(value.into()),
         },
         _ => return Err(Error::invalid("VERSION AS OF takes one snapshot id or tag")),
     })

@@ -13,11 +13,12 @@ use super::arguments::Arguments;
 use crate::ddl::refs::check_ref_name;
 use crate::names::OpenTable;
 use crate::planning::Planner;
+use crate::planning::time_travel::snapshot_or_tag;
 
 /// A `version` is a snapshot id or a tag, as in `FOR VERSION AS OF`.
 pub(super) fn rollback_point(call: &Call, arguments: &Arguments<'_>) -> Result<AsOf> {
     match (arguments.text("version")?, arguments.id("snapshot_id")?, arguments.text("tag")?) {
-        (Some(version), None, None) => Ok(version.parse().map_or_else(|_| AsOf::Tag(version), AsOf::Snapshot)),
+        (Some(version), None, None) => Ok(snapshot_or_tag(version)),
         (None, None, Some(tag)) => Ok(AsOf::Tag(tag)),
         (None, Some(id), None) => Ok(AsOf::Snapshot(id)),
         _ if call.procedure == "rollback" => Err(Error::invalid("rollback takes one of version, snapshot_id and tag")),

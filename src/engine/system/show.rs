@@ -8,7 +8,7 @@ use arrow::compute::kernels::comparison::ilike;
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use boathouse_base::error::{ErrorKind, Result};
-use boathouse_base::schema::{Field, find_field, quote_name};
+use boathouse_base::schema::{Field, find_field, quote_name, quote_text};
 use boathouse_query::binder::{FunctionInfo, list_functions};
 use boathouse_sql::Show;
 use boathouse_table::{PartitionField, TableDefinition, Transform, names_secret};
@@ -18,6 +18,7 @@ use super::{catalog_tables, processes};
 use crate::catalogs::DEFAULT_DATABASE;
 use crate::names::{Address, Lookup, OpenTable, database_address};
 use crate::planning::Planner;
+use crate::{Role, sorted};
 
 type Row = Vec<Option<String>>;
 
@@ -75,28 +76,28 @@ async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<RecordBatch>
             one_column(engine.database_names(&session, &catalog.clone().unwrap_or_else(|| session.catalog())).await?)
         }
         Show::Tables(Some(name)) => {
-            let (catalog, database) = database_address(&engine, &session, name, crate::Role::Reader).await?;
+            let (catalog, database) = database_address(&engine, &session, name, Role::Reader).await?;
             one_column(engine.table_names(&session, &catalog.name, &database).await?)
         }
         Show::Views(Some(name)) => {
-            let (catalog, database) = database_address(&engine, &session, name, crate::Role::Reader).await?;
+            let (catalog, database) = database_address(&engine, &session, name, Role::Reader).await?;
             one_column(engine.view_names(&session, &catalog.name, &database).await?)
         }
-        Show::Views(None) => {
-            let mut names =
-                engine.view_names(&session, &session.catalog(), &session.database_in(&session.catalog())).await?;
-            if let Some(temporary) = session.temporary_catalog() {
-                names.extend(temporary.tables.views(DEFAULT_DATABASE).await?);
-            }
-            one_column(crate::sorted(names))
-        }
         Show::Tables(None) => {
-            let mut names =
-                engine.table_names(&session, &session.catalog(), &session.database_in(&session.catalog())).await?;
+            let (catalog, database) = session.place(None);
+            let mut names = engine.table_names(&session, &catalog, &database).await?;
             if let Some(temporary) = session.temporary_catalog() {
                 names.extend(temporary.tables.tables(DEFAULT_DATABASE).await?);
             }
-            one_column(crate::sorted(names))
+            one_column(sorted(names))
+        }
+        Show::Views(None) => {
+            let (catalog, database) = session.place(None);
+            let mut names = engine.view_names(&session, &catalog, &database).await?;
+            if let Some(temporary) = session.temporary_catalog() {
+                names.extend(temporary.tables.views(DEFAULT_DATABASE).await?);
+            }
+            one_column(sorted(names))
         }
         Show::Columns(name) => {
             let address = crate::refs::address(&engine, &session, name).await?;
@@ -225,8 +226,4 @@ pub(super) fn literal(value: &ScalarValue) -> String {
         other if other.is_numeric() || other.is_nested() || other == DataType::Boolean => text,
         _ => quote_text(&text),
     }
-}
-
-fn quote_text(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }

@@ -10,7 +10,7 @@ use super::number::DecimalMark;
 use super::odd_rows;
 use super::profile::{Profile, Readings, Sample};
 use super::shape::Shape;
-use crate::columns::require_column;
+use crate::columns::target_column;
 use crate::hints::{BinaryForm, Hints};
 use crate::records::{Record, Records, Syntax};
 
@@ -70,8 +70,7 @@ pub fn survey(
             continue;
         }
         let name = if name.is_empty() { format!("column_{}", index + 1) } else { name.clone() };
-        let table = table.filter(|table| !hints.adds_columns || crate::columns::find_column(table, &name).is_some());
-        let target = table.map(|table| require_column(table, &name)).transpose()?.map(|field| field.as_ref().clone());
+        let target = target_column(table, &name, hints.adds_columns)?.map(|field| field.as_ref().clone());
         let is_key_of_bad_rows = has_bad_rows && !has_values && target.is_none() && syntax == Syntax::JsonObjects;
         if is_key_of_bad_rows {
             continue;

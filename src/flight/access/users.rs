@@ -16,9 +16,6 @@ use super::throttle::Throttle;
 
 /// An Argon2 hash for the users file.
 pub fn hash_password(password: &str) -> Result<String> {
-    if password.is_empty() {
-        return Err(Error::invalid("the password is empty"));
-    }
     let salt = SaltString::encode_b64(&rand::random::<[u8; 16]>()).map_err(Error::internal)?;
     Ok(Argon2::default().hash_password(password.as_bytes(), &salt).map_err(Error::internal)?.to_string())
 }

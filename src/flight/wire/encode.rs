@@ -12,8 +12,6 @@ use boathouse_base::memory::{expanded_bytes, split};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super as wire;
-
 /// Half of what gRPC clients accept by default.
 const MAX_MESSAGE_BYTES: usize = 2 << 20;
 const MIN_MESSAGE_BYTES: usize = 64 << 10;
@@ -66,5 +64,5 @@ fn encode(batch: &RecordBatch, schema: SchemaRef, message_bytes: usize) -> Resul
             IpcDataGenerator::default().encode(&slice, &mut dictionaries, &options, &mut IpcWriteContext::default())?;
         Ok(FlightData::from(encoded))
     };
-    split(wire::convert(batch, schema)?, message_bytes).into_iter().map(message).collect()
+    split(super::convert(batch, schema)?, message_bytes).into_iter().map(message).collect()
 }
