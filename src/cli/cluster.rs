@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use clap::Args;
 
 use super::addresses::{client_tls, parse_address, parse_url};
-use super::serve::{EngineArguments, TlsArguments};
+use super::flags::{EngineArguments, TlsArguments};
 use super::signals::StopSignals;
 use super::terminal;
 

@@ -13,9 +13,9 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::addresses::{CONNECT_TIMEOUT, client_tls, parse_url};
 use super::client::{Client, Credentials};
-use super::serve::{self, EngineArguments};
+use super::flags::EngineArguments;
 use super::signals::StopSignals;
-use super::{password, terminal};
+use super::{password, serve, terminal};
 
 /// HTTP/2's default window would stall a large result after every 64 KiB.
 const WINDOW_BYTES: u32 = 16 << 20;

@@ -1,4 +1,4 @@
-//! `boathouse serve`, and the engine's flags.
+//! `boathouse serve`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,55 +8,14 @@ use boathouse_base::error::Result;
 use boathouse_base::settings::Settings;
 use boathouse_engine::{Engine, EngineConfig};
 use boathouse_flight::{Server, ServerConfig};
-use bytesize::ByteSize;
-use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
+use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
 use super::addresses::parse_address;
 use super::cluster::CoordinatorArguments;
+use super::flags::{EngineArguments, TlsArguments};
 use super::signals::StopSignals;
 use super::terminal;
-
-#[derive(Args)]
-pub struct EngineArguments {
-    /// The folder of the built-in catalogs, made if it is missing
-    #[arg(long, env = "BOATHOUSE_WAREHOUSE", value_name = "DIR", default_value = "./warehouse", value_parser = folder())]
-    pub warehouse: PathBuf,
-    /// The folder of catalog files [default: WAREHOUSE/catalogs]
-    #[arg(long, env = "BOATHOUSE_CATALOGS", value_name = "DIR", value_parser = folder())]
-    catalogs: Option<PathBuf>,
-    /// Memory for queries and writes, such as 4GiB [default: half of the machine's or container's]
-    #[arg(long, env = "BOATHOUSE_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_memory_limit)]
-    memory_limit: Option<u64>,
-    /// Where sorts and aggregates spill [default: the system's temporary folder]
-    #[arg(long, env = "BOATHOUSE_SPILL_DIR", value_name = "DIR", value_parser = folder())]
-    spill_dir: Option<PathBuf>,
-}
-
-impl From<EngineArguments> for EngineConfig {
-    fn from(EngineArguments { warehouse, catalogs, memory_limit, spill_dir }: EngineArguments) -> Self {
-        Self { warehouse, catalogs, memory_limit_bytes: memory_limit, spill_dir, ..Self::default() }
-    }
-}
-
-#[derive(Args)]
-pub struct TlsArguments {
-    /// The certificate chain, in PEM
-    #[arg(long, env = "BOATHOUSE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key, in PEM
-    #[arg(long, env = "BOATHOUSE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// Serve unencrypted also on an address other than loopback
-    #[arg(long, env = "BOATHOUSE_NO_TLS", value_parser = BoolishValueParser::new(), conflicts_with = "tls_cert")]
-    pub no_tls: bool,
-}
-
-impl TlsArguments {
-    pub fn files(self) -> Option<(PathBuf, PathBuf)> {
-        self.tls_cert.zip(self.tls_key)
-    }
-}
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -149,21 +108,6 @@ pub async fn run(arguments: ServeArguments) -> Result<()> {
 /// Waits for the commits under way, unless one more signal comes.
 pub async fn stop(server: Server, mut signals: StopSignals) -> Result<()> {
     signals.cancelling("stopped at once by a second signal", server.shutdown()).await
-}
-
-fn folder() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| match path {
-        _ if path.is_file() => Err("this is a file. Give a folder"),
-        _ if path.to_string_lossy().contains("://") => {
-            Err("give a local folder. A server takes --connect, and tables in an object store take CREATE CATALOG")
-        }
-        _ => Ok(path),
-    })
-}
-
-fn parse_memory_limit(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse::<ByteSize>().ok().filter(|size| *size >= ByteSize::mib(1));
-    size.map(|size| size.as_u64()).ok_or("write a size of 1MiB or more with its unit, such as 512MiB or 4GiB")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

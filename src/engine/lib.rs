@@ -10,9 +10,11 @@ mod dispatch;
 mod dml;
 mod files;
 mod grants;
+mod listings;
 mod locks;
 mod maintenance;
 mod names;
+mod parameters;
 pub mod plain;
 mod planning;
 mod prepared;
@@ -42,9 +44,7 @@ use boathouse_base::status::loggable;
 use boathouse_base::threads;
 use boathouse_datafile::read::BatchStream;
 pub use boathouse_iceberg::{RestCall, RestRefusal};
-use boathouse_sql::Name;
 use boathouse_storage::StoreWrapper;
-use boathouse_table::TableDefinition;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -210,7 +210,7 @@ impl Engine {
         let (engine, own) = (self.clone(), process.clone());
         let steps: Pending<'static, _> = Box::pin(async move {
             let statement = Arc::new(Prepared::for_process(&own, sql)?);
-            Ok((on_parsed(&statement)?, dispatch::execute(engine, own, statement, parameters).await?))
+            Ok((on_parsed(&statement)?, parameters::execute(engine, own, statement, parameters).await?))
         });
         Box::pin(threads::run_statement(process.interrupt(), steps))
     }
@@ -241,42 +241,6 @@ impl Engine {
     /// `Invalid`.
     pub async fn set_option(&self, session: &Session, name: &str, value: Option<&str>) -> Result<()> {
         session.set_option(&self.catalogs, name, value).await
-    }
-
-    /// Like the other lists, it has only what `session` may read.
-    pub async fn catalog_names(&self, session: &Session) -> Result<Vec<String>> {
-        Ok(self.catalogs.names().await?.into_iter().filter(|name| session.grants.sees_catalog(name)).collect())
-    }
-
-    pub async fn database_names(&self, session: &Session, catalog: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
-        let mut names = sorted(catalog.tables.databases().await?);
-        names.retain(|name| session.grants.role_in(&catalog.name, name) >= Role::Reader);
-        Ok(names)
-    }
-
-    pub async fn table_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
-        session.grants.require_in(Role::Reader, &catalog.name, database)?;
-        catalog.tables.tables(&names::database_in(&catalog, database).await?).await.map(sorted)
-    }
-
-    pub async fn view_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
-        session.grants.require_in(Role::Reader, &catalog.name, database)?;
-        catalog.tables.views(&names::database_in(&catalog, database).await?).await.map(sorted)
-    }
-
-    /// Of a table or a view. Names match in any case, and missing ones are the session's.
-    pub async fn table_definition(
-        &self,
-        session: &Session,
-        catalog: Option<&str>,
-        database: Option<&str>,
-        table: &str,
-    ) -> Result<TableDefinition> {
-        let address = names::address(self, session, &full_name(session, catalog, database, table)).await?;
-        address.definition().await
     }
 
     pub fn memory_used_bytes(&self) -> usize {
@@ -310,16 +274,4 @@ impl Engine {
         process.begin_commit()?;
         work.await.inspect_err(|_| process.enter(State::Running))
     }
-}
-
-/// The name of a table that a Flight call gives in parts.
-fn full_name(session: &Session, catalog: Option<&str>, database: Option<&str>, table: &str) -> Name {
-    let [catalog, database] = [catalog, database].map(|part| part.filter(|part| !part.is_empty()).map(str::to_owned));
-    let database = database.or_else(|| catalog.as_ref().map(|catalog| session.database_in(catalog)));
-    Name(catalog.into_iter().chain(database).chain([table.into()]).collect())
-}
-
-fn sorted(mut names: Vec<String>) -> Vec<String> {
-    names.sort();
-    names
 }

@@ -40,6 +40,13 @@ pub(super) enum Lookup {
     NoDatabase(Error),
 }
 
+/// The name of a table that a Flight call gives in parts.
+pub(super) fn full_name(session: &Session, catalog: Option<&str>, database: Option<&str>, table: &str) -> Name {
+    let [catalog, database] = [catalog, database].map(|part| part.filter(|part| !part.is_empty()).map(str::to_owned));
+    let database = database.or_else(|| catalog.as_ref().map(|catalog| session.database_in(catalog)));
+    Name(catalog.into_iter().chain(database).chain([table.into()]).collect())
+}
+
 /// A bare name means a temporary table, if there is one of that name.
 pub(super) async fn address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
     if let ([table], Some(catalog)) = (name.0.as_slice(), session.temporary_catalog())

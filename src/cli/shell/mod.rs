@@ -14,8 +14,9 @@ use rustyline::{CompletionType, Config};
 
 use self::completion::Completion;
 use super::client::Client;
+use super::locate::may_hold_secret;
 use super::output::Format;
-use super::statements::{Runner, may_hold_secret};
+use super::statements::Runner;
 use super::{sql, terminal};
 
 const PROMPT: &str = "boathouse> ";

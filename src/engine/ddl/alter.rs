@@ -6,9 +6,9 @@ use boathouse_sql::{Alteration, Column, Name, Place};
 use boathouse_table::{Attempt, TableDefinition, TableRef, update};
 use datafusion::common::ScalarValue;
 
-use super::create::check_names;
+use super::columns::{check_names, default_of, new_field};
+use super::create::check_may_set;
 use super::refs::{drop_ref, set_ref};
-use crate::ddl::create::{check_may_set, default_of, new_field};
 use crate::names::OpenTable;
 use crate::planning::Planner;
 

@@ -1,23 +1,20 @@
 //! CREATE TABLE. A new table is staged, filled, and then appears in one commit, so a failure leaves nothing.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::{Field, Type, find_field};
 use boathouse_query::binder::{PlannedQuery, Purpose};
 use boathouse_query::exec::{SinkInput, Writing, Written};
-use boathouse_query::plan::assignment_cast::AssignmentCast;
 use boathouse_query::plan::create::{assign_all, fields_of};
 use boathouse_query::plan::insert::InsertPlanner;
 use boathouse_query::plan::{Lowered, Target};
-use boathouse_sql::{Column, CreateTable, Name};
+use boathouse_sql::{CreateTable, Name};
 use boathouse_storage::Uncommitted;
 use boathouse_table::{Change, Operation, PartitionField, Properties, Start, TableDefinition, TableRef, Writers};
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
-use sqlparser::ast;
 
+use super::columns::{check_names, new_field};
 use crate::catalogs::sets_location;
 use crate::dml::ingest::{ClientRows, write_client_rows};
 use crate::dml::{commit_locked, commit_token, discard_on_error, write_query};
@@ -223,65 +220,6 @@ async fn fill(
             write_query(planner, &Writing::new(table, Operation::Append, SinkInput::Rows), plan, files).await
         }
     }
-}
-
-pub(crate) async fn new_field(planner: &mut Planner, column: &Column) -> Result<Field> {
-    let data_type = column.data_type.clone().ok_or_else(|| Error::invalid(format!("{} needs a type", column.name)))?;
-    let mut field = Field::new(column.name.last(), data_type).with_nullable(column.nullable != Some(false));
-    field.comment.clone_from(&column.comment);
-    if let Some(expr) = &column.default {
-        field.write_default = default_of(planner, &field, expr).await?;
-        if field.write_default.is_none() && !field.nullable {
-            return Err(Error::invalid(format!("column '{}' is NOT NULL, so its default cannot be NULL", field.name)));
-        }
-    }
-    Ok(field)
-}
-
-/// `None` for NULL.
-pub(crate) async fn default_of(planner: &mut Planner, field: &Field, expr: &ast::Expr) -> Result<Option<ScalarValue>> {
-    let refused = |cause: &str| Err(Error::invalid(format!("column '{}': {cause}", field.name)));
-    let is_null = matches!(expr, ast::Expr::Value(literal) if literal.value == ast::Value::Null);
-    if field.data_type.contains_variant() && !is_null {
-        return refused("the default of a VARIANT must be NULL");
-    }
-    // Both formats store a value, so now() would freeze at this moment.
-    let is_call = |expr: &ast::Expr| match expr {
-        ast::Expr::Function(_) | ast::Expr::Subquery(_) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    if ast::visit_expressions(expr, is_call).is_break() {
-        return refused("a default must be a literal");
-    }
-    let value = planner.constant(expr).await?;
-    if value.is_null() { Ok(None) } else { AssignmentCast::updated(field, &planner.settings).scalar(&value).map(Some) }
-}
-
-/// Names match in any case, so two that differ only in case are one.
-pub(crate) fn check_names(fields: &[Field]) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    let row_lineage = [Field::row_id(), Field::last_updated_sequence()];
-    for field in fields {
-        let name = &field.name;
-        if name.is_empty() || name.starts_with('$') || find_field(&row_lineage, name).is_some() {
-            return Err(Error::invalid(format!("a column cannot be called '{name}'. Give it another name, with AS.")));
-        }
-        if !seen.insert(boathouse_base::schema::fold(name)) {
-            return Err(Error::invalid(format!("two columns are called '{name}'")));
-        }
-        check_nested_names(&field.data_type).map_err(|error| error.context(format!("column '{name}'")))?;
-    }
-    Ok(())
-}
-
-fn check_nested_names(data_type: &Type) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    data_type.children().into_iter().try_for_each(|child| {
-        match seen.insert(boathouse_base::schema::fold(&child.name)) {
-            true => check_nested_names(&child.data_type),
-            false => Err(Error::invalid(format!("two fields are called '{}'", child.name))),
-        }
-    })
 }
 
 fn stated_partitioning(create: &CreateTable, fields: &[Field]) -> Result<Vec<PartitionField>> {

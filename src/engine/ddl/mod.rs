@@ -1,6 +1,7 @@
 //! The statements that change a catalog's contents, other than CREATE TABLE.
 
 pub mod alter;
+mod columns;
 pub mod create;
 pub mod frame_replace;
 pub mod refs;

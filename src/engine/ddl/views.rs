@@ -7,7 +7,7 @@ use boathouse_query::plan::create::fields_of;
 use boathouse_sql::{CreateView, Name};
 use boathouse_table::{View, ViewQuery, view_exists};
 
-use super::create::check_names;
+use super::columns::check_names;
 use crate::names::{self, Address};
 use crate::planning::Planner;
 use crate::planning::views::NameContext;

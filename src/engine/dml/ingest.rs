@@ -109,7 +109,7 @@ async fn ingest_rows(
     mut rows: ClientRows,
 ) -> Result<u64> {
     let (engine, session) = (&planner.engine, &planner.session);
-    let mut name = crate::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
+    let mut name = names::full_name(session, request.catalog.as_deref(), request.database.as_deref(), &request.table);
     let address = if request.temporary {
         names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
     } else {

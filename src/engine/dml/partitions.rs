@@ -1,17 +1,15 @@
-//! Partitions that a statement names, and the files in them.
+//! The partitions that an INSERT names or overwrites, and the files in them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{find_field, fold};
-use boathouse_base::settings::Settings;
 use boathouse_datafile::ColumnStats;
 use boathouse_query::plan::Target;
 use boathouse_query::plan::assignment_cast::AssignmentCast;
 use boathouse_table::{
-    BoundsCache, Change, DataFile, PartitionSet, Read, RowFilter, ScanFilter, ScanRequest, Split, StatsOf,
-    TableDefinition, TableRef, Transform, ValueRange,
+    BoundsCache, Change, DataFile, PartitionSet, Read, RowFilter, ScanFilter, ScanRequest, StatsOf, TableDefinition,
+    TableRef, Transform, ValueRange,
 };
 use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
@@ -20,7 +18,7 @@ use sqlparser::ast;
 use crate::planning::Planner;
 
 /// The column that is a partition by its own value.
-fn partition_column(definition: &TableDefinition, name: &str) -> Option<usize> {
+pub(crate) fn partition_column(definition: &TableDefinition, name: &str) -> Option<usize> {
     let mut fields = definition.partitioning.iter();
     let field = fields.find(|field| field.transform == Transform::Identity && fold(&field.column) == fold(name))?;
     find_field(&definition.fields, &field.column)
@@ -114,7 +112,7 @@ impl Overwritten {
 }
 
 /// The rows in which, for one of the lists, all the fields have these values. NULL equals NULL.
-struct HasValues(Vec<Vec<(i32, ScalarValue)>>);
+pub(crate) struct HasValues(pub Vec<Vec<(i32, ScalarValue)>>);
 
 impl RowFilter for HasValues {
     fn field_ids(&self) -> Vec<i32> {
@@ -134,74 +132,7 @@ impl RowFilter for HasValues {
 }
 
 /// Whether the file's partition has this value. `None` if it is not partitioned by the field.
-fn has_value(file: &DataFile, field_id: i32, value: &ScalarValue) -> Option<bool> {
+pub(crate) fn has_value(file: &DataFile, field_id: i32, value: &ScalarValue) -> Option<bool> {
     let (_, found) = file.constants.iter().find(|(id, _)| *id == field_id)?;
     Some(found == value || found.is_null() && value.is_null())
-}
-
-enum PartitionTest {
-    Value(i32, ScalarValue),
-    /// A transform's name and value, as `$partitions` shows them.
-    Label(String),
-}
-
-/// The partitions of `p=1,q=2;p=3`. With none, the whole table.
-#[derive(Default)]
-pub(crate) struct ListedPartitions(Vec<Vec<PartitionTest>>);
-
-impl ListedPartitions {
-    pub async fn parse(table: &TableRef, list: &str, settings: &Settings) -> Result<Self> {
-        let (definition, mut labels) = (table.definition(), HashSet::new());
-        let mut test = |pair: &str| {
-            let (name, value) = pair.split_once('=').ok_or_else(|| {
-                Error::invalid(format!("partitions: '{pair}' is not name=value. Write them as 'p=1,q=2;p=3'."))
-            })?;
-            let (name, value) = (name.trim(), value.trim());
-            let value =
-                ['\'', '"'].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value);
-            let Some(field) = partition_column(definition, name).map(|column| &definition.fields[column]) else {
-                labels.insert(name.to_owned());
-                return Ok(PartitionTest::Label(format!("{name}={value}")));
-            };
-            Ok(PartitionTest::Value(field.id, AssignmentCast::inserted(field, settings).scalar(&value.into())?))
-        };
-        let partitions = list.split(';').filter(|partition| !partition.trim().is_empty());
-        let partitions = partitions.map(|partition| partition.split(',').map(&mut test).collect());
-        let partitions = partitions.collect::<Result<_>>()?;
-        check_labels(table, labels).await?;
-        Ok(Self(partitions))
-    }
-
-    /// Rules out what statistics can. Only [`Self::contains`] is exact.
-    pub fn row_filter(&self) -> Option<Arc<dyn RowFilter>> {
-        let value = |test: &PartitionTest| match test {
-            PartitionTest::Value(id, value) => Some((*id, value.clone())),
-            PartitionTest::Label(_) => None,
-        };
-        let values = self.0.iter().map(|tests| tests.iter().filter_map(value).collect());
-        (!self.0.is_empty()).then(|| Arc::new(HasValues(values.collect())) as _)
-    }
-
-    pub fn contains(&self, file: &DataFile) -> bool {
-        let passes = |test: &PartitionTest| match test {
-            PartitionTest::Value(field_id, value) => has_value(file, *field_id, value) == Some(true),
-            PartitionTest::Label(label) => file.partition_label.split('/').any(|part| part == label),
-        };
-        self.0.is_empty() || self.0.iter().any(|tests| tests.iter().all(passes))
-    }
-}
-
-/// Each of `names` must be a partition field of some file.
-async fn check_labels(table: &TableRef, mut names: HashSet<String>) -> Result<()> {
-    if names.is_empty() {
-        return Ok(());
-    }
-    let mut batches = table.plan(&ScanRequest::default()).await?.splits;
-    while let Some(name) = names.iter().min() {
-        let unknown = || Error::invalid(format!("partitions: {} has no partition called '{name}'", table.name()));
-        let splits = batches.try_next().await?.ok_or_else(unknown)?;
-        let parts = splits.iter().flat_map(Split::files).flat_map(|file| file.partition_label.split('/'));
-        parts.filter_map(|part| part.split_once('=')).for_each(|(name, _)| _ = names.remove(name));
-    }
-    Ok(())
 }

@@ -9,6 +9,7 @@ use boathouse_table::Properties;
 use datafusion::common::ScalarValue;
 use sqlparser::ast;
 
+use crate::names::full_name;
 use crate::planning::Planner;
 use crate::planning::constants::{as_text, epoch_ms};
 
@@ -100,8 +101,8 @@ impl Arguments<'_> {
         let text = self.required("table", Self::text)?;
         let name = sql::parse_name(&text).unwrap_or_else(|_| Name(text.split('.').map(Into::into).collect()));
         Ok(match (self.call.catalog.as_deref(), name.0.as_slice()) {
-            (catalog @ Some(_), [table]) => crate::full_name(session, catalog, None, table),
-            (catalog @ Some(_), [database, table]) => crate::full_name(session, catalog, Some(database), table),
+            (catalog @ Some(_), [table]) => full_name(session, catalog, None, table),
+            (catalog @ Some(_), [database, table]) => full_name(session, catalog, Some(database), table),
             _ => name,
         })
     }

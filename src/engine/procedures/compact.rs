@@ -15,7 +15,7 @@ use sqlparser::ast;
 
 use super::arguments::Arguments;
 use super::order_by::sort_keys;
-use crate::dml::partitions::ListedPartitions;
+use super::partitions::ListedPartitions;
 use crate::dml::{Attempts, commit, discard_on_error};
 use crate::locks::LockGuard;
 use crate::maintenance::{self, CompactRequest, Compaction};

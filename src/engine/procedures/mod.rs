@@ -4,6 +4,7 @@ pub mod arguments;
 pub mod compact;
 mod history;
 mod order_by;
+mod partitions;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::names::{self, OpenTable};
 use crate::planning::Planner;
 use crate::procedures::arguments::arguments;
 use crate::procedures::compact::compact_by_arguments;
-use crate::system::show::{text_rows, text_schema};
+use crate::system::text::{text_rows, text_schema};
 use crate::{Engine, Role, Session};
 
 #[derive(Clone, Copy)]

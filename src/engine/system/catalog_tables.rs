@@ -16,12 +16,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
-use super::show::{literal, text_rows, text_schema};
+use super::show_create::literal;
+use super::text::{Row, text_rows, text_schema};
 use crate::catalogs::OpenCatalog;
 use crate::names::Address;
 use crate::planning::Planner;
-
-type Row = Vec<Option<String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Listing {

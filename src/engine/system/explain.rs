@@ -10,7 +10,7 @@ use boathouse_sql::Statement;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
 
-use super::show::{text_rows, text_schema};
+use super::text::{text_rows, text_schema};
 use crate::ddl::create::plan_new_table;
 use crate::dispatch::run_write;
 use crate::dml::partitions::static_partition;

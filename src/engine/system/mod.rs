@@ -5,3 +5,5 @@ pub mod explain;
 pub mod metadata_tables;
 pub mod processes;
 pub mod show;
+mod show_create;
+pub mod text;
