@@ -17,10 +17,10 @@ thread_local! {
 
 /// Clones are the same interrupt.
 #[derive(Clone, Debug)]
-pub struct Interrupt(Arc<State>);
+pub struct Interrupt(Arc<Shared>);
 
 #[derive(Debug)]
-struct State {
+struct Shared {
     cause: OnceLock<Error>,
     raised: CancellationToken,
     is_deferred: Mutex<bool>,
@@ -32,14 +32,14 @@ impl Interrupt {
     /// The limit travels here since DataFusion tells a function nothing of the statement that calls it.
     pub fn new(memory_limit_bytes: usize) -> Self {
         let (cause, raised, is_deferred) = Default::default();
-        Self(Arc::new(State { cause, raised, is_deferred, parent: None, memory_limit_bytes }))
+        Self(Arc::new(Shared { cause, raised, is_deferred, parent: None, memory_limit_bytes }))
     }
 
     /// One that is raised with this one, and can be raised alone.
     pub fn child(&self) -> Self {
         let (cause, is_deferred) = Default::default();
         let (raised, parent) = (self.0.raised.child_token(), Some(self.clone()));
-        Self(Arc::new(State { cause, raised, is_deferred, parent, memory_limit_bytes: self.0.memory_limit_bytes }))
+        Self(Arc::new(Shared { cause, raised, is_deferred, parent, memory_limit_bytes: self.0.memory_limit_bytes }))
     }
 
     /// That of the statement that this thread works for.

@@ -82,7 +82,7 @@ pub(crate) async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result
                 _ => None,
             };
             before_ddl(&planner, table.as_ref()).await?;
-            engine.to_the_end(&process, run_ddl(&mut planner, &prepared.statement)).await?;
+            engine.run_to_completion(&process, run_ddl(&mut planner, &prepared.statement)).await?;
         }
     }
     Ok(Outcome::Count(0))

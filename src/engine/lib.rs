@@ -23,8 +23,8 @@ mod process;
 mod query;
 mod refs;
 mod resources;
+mod rest;
 mod scheduler;
-mod served;
 mod session;
 mod spill_folder;
 mod system;
@@ -58,14 +58,14 @@ pub use self::grants::{Grants, Role};
 use self::planning::Planner;
 pub use self::prepared::{Prepared, StatementKind};
 pub use self::process::Process;
-use self::process::{ProcessList, State};
+use self::process::{ProcessList, ProcessState};
 pub use self::scheduler::Scheduler;
 pub use self::session::Session;
 pub use self::transaction::Transaction;
 use crate::catalogs::{BUILT_IN, Catalogs};
 
 /// Boxed for the reason that [`planning::opaque::Opaque`] gives: these futures hold syntax trees and plans.
-type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T>>;
+type ResultFuture<'a, T> = futures::future::BoxFuture<'a, Result<T>>;
 
 #[derive(Clone, Default)]
 pub struct EngineConfig {
@@ -188,9 +188,9 @@ impl Engine {
         process: &'a Arc<Process>,
         sql: Arc<str>,
         on_parsed: impl FnOnce(&Prepared) + Send + 'static,
-    ) -> Pending<'a, Description> {
+    ) -> ResultFuture<'a, Description> {
         let (engine, own) = (self.clone(), process.clone());
-        let steps: Pending<'static, _> = Box::pin(async move {
+        let steps: ResultFuture<'static, _> = Box::pin(async move {
             let statement = Prepared::for_process(&own, sql)?;
             on_parsed(&statement);
             dispatch::describe(Planner::for_statement(&engine, &own, &statement)?, &statement).await
@@ -206,9 +206,9 @@ impl Engine {
         sql: Arc<str>,
         parameters: Option<RecordBatch>,
         on_parsed: impl FnOnce(&Prepared) -> Result<T> + Send + 'static,
-    ) -> Pending<'a, (T, Outcome)> {
+    ) -> ResultFuture<'a, (T, Outcome)> {
         let (engine, own) = (self.clone(), process.clone());
-        let steps: Pending<'static, _> = Box::pin(async move {
+        let steps: ResultFuture<'static, _> = Box::pin(async move {
             let statement = Arc::new(Prepared::for_process(&own, sql)?);
             Ok((on_parsed(&statement)?, parameters::execute(engine, own, statement, parameters).await?))
         });
@@ -222,12 +222,12 @@ impl Engine {
         request: IngestRequest,
         schema: SchemaRef,
         rows: BatchStream,
-    ) -> Pending<'a, u64> {
+    ) -> ResultFuture<'a, u64> {
         process.show_as(format!("ingest into {}", request.table));
         process.start_timer();
         let planner =
             process.session.grants.require_somewhere(Role::Writer, "ingest").and_then(|()| Planner::new(self, process));
-        let steps: Pending<'static, _> =
+        let steps: ResultFuture<'static, _> =
             Box::pin(async move { dml::ingest::ingest(&mut planner?, request, None, schema, rows).await });
         Box::pin(threads::run_statement(process.interrupt(), steps))
     }
@@ -266,12 +266,12 @@ impl Engine {
 
     /// Runs a change to a catalog or table to its end, even if the client goes away or the server is told to stop. Once
     /// it has landed, nothing makes the statement fail as cancelled.
-    async fn to_the_end<T>(&self, process: &Process, work: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn run_to_completion<T>(&self, process: &Process, work: impl Future<Output = Result<T>>) -> Result<T> {
         let _under_way = self.commits.token();
         if self.commits.is_closed() {
             return Err(Error::unavailable("the server is shutting down. Nothing was written."));
         }
         process.begin_commit()?;
-        work.await.inspect_err(|_| process.enter(State::Running))
+        work.await.inspect_err(|_| process.enter(ProcessState::Running))
     }
 }

@@ -54,10 +54,10 @@ pub(super) async fn address(engine: &Engine, session: &Session, name: &Name) -> 
     {
         return Ok(Address::new(engine, catalog.clone(), DEFAULT_DATABASE, table));
     }
-    lasting_address(engine, session, name).await
+    permanent_address(engine, session, name).await
 }
 
-pub(super) async fn lasting_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
+pub(super) async fn permanent_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
     refuse_ref(engine, name).await?;
     let (catalog, database) = match name.0.as_slice() {
         [_] => session.place(None),
@@ -88,7 +88,7 @@ pub(super) async fn address_to_create(
     if is_temporary {
         temporary_address(engine, session, name).await
     } else {
-        lasting_address(engine, session, name).await?.writable(session)
+        permanent_address(engine, session, name).await?.writable(session)
     }
 }
 

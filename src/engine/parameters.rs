@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::dispatch::{describe, run};
 use crate::planning::Planner;
-use crate::process::State;
+use crate::process::ProcessState;
 use crate::query::conform;
 use crate::{Engine, Outcome, Prepared, Process, StatementKind, Transaction};
 
@@ -32,7 +32,7 @@ pub(super) async fn execute(
                 let mut planner = planner?;
                 planner.parameters = parameters;
                 // The commit of an earlier row of parameters has deferred the interrupt.
-                planner.process.enter(State::Planning);
+                planner.process.enter(ProcessState::Planning);
                 planner.process.interrupt().check()?;
                 run(planner, statement).await
             })

@@ -27,7 +27,7 @@ pub struct Process {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum ProcessState {
     #[default]
     Planning,
     /// Planned, and not yet fetched.
@@ -40,7 +40,7 @@ pub(crate) enum State {
 
 #[derive(Default)]
 struct Progress {
-    state: State,
+    state: ProcessState,
     sql: Option<String>,
     timer: Option<AbortOnDropHandle<()>>,
     commit_token: Option<CommitToken>,
@@ -63,7 +63,7 @@ impl Process {
     }
 
     /// A token belongs to one call, whatever the session's other calls set meanwhile.
-    pub fn carry(&self, commit_token: Option<CommitToken>) {
+    pub fn set_commit_token(&self, commit_token: Option<CommitToken>) {
         self.progress.lock().commit_token = commit_token;
     }
 
@@ -76,18 +76,18 @@ impl Process {
         self.list.entries.lock().by_id.insert(self.id, Arc::downgrade(self));
     }
 
-    pub(crate) fn state(&self) -> State {
+    pub(crate) fn state(&self) -> ProcessState {
         self.progress.lock().state
     }
 
-    pub(crate) fn enter(&self, state: State) {
+    pub(crate) fn enter(&self, state: ProcessState) {
         self.interrupt.resume();
         self.progress.lock().state = state;
     }
 
     pub(crate) fn begin_commit(&self) -> Result<()> {
         self.interrupt.defer()?;
-        self.progress.lock().state = State::Committing;
+        self.progress.lock().state = ProcessState::Committing;
         Ok(())
     }
 
@@ -100,11 +100,11 @@ impl Process {
     }
 
     /// Shows the wait in SHOW PROCESSLIST. An interrupt ends it, also inside a change that otherwise runs to its end.
-    pub(crate) async fn wait_for<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
-        let before = std::mem::replace(&mut self.progress.lock().state, State::Waiting);
+    pub(crate) async fn wait_for<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        let before = std::mem::replace(&mut self.progress.lock().state, ProcessState::Waiting);
         let outcome = tokio::select! {
             biased;
-            turn = turn => Ok(turn),
+            value = wait => Ok(value),
             cause = self.interrupt.raised() => Err(cause),
         };
         self.progress.lock().state = before;
@@ -172,7 +172,7 @@ impl ProcessList {
     pub fn visible_to(&self, session: &Session) -> Vec<Arc<Process>> {
         let mut all: Vec<_> = self.entries.lock().by_id.values().filter_map(Weak::upgrade).collect();
         // Only its ticket is left of a query that was stopped before it was fetched.
-        let is_over = |process: &Process| process.state() == State::Ready && process.interrupt.cause().is_some();
+        let is_over = |process: &Process| process.state() == ProcessState::Ready && process.interrupt.cause().is_some();
         all.retain(|process| process.is_visible_to(session) && !is_over(process));
         all
     }

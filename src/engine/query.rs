@@ -16,7 +16,7 @@ use sqlparser::ast;
 
 use crate::Outcome;
 use crate::planning::Planner;
-use crate::process::State;
+use crate::process::ProcessState;
 
 /// A larger value waits for memory like any result.
 const MAX_LITERAL_BYTES: usize = 1 << 10;
@@ -27,14 +27,14 @@ pub(crate) async fn run_query(mut planner: Planner, query: &ast::Query) -> Resul
     if let Some(values) = literal_row(&planned.plan).filter(|_| planner.settings.optimize) {
         let row = RecordBatch::try_from_iter(values.into_iter().map(|value| ("", value)))?;
         let (row, process) = (conform(&row, &schema)?, planner.process);
-        process.enter(State::Ready);
+        process.enter(ProcessState::Ready);
         return Ok(Outcome::Rows(
             schema,
             stream::once(async move { process.interrupt().check().map(|()| row) }).boxed(),
         ));
     }
     let runnable = planner.runnable(planned.plan.clone(), None).await?;
-    planner.process.enter(State::Ready);
+    planner.process.enter(ProcessState::Ready);
     let start = async move {
         planner.process.interrupt().check()?;
         let mut batches = planner.stream(&runnable).await?;

@@ -16,10 +16,10 @@ const PREFIX: &str = "boathouse-spill-";
 pub(crate) struct SpillFolder {
     parent: PathBuf,
     /// Made at its first use, so that a server that never spills needs no writable folder.
-    own: Mutex<Option<Arc<Own>>>,
+    own: Mutex<Option<Arc<LockedFolder>>>,
 }
 
-struct Own {
+struct LockedFolder {
     path: PathBuf,
     spills: Arc<DiskManager>,
     _lock: File,
@@ -50,7 +50,7 @@ impl SpillFolder {
         self.own.lock().take();
     }
 
-    fn own(&self) -> Result<Arc<Own>> {
+    fn own(&self) -> Result<Arc<LockedFolder>> {
         let mut own = self.own.lock();
         // A job that cleans the temporary folder may have removed it.
         match own.clone().filter(|own| own.path.exists()) {
@@ -59,7 +59,7 @@ impl SpillFolder {
         }
     }
 
-    fn create(&self) -> Result<Own> {
+    fn create(&self) -> Result<LockedFolder> {
         // It gets its name only once it is locked, or a server that starts now could take it for a dead one's.
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
@@ -71,7 +71,7 @@ impl SpillFolder {
         std::fs::rename(new.path(), &path)?;
         let mode = DiskManagerMode::Directories(vec![path.clone()]);
         let spills = DiskManager::builder().with_mode(mode).with_max_temp_directory_size(u64::MAX).build()?;
-        Ok(Own { path, spills: Arc::new(spills), _lock: lock })
+        Ok(LockedFolder { path, spills: Arc::new(spills), _lock: lock })
     }
 
     fn failed(&self, error: Error) -> Error {
@@ -85,7 +85,7 @@ impl TempFileFactory for SpillFolder {
     }
 }
 
-impl Drop for Own {
+impl Drop for LockedFolder {
     fn drop(&mut self) {
         remove(&self.path);
     }

@@ -33,7 +33,7 @@ impl Admission {
             return grant;
         }
         self.waiting_count.send_modify(|count| *count += 1);
-        let _in_line = InLine(self);
+        let _waiter = Waiter(self);
         Grant { _permit: self.free.clone().acquire_many_owned(self.units(size_bytes)).await.ok() }
     }
 
@@ -52,9 +52,9 @@ impl Admission {
 }
 
 /// Counts as waiting until the wait ends or is cancelled.
-struct InLine<'a>(&'a Admission);
+struct Waiter<'a>(&'a Admission);
 
-impl Drop for InLine<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.0.waiting_count.send_modify(|count| *count -= 1);
     }

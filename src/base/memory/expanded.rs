@@ -4,25 +4,25 @@ use arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch, RunArray, downc
 use arrow::datatypes::{DataType, RunEndIndexType};
 
 pub fn expanded_bytes(batch: &RecordBatch) -> usize {
-    Scale { counts_metadata: true }.batch(batch)
+    Measure { counts_metadata: true }.batch(batch)
 }
 
 /// Cuts a batch into slices of at most about `target_bytes`, or of one row.
 pub fn split(batch: RecordBatch, target_bytes: usize) -> Vec<RecordBatch> {
-    Scale { counts_metadata: true }.split(batch, target_bytes)
+    Measure { counts_metadata: true }.split(batch, target_bytes)
 }
 
 /// Like [`split`], for rows whose VARIANTs will go on sharing the metadata that they share now.
 pub fn split_keeping_metadata(batch: RecordBatch, target_bytes: usize) -> Vec<RecordBatch> {
-    Scale { counts_metadata: false }.split(batch, target_bytes)
+    Measure { counts_metadata: false }.split(batch, target_bytes)
 }
 
 #[derive(Clone, Copy)]
-struct Scale {
+struct Measure {
     counts_metadata: bool,
 }
 
-impl Scale {
+impl Measure {
     fn split(self, batch: RecordBatch, target_bytes: usize) -> Vec<RecordBatch> {
         let (size_bytes, rows) = (self.batch(&batch), batch.num_rows());
         if rows <= 1 || size_bytes <= target_bytes + target_bytes / 4 {

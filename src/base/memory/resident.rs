@@ -20,7 +20,7 @@ const SMALL_LIMIT_BYTES: u64 = 1 << 30;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A process that has come near its limit is likely to do so again soon.
-const THRIFTY_SPELL: Duration = Duration::from_secs(2);
+const EAGER_PURGE_TIME: Duration = Duration::from_secs(2);
 /// `mi_option_purge_delay`, which the bindings do not name.
 const PURGE_DELAY: mi_option_t = 15;
 
@@ -33,13 +33,13 @@ pub fn watch_resident_size(limit_bytes: u64, owner: &Arc<impl Send + Sync + 'sta
     let watch = move || {
         let mut system = System::new();
         let Some(idle_bytes) = resident_bytes(&mut system) else { return };
-        let mut thrifty_until = None;
+        let mut eager_until = None;
         while let Some(size_bytes) = resident_bytes(&mut system).filter(|_| owner.strong_count() > 0) {
             let room_bytes = (limit_bytes - limit_bytes / 8).saturating_sub(size_bytes.saturating_sub(idle_bytes));
             if room_bytes == 0 {
-                thrifty_until = Some(Instant::now() + THRIFTY_SPELL);
+                eager_until = Some(Instant::now() + EAGER_PURGE_TIME);
                 purge_at_once(true);
-            } else if thrifty_until.take_if(|until| *until < Instant::now()).is_some() {
+            } else if eager_until.take_if(|until| *until < Instant::now()).is_some() {
                 purge_at_once(false);
             }
             let seconds_left = room_bytes as f64 / (GROWTH_BYTES_PER_SECOND * cpu::cores() as f64);

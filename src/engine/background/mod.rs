@@ -13,7 +13,7 @@ use self::auto_compact::TouchedTables;
 use self::scheduled::WrittenTables;
 use crate::names::{Address, OpenTable};
 use crate::refs::RefName;
-use crate::{Engine, EngineConfig, Pending, Process};
+use crate::{Engine, EngineConfig, Process, ResultFuture};
 
 /// A table by its catalog's name and its own, so that no entry keeps a dropped catalog open, and then its branch.
 type TableKey = (String, TableName, Option<RefName>);
@@ -63,7 +63,7 @@ async fn open(engine: &Engine, (catalog, name, branch): &TableKey) -> Result<Ope
 }
 
 /// Stops `steps` if the caller is dropped, as it is at a shutdown.
-async fn run_steps<T: Send + 'static>(process: &Process, steps: Pending<'static, T>) -> Result<T> {
+async fn run_steps<T: Send + 'static>(process: &Process, steps: ResultFuture<'static, T>) -> Result<T> {
     let _stop = process.interrupt().raise_on_drop();
     threads::run_statement(process.interrupt(), steps).await
 }

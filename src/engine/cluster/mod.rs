@@ -27,7 +27,7 @@ use url::Url;
 pub use self::codec::SharedTable;
 use self::links::Links;
 pub use self::proof::Secret;
-pub use self::stages::{Job, WorkerSet, can_spread, portable_state};
+pub use self::stages::{Job, WorkerSet, can_distribute, portable_state};
 pub use self::worker::{WorkerService, worker_service};
 
 use boathouse_query::exec::Scan;
@@ -63,11 +63,11 @@ impl Cluster {
     /// The workers that answer now. `None` if there are none, or `plan` is too small to be worth their while.
     pub async fn workers_for(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<WorkerSet> {
         Scan::total_bytes(plan).filter(|size_bytes| *size_bytes >= self.distribute_from_bytes)?;
-        let roll_call = self.workers.iter().map(async |url| {
+        let checks = self.workers.iter().map(async |url| {
             let answer = self.links.check(url).await;
             answer.inspect_err(|error| tracing::warn!(%error, "a worker is left out")).ok().map(|()| url.clone())
         });
-        let workers: Vec<_> = futures::future::join_all(roll_call).await.into_iter().flatten().collect();
+        let workers: Vec<_> = futures::future::join_all(checks).await.into_iter().flatten().collect();
         (!workers.is_empty()).then(|| WorkerSet { workers, links: self.links.clone() })
     }
 }

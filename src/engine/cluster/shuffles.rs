@@ -25,19 +25,19 @@ pub(super) fn without_views(plan: Arc<dyn ExecutionPlan>) -> PlanResult<Arc<dyn 
             return Ok(Transformed::no(node));
         };
         let (schema, in_keys): (_, Vec<_>) = (node.schema(), keys.iter().flat_map(collect_columns).collect());
-        let is_cargo = |index: &usize| {
+        let is_payload = |index: &usize| {
             is_variant(schema.field(*index).data_type()) && in_keys.iter().all(|column| column.index() != *index)
         };
-        let cargo: Vec<_> = (0..schema.fields().len()).filter(is_cargo).collect();
-        if cargo.is_empty() {
+        let payload: Vec<_> = (0..schema.fields().len()).filter(is_payload).collect();
+        if payload.is_empty() {
             return Ok(Transformed::no(node));
         }
         let bytes = DataType::Struct(
             ["metadata", "value"].map(|name| Field::new(name, DataType::LargeBinary, false)).into_iter().collect(),
         );
-        let below = cast_columns(input.clone(), &schema, &cargo, &bytes)?;
+        let below = cast_columns(input.clone(), &schema, &payload, &bytes)?;
         let shuffle = replace_children_if_necessary(node, vec![below])?;
-        cast_columns(shuffle, &schema, &cargo, &boathouse_variant::data_type()).map(Transformed::yes)
+        cast_columns(shuffle, &schema, &payload, &boathouse_variant::data_type()).map(Transformed::yes)
     });
     Ok(rewritten?.data)
 }

@@ -33,7 +33,7 @@ use super::write::{Sink, Step, WriteStepExec};
 
 /// False for a plan whose answer could change on workers. There a scalar subquery becomes a join, which would not
 /// notice a second row.
-pub fn can_spread(plan: &LogicalPlan) -> bool {
+pub fn can_distribute(plan: &LogicalPlan) -> bool {
     // A worker cannot make a lambda again from its name.
     let must_stay_here = |expr: &Expr| {
         Ok(boathouse_query::binder::Closure::of(expr).is_some()
@@ -72,7 +72,7 @@ pub struct WorkerSet {
 impl WorkerSet {
     /// Takes a plan that was made with a [`portable_state`], and the write that it feeds. `None` if it has to stay here.
     /// It blocks.
-    pub fn spread(
+    pub fn distribute(
         self,
         state: SessionState,
         plan: Arc<dyn ExecutionPlan>,

@@ -28,7 +28,7 @@ use roaring::RoaringTreemap;
 
 use super::proto;
 
-const PARALLEL_LOOKS: usize = 32;
+const PARALLEL_CHECKS: usize = 32;
 
 /// Where the files of a distributed statement are written.
 pub(super) enum Sink {
@@ -78,9 +78,9 @@ impl Sink {
                 parts.push(part);
             }
         }
-        let looks = parts.iter().flat_map(|part| &part.added).map(|file| check_present(&writing.table, file));
-        let looks: Vec<_> = looks.collect();
-        stream::iter(looks).buffer_unordered(PARALLEL_LOOKS).try_collect::<()>().await?;
+        let checks = parts.iter().flat_map(|part| &part.added).map(|file| check_present(&writing.table, file));
+        let checks: Vec<_> = checks.collect();
+        stream::iter(checks).buffer_unordered(PARALLEL_CHECKS).try_collect::<()>().await?;
         Ok(parts)
     }
 }

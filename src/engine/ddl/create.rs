@@ -124,7 +124,7 @@ async fn like(
     let format = if create.temporary {
         None
     } else {
-        Some(names::lasting_address(engine, session, &create.name).await?.catalog.tables.format())
+        Some(names::permanent_address(engine, session, &create.name).await?.catalog.tables.format())
     };
     if format == Some(source.catalog.tables.format()) {
         model.properties.retain(|key, _| {

@@ -69,14 +69,16 @@ pub(crate) async fn create_view(planner: &mut Planner, create: &CreateView) -> R
     if address.respelled().await??.1 {
         return Err(address.taken());
     }
-    match engine.to_the_end(&process, address.catalog.tables.create_view(&address.name, view, create.or_replace)).await
+    match engine
+        .run_to_completion(&process, address.catalog.tables.create_view(&address.name, view, create.or_replace))
+        .await
     {
         Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => Ok(()),
         outcome => outcome,
     }
 }
 
-/// The view would read a lasting table of the same name, which is not what its query reads in this session.
+/// The view would read a permanent table of the same name, which is not what its query reads in this session.
 async fn refuse_temporary_sources(planner: &Planner, create: &CreateView) -> Result<()> {
     for table in table_references(&create.query)? {
         if let [name] = &table.parts[..]

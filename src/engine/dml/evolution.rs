@@ -51,7 +51,7 @@ pub(super) async fn add_columns(
     };
     let changes: Vec<_> = new.into_iter().map(add).collect();
     before_ddl(planner, Some(&table.address)).await?;
-    planner.engine.to_the_end(&planner.process, alter_open_table(planner, &table, &changes)).await?;
-    planner.process.enter(crate::process::State::Running);
+    planner.engine.run_to_completion(&planner.process, alter_open_table(planner, &table, &changes)).await?;
+    planner.process.enter(crate::process::ProcessState::Running);
     Ok((table.refreshed().await?, rows))
 }

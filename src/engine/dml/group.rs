@@ -23,9 +23,9 @@ use super::{Attempts, commit_locked, commit_token, discard_on_error, write_rows}
 use crate::locks::{LockGuard, TableLocks};
 use crate::names::{Address, OpenTable};
 use crate::planning::Planner;
-use crate::process::State;
+use crate::process::ProcessState;
 use crate::query::{conform, table_rows_schema};
-use crate::{Pending, Process};
+use crate::{Process, ResultFuture};
 
 /// A group takes up to this many times the largest small write.
 const MAX_GROUP_FACTOR: usize = 16;
@@ -45,11 +45,11 @@ struct Member {
     rows: SmallRows,
     token: Option<CommitToken>,
     process: Weak<Process>,
-    reply: oneshot::Sender<Result<Fate>>,
+    reply: oneshot::Sender<Result<GroupOutcome>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum GroupOutcome {
     Committed,
     /// Nothing was written. Run alone, the statement finds out whether the cause was its own.
     LeftOut,
@@ -65,7 +65,7 @@ impl WriteQueue {
         Some(OpenTable::unpinned(known, table.last_seen().filter(|_| is_same)?))
     }
 
-    /// False ends the committer.
+    /// If there are none, the committer ends, and the next write starts another.
     fn has_members(&self) -> bool {
         let mut queue = self.0.lock();
         if queue.members.is_empty() {
@@ -91,10 +91,10 @@ impl WriteQueue {
 }
 
 /// Returns once `rows`, which are for `table`, are in a snapshot or are known not to be.
-pub(super) async fn commit_in_group(planner: &Planner, table: &OpenTable, rows: SmallRows) -> Result<Fate> {
+pub(super) async fn commit_in_group(planner: &Planner, table: &OpenTable, rows: SmallRows) -> Result<GroupOutcome> {
     let (process, locks, (reply, replied)) = (&planner.process, &table.address.locks, oneshot::channel());
     let token = commit_token(planner, &table.address);
-    process.enter(State::Waiting);
+    process.enter(ProcessState::Waiting);
     let is_first = {
         let mut queue = locks.queue.0.lock();
         queue.members.retain(|member| !member.reply.is_closed());
@@ -102,57 +102,57 @@ pub(super) async fn commit_in_group(planner: &Planner, table: &OpenTable, rows: 
         queue.table.replace(table.clone()).is_none()
     };
     if is_first {
-        let (engine, committer) = (planner.engine.clone(), planner.engine.start_unlisted());
-        let (interrupt, running) = (committer.interrupt().clone(), Running(Some(locks.clone())));
-        let steps: Pending<'static, _> =
-            Box::pin(async move { running.commit_groups(Planner::new(&engine, &committer)?).await });
+        let (engine, own) = (planner.engine.clone(), planner.engine.start_unlisted());
+        let (interrupt, committer) = (own.interrupt().clone(), Committer(Some(locks.clone())));
+        let steps: ResultFuture<'static, _> =
+            Box::pin(async move { committer.commit_groups(Planner::new(&engine, &own)?).await });
         tokio::spawn(async move { threads::run_statement(&interrupt, steps).await });
     }
-    let fate = replied.await.unwrap_or_else(|_| match process.state() {
-        State::Committing => {
+    let outcome = replied.await.unwrap_or_else(|_| match process.state() {
+        ProcessState::Committing => {
             Err(Error::new(ErrorKind::CommitUnknown, "the write may have committed: its group failed"))
         }
         _ => Err(Error::after_panic()),
     });
-    if !matches!(fate, Ok(Fate::Committed)) {
-        process.enter(State::Running);
+    if !matches!(outcome, Ok(GroupOutcome::Committed)) {
+        process.enter(ProcessState::Running);
     }
-    fate
+    outcome
 }
 
-/// A committer. If it fails, the members that it leaves behind are told, and the next write starts another.
-struct Running(Option<Arc<TableLocks>>);
+/// If it fails, the members that it leaves behind are told, and the next write starts another.
+struct Committer(Option<Arc<TableLocks>>);
 
-impl Running {
+impl Committer {
     async fn commit_groups(mut self, planner: Planner) -> Result<()> {
         let max_bytes = MAX_GROUP_FACTOR * SmallRows::max_bytes(&planner.engine);
         while let Some(locks) = self.0.clone().filter(|locks| locks.queue.has_members()) {
             let lock = locks.write_lock(&planner.process).await;
             let mut group = locks.queue.take_group(max_bytes);
-            let fate = async { commit_group(&planner, &mut group, lock?).await }.await;
-            group.into_iter().for_each(|member| _ = member.reply.send(fate.clone()));
+            let outcome = async { commit_group(&planner, &mut group, lock?).await }.await;
+            group.into_iter().for_each(|member| _ = member.reply.send(outcome.clone()));
         }
         self.0 = None;
         Ok(())
     }
 }
 
-impl Drop for Running {
+impl Drop for Committer {
     fn drop(&mut self) {
         self.0.iter().for_each(|locks| *locks.queue.0.lock() = Queue::default());
     }
 }
 
-/// Gives the fate of those that are still in `group` afterwards.
-async fn commit_group(planner: &Planner, group: &mut Vec<Member>, lock: LockGuard) -> Result<Fate> {
-    let Some(last) = group.last() else { return Ok(Fate::LeftOut) };
+/// Gives the outcome of those that are still in `group` afterwards.
+async fn commit_group(planner: &Planner, group: &mut Vec<Member>, lock: LockGuard) -> Result<GroupOutcome> {
+    let Some(last) = group.last() else { return Ok(GroupOutcome::LeftOut) };
     let (mut table, mut attempts) = (last.table.last_seen().await?, Attempts::new());
     for process in group.iter().filter_map(|member| member.process.upgrade()) {
-        process.enter(State::Running);
+        process.enter(ProcessState::Running);
     }
     while !group.is_empty() {
         match attempt(planner, &table, group, &lock).await {
-            Ok(true) => return Ok(Fate::Committed),
+            Ok(true) => return Ok(GroupOutcome::Committed),
             Ok(false) => {}
             Err(error) if matches!(error.kind(), ErrorKind::CommitUnknown | ErrorKind::Unavailable) => {
                 return Err(error);
@@ -164,7 +164,7 @@ async fn commit_group(planner: &Planner, group: &mut Vec<Member>, lock: LockGuar
             Err(_) => break,
         }
     }
-    Ok(Fate::LeftOut)
+    Ok(GroupOutcome::LeftOut)
 }
 
 /// False if a member has been cancelled, so that the file must be written again without it.
@@ -202,7 +202,7 @@ async fn attempt(planner: &Planner, table: &OpenTable, group: &mut Vec<Member>, 
     commit_locked(planner, table, Start::Base, change, files, lock.clone()).await.map(|()| true)
 }
 
-/// `table` may be out of date, so no member is refused on its word.
+/// Sends off to run alone the members that do not fit `table`. They get no error here, since it may be out of date.
 async fn leave_out_misfits(table: &OpenTable, group: &mut Vec<Member>) -> Result<()> {
     let (table, has_tokens) = (&table.table, group.iter().any(|member| member.token.is_some()));
     let committed = if has_tokens { table.writer_sequences().await? } else { Arc::default() };
@@ -218,6 +218,6 @@ async fn leave_out_misfits(table: &OpenTable, group: &mut Vec<Member>) -> Result
             is_stale
         })
     };
-    group.extract_if(.., is_misfit).for_each(|member| _ = member.reply.send(Ok(Fate::LeftOut)));
+    group.extract_if(.., is_misfit).for_each(|member| _ = member.reply.send(Ok(GroupOutcome::LeftOut)));
     Ok(())
 }

@@ -26,7 +26,7 @@ use crate::ddl::create::{InitialRows, create_and_fill};
 use crate::dml::{check_may_write, write_rows, write_table};
 use crate::names::{self, Address, Lookup};
 use crate::planning::Planner;
-use crate::process::State;
+use crate::process::ProcessState;
 use crate::refs::{RefName, take_ref};
 
 /// A larger batch is converted in pieces, so that all cores share it.
@@ -87,7 +87,7 @@ pub(crate) async fn ingest(
         return Err(Error::invalid("the ingest has no columns"));
     }
     let mut rows = ClientRows { schema, source: Source::Live(Mutex::new(Some(rows))) };
-    planner.process.enter(State::Running);
+    planner.process.enter(ProcessState::Running);
     // With too many ingests under way, this one goes to disk first, so that it waits its turn and not its client's.
     let admitted = planner.engine.scheduler().try_admit_ingest();
     if admitted.is_none() {
@@ -114,7 +114,7 @@ async fn ingest_rows(
         names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
     } else {
         let branch = take_ref(engine, &mut name).await?.or(branch);
-        names::lasting_address(engine, session, &name).await?.at(branch).writable(session)?
+        names::permanent_address(engine, session, &name).await?.at(branch).writable(session)?
     };
     let transaction = planner.process.transaction();
     transaction.iter().try_for_each(|transaction| transaction.check_not_aborted())?;
@@ -129,7 +129,7 @@ async fn ingest_rows(
                 Err(error) if !matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Conflict) => {
                     return Err(error);
                 }
-                _ => planner.process.enter(State::Running),
+                _ => planner.process.enter(ProcessState::Running),
             }
             address.look_up().await?.existing()?
         }

@@ -107,7 +107,7 @@ pub(super) async fn literal_rows(
     let (table, insert, partition) = (table.clone(), insert.clone(), partition.to_vec());
     let (settings, parameters) = (planner.settings.clone(), planner.parameters.clone());
     planner
-        .off_runtime(move || {
+        .run_blocking(move || {
             let insert_planner =
                 InsertPlanner::new(Target::new(table.definition(), &settings), &insert.columns, &partition)?;
             insert_planner.literal_rows(&insert.source, parameters.as_ref())

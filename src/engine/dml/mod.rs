@@ -176,7 +176,7 @@ pub(crate) async fn write_query(
         };
         writing.complete(parts, &reads, runnable.context.clone(), &files).await
     };
-    planner.write_apart(demand, write).await
+    planner.run_on_own_threads(demand, write).await
 }
 
 /// Writes rows that need no query. `size_bytes` is `None` for an ingest that has been admitted to write as it arrives.
@@ -189,7 +189,9 @@ pub(crate) async fn write_rows(
 ) -> Result<Written> {
     let demand = size_bytes.map(|bytes| Demand { passing_bytes: bytes, held_bytes: 0, output_bytes: bytes });
     let (writing, context, files) = (writing.clone(), planner.task_context(), files.clone());
-    planner.write_apart(demand.unwrap_or_default(), async move { writing.run(rows, context, &files).await }).await
+    planner
+        .run_on_own_threads(demand.unwrap_or_default(), async move { writing.run(rows, context, &files).await })
+        .await
 }
 
 /// Commits a change, if it is one. A caller without the table's `lock` waits for it here.
@@ -220,7 +222,7 @@ pub(crate) async fn commit_locked(
     _lock: LockGuard,
 ) -> Result<()> {
     let proposed = [Proposed { base: &table.table, change: &change, files: &files }];
-    planner.engine.to_the_end(&planner.process, table::commit(&proposed, start)).await?;
+    planner.engine.run_to_completion(&planner.process, table::commit(&proposed, start)).await?;
     planner.engine.background.note_commit(table, &change);
     if change.operation != Operation::Compact {
         compact_pending(planner, table).await;

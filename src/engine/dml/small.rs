@@ -11,7 +11,7 @@ use boathouse_sql::Insert;
 use futures::TryStreamExt;
 
 use super::Write;
-use super::group::{Fate, commit_in_group};
+use super::group::{GroupOutcome, commit_in_group};
 use super::ingest::converted;
 use super::insert::literal_rows;
 use super::partitions::static_partition;
@@ -58,7 +58,7 @@ impl SmallRows {
     async fn commit(rows: Option<Self>, planner: &Planner, table: &OpenTable) -> Result<Option<u64>> {
         let Some(rows) = rows else { return Ok(None) };
         let row_count = rows.batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        Ok((commit_in_group(planner, table, rows).await? == Fate::Committed).then_some(row_count))
+        Ok((commit_in_group(planner, table, rows).await? == GroupOutcome::Committed).then_some(row_count))
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) async fn fetch(planner: &Planner, paths: Vec<String>) -> Result<(Vec<
             Location::Local(local) => {
                 let access = planner.engine.file_access.clone();
                 planner
-                    .off_runtime(move || {
+                    .run_blocking(move || {
                         list_files_if(&[local], &|found| {
                             access.allows(found).then_some(()).ok_or_else(|| denied(&path))
                         })
@@ -45,7 +45,7 @@ pub(super) async fn fetch(planner: &Planner, paths: Vec<String>) -> Result<(Vec<
                 folders.push(folder);
                 planner.process.interrupt().guard(download(&storage(planner).await?, &url, &root)).await?;
                 planner
-                    .off_runtime(move || {
+                    .run_blocking(move || {
                         let scheme = url.strip_suffix(key_of(&url)).unwrap_or_default();
                         let as_url = |text: &str| text.replace(&format!("{}/", root.display()), scheme);
                         let mut found = list_files_if(&[root.join(key_of(&url))], &|_| Ok(()))

@@ -47,7 +47,7 @@ impl Files {
         hints.time_zone = Some(planner.settings.time_zone.clone());
         let (inputs, _downloads) = super::fetch::fetch(planner, paths).await?;
         let file_count = inputs.len() as u64;
-        let plan = planner.off_runtime(move || Plan::new(inputs, table, hints, &ProgressBar::hidden())).await;
+        let plan = planner.run_blocking(move || Plan::new(inputs, table, hints, &ProgressBar::hidden())).await;
         Ok(Arc::new(Self { plan: plan.map_err(Hints::in_words_of_sql)?, file_count, _downloads }))
     }
 

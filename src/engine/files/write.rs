@@ -77,7 +77,7 @@ pub(crate) async fn copy_to(planner: Planner, copy: &CopyTo) -> Result<u64> {
             }
         }
     };
-    engine.to_the_end(&process, publish).await.map(|()| row_count)
+    engine.run_to_completion(&process, publish).await.map(|()| row_count)
 }
 
 /// Hidden, so that no reader of the folder picks it up, and with the permissions of any new file.

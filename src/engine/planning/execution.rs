@@ -1,4 +1,4 @@
-//! Runs a plan when its turn has come, on threads of its own.
+//! Runs a plan once the scheduler has admitted it, on threads of its own.
 
 use std::sync::Arc;
 
@@ -15,54 +15,54 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use super::Planner;
 use super::runnable::Runnable;
 use crate::Process;
-use crate::process::State;
+use crate::process::ProcessState;
 
 impl Planner {
     pub async fn stream(&self, runnable: &Runnable) -> Result<BatchStream> {
-        let turn = self.take_turn(runnable.demand, false).await?;
+        let admitted = self.admit(runnable.demand, false).await?;
         let (plan, context) = (runnable.physical.clone(), runnable.context.clone());
         let start = async move { Ok::<_, Error>(execute_stream(plan, context)?.err_into()) };
-        let end = stream::once(async move { turn.end() }).filter_map(async |()| None);
+        let end = stream::once(async move { admitted.end() }).filter_map(async |()| None);
         let batches = start.try_flatten_stream().chain(end);
         Ok(Lease::new(self.process.interrupt())?.stream(batches))
     }
 
-    /// Runs `work`, which writes files.
-    pub async fn write_apart<T: Send + 'static>(
+    /// Waits for memory, and then runs `work`, which writes files.
+    pub async fn run_on_own_threads<T: Send + 'static>(
         &self,
         demand: Demand,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.take_turn(demand, true).await?;
-        Lease::new(self.process.interrupt())?.run(Box::pin(work).inspect_ok(move |_| turn.end())).await
+        let admitted = self.admit(demand, true).await?;
+        Lease::new(self.process.interrupt())?.run(Box::pin(work).inspect_ok(move |_| admitted.end())).await
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {
         task_context(&self.state, &self.process)
     }
 
-    async fn take_turn(&self, demand: Demand, writes: bool) -> Result<Turn> {
+    async fn admit(&self, demand: Demand, writes: bool) -> Result<Admitted> {
         let scheduler = self.engine.scheduler();
-        let turn = scheduler.admit_plan(scheduler.need_bytes(demand, writes), self.runs_alone);
-        let grant = self.process.wait_for(turn).await?;
+        let grant = scheduler.admit_plan(scheduler.need_bytes(demand, writes), self.runs_alone);
+        let grant = self.process.wait_for(grant).await?;
         // ALTER TABLE evaluates a default inside its commit.
-        if self.process.state() != State::Committing {
-            self.process.enter(State::Running);
+        if self.process.state() != ProcessState::Committing {
+            self.process.enter(ProcessState::Running);
         }
-        Ok(Turn(Some((grant, self.process.clone()))))
+        Ok(Admitted(Some((grant, self.process.clone()))))
     }
 }
 
 /// Keeps a plan's memory taken, and its statement listed, for as long as any of its tasks computes.
-struct Turn(Option<(Grant, Arc<Process>)>);
+struct Admitted(Option<(Grant, Arc<Process>)>);
 
-impl Turn {
+impl Admitted {
     fn end(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Turn {
+impl Drop for Admitted {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(hold_while_busy);
     }

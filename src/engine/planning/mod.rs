@@ -157,7 +157,7 @@ impl Planner {
         };
         let values = self.parameters.as_ref().map(first_row).transpose()?;
         let (state, settings, now) = (self.state.clone(), self.settings.clone(), self.now);
-        self.off_runtime(move || {
+        self.run_blocking(move || {
             let parameters = values.as_deref().map_or(Parameters::Unbound, Parameters::Bound);
             let planner = QueryPlanner {
                 state: &state,
@@ -173,7 +173,10 @@ impl Planner {
         .await
     }
 
-    pub async fn off_runtime<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         threads::run_blocking(self.process.interrupt(), work).await
     }
 }

@@ -90,8 +90,8 @@ impl Planner {
         Box::pin(async move {
             let (state, has_cluster) = (self.state.clone(), self.engine.cluster.is_some() && self.settings.optimize);
             let process = self.process.clone();
-            let planned = self.off_runtime(move || {
-                let spare = (has_cluster && cluster::can_spread(&plan)).then(|| plan.clone());
+            let planned = self.run_blocking(move || {
+                let spare = (has_cluster && cluster::can_distribute(&plan)).then(|| plan.clone());
                 Ok((Runnable::local(state, plan, &process)?, spare))
             });
             let (mut runnable, spare) = planned.await?;
@@ -100,10 +100,10 @@ impl Planner {
             {
                 let (mut state, tables, writing) =
                     (Arc::new(cluster::portable_state(&self.state)), self.shared_tables(), writing.cloned());
-                let spread = self.off_runtime(move || {
+                let distributed = self.run_blocking(move || {
                     // DataFusion cannot turn every scalar subquery into a join.
                     let Ok((logical, physical, demand)) = Runnable::plans(&mut state, plan) else { return Ok(None) };
-                    let job = workers.spread(Arc::unwrap_or_clone(state), physical, writing.as_ref(), tables)?;
+                    let job = workers.distribute(Arc::unwrap_or_clone(state), physical, writing.as_ref(), tables)?;
                     Ok(job.map(|job| Runnable {
                         logical,
                         physical: job.plan.clone(),
@@ -112,7 +112,7 @@ impl Planner {
                         job: Some(job),
                     }))
                 });
-                runnable = spread.await?.unwrap_or(runnable);
+                runnable = distributed.await?.unwrap_or(runnable);
             }
             Ok(self.last_plan.insert(Arc::new(runnable)).clone())
         })

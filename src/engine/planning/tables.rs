@@ -55,7 +55,7 @@ impl Planner {
             return Ok(Lookup::Found(table.clone()));
         }
         let found = match self.process.transaction().and_then(|transaction| transaction.pending(address)) {
-            Some(pending) => Lookup::Found(pending.view().await?),
+            Some(pending) => Lookup::Found(pending.preview().await?),
             None => address.look_up().await?,
         };
         if let Lookup::Found(table) = &found {

@@ -33,7 +33,7 @@ impl NameContext {
     pub(super) async fn address(&self, planner: &Planner, mut name: Name) -> Result<Address> {
         let reference = take_ref(&planner.engine, &mut name).await?;
         if let Some((catalog, database)) = &self.defaults {
-            // A lasting view means the same to every session.
+            // A permanent view means the same to every session.
             let sees_temporary = self.views.last().is_some_and(|view| view.catalog.is_temporary);
             if !(sees_temporary && name.0.len() == 1 && planner.session.has_temporary_table(name.last()).await?) {
                 let missing_count = 3_usize.saturating_sub(name.0.len());
@@ -67,7 +67,7 @@ impl Planner {
         &'a mut self,
         address: Address,
         around: &'a NameContext,
-    ) -> crate::Pending<'a, Arc<BoundView>> {
+    ) -> crate::ResultFuture<'a, Arc<BoundView>> {
         Box::pin(async move {
             if let Some((_, known)) = self.views.iter().find(|(known, _)| known.is_same_table(&address)) {
                 return Ok(known.clone());
@@ -77,7 +77,7 @@ impl Planner {
             }
             let (view, in_view) = (address.view().await?, |error: Error| error.context(format!("view {address}")));
             let sql = readable_query(&view).map_err(in_view)?.sql.clone();
-            let query = self.off_runtime(move || boathouse_sql::parse_query(&sql)).await.map_err(in_view)?;
+            let query = self.run_blocking(move || boathouse_sql::parse_query(&sql)).await.map_err(in_view)?;
             // Another engine has its own name for the view's catalog.
             let catalogs = self.engine.catalogs.names().await?;
             let catalog = view.default_catalog.as_deref().and_then(|name| names::spelled(catalogs, name));

@@ -138,7 +138,7 @@ pub(crate) async fn write_compaction(
     let files = Arc::new(Uncommitted::new(table.table.storage().clone()));
     let (read, context, written) = (table.table.clone(), planner.task_context(), files.clone());
     let compact = async move { maintenance::compact(&read, &request, context, &written).await };
-    Ok((discard_on_error(planner.write_apart(demand, compact).await, &files).await?, files))
+    Ok((discard_on_error(planner.run_on_own_threads(demand, compact).await, &files).await?, files))
 }
 
 /// Those by which a query with this condition would choose its files.

@@ -57,7 +57,7 @@ pub(super) async fn fast_forward(
         *ids.lock() = [branch, to].map(|name| refs.iter().find(|it| it.name == *name)?.snapshot_id);
         current.try_fast_forward(branch, to).await
     };
-    planner.engine.to_the_end(&planner.process, update(&latest.table, attempt)).await?;
+    planner.engine.run_to_completion(&planner.process, update(&latest.table, attempt)).await?;
     let [previous, updated] = ids.lock().map(|id| Arc::new(Int64Array::from(vec![id])));
     let name = Arc::new(StringArray::from(vec![branch.as_str()]));
     Ok(RecordBatch::try_new(fast_forward_schema(), vec![name, previous, updated])?)

@@ -175,7 +175,7 @@ pub(crate) async fn expire(planner: &Planner, table: &OpenTable, mut request: Ex
     let latest = table::refresh(&table.table).await?;
     request.in_use = table.address.locks.snapshots_in_use().await;
     let expire = async move { maintenance::expire_snapshots(&latest, &request).await };
-    planner.engine.to_the_end(&planner.process, expire).await
+    planner.engine.run_to_completion(&planner.process, expire).await
 }
 
 /// Returns the table's state afterwards.
@@ -191,7 +191,7 @@ where
         table::update(&latest, attempt).await?;
         latest.reload().await
     };
-    let changed = planner.engine.to_the_end(&planner.process, change).await?;
+    let changed = planner.engine.run_to_completion(&planner.process, change).await?;
     // A rollback can bring back rows that other engines see only once they are compacted.
     if changed.snapshot_id() != latest_id {
         compact::compact_pending(planner, table).await;
@@ -206,7 +206,7 @@ async fn register_table(
     arguments: &Arguments<'_>,
 ) -> Result<()> {
     session.grants.require(Role::Admin, "register_table")?;
-    let (address, exists) = names::lasting_address(engine, session, name).await?.respelled().await??;
+    let (address, exists) = names::permanent_address(engine, session, name).await?.respelled().await??;
     if exists {
         return Err(address.taken());
     }

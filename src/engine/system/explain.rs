@@ -68,7 +68,7 @@ pub(crate) async fn explain(planner: &mut Planner, statement: &Statement, analyz
                 let [stages, workers] = job.report().await?;
                 rows.extend([[WITH_METRICS.into(), stages], ["workers".into(), workers]]);
             }
-            None => rows.extend(planner.off_runtime(move || Ok(describe(&runnable, analyze))).await?),
+            None => rows.extend(planner.run_blocking(move || Ok(describe(&runnable, analyze))).await?),
         }
     }
     text_rows(schema(), rows.into_iter().map(|row| row.map(|text| Some(text.trim_end().to_owned())).into()))

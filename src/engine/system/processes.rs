@@ -19,7 +19,7 @@ pub(crate) fn schema() -> SchemaRef {
 }
 
 pub(crate) fn show_processes(planner: &Planner) -> Result<RecordBatch> {
-    planner.process.enter(crate::process::State::Running);
+    planner.process.enter(crate::process::ProcessState::Running);
     let all = planner.engine.processes.visible_to(&planner.session);
     let numbers = |of: fn(&Process) -> Option<i64>| Arc::new(all.iter().map(|it| of(it)).collect::<Int64Array>());
     let texts = |of: fn(&Process) -> Option<String>| Arc::new(all.iter().map(|it| of(it)).collect::<StringArray>());

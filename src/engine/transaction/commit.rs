@@ -17,7 +17,7 @@ use crate::dml::{discard_on_error, write_rows};
 use crate::names::Address;
 use crate::planning::Planner;
 use crate::procedures::compact::compact_pending;
-use crate::process::State;
+use crate::process::ProcessState;
 use crate::query::table_rows_schema;
 
 impl Transaction {
@@ -29,11 +29,11 @@ impl Transaction {
         }
         let _changing = changing?;
         let (tables, aborted) = (self.take_tables(), self.state.lock().aborted.take());
-        let (temporary, mut lasting): (Vec<_>, Vec<_>) =
+        let (temporary, mut permanent): (Vec<_>, Vec<_>) =
             tables.into_iter().partition(|pending| pending.base.address.catalog.is_temporary);
         let commit_all = async {
             aborted.map_or(Ok(()), Err)?;
-            commit_together(planner, &mut lasting).await?;
+            commit_together(planner, &mut permanent).await?;
             for pending in &temporary {
                 let committed = commit_together(planner, &mut [pending.clone()]).await;
                 committed.map_err(|error| error.context("all but temporary tables have committed"))?;
@@ -41,7 +41,7 @@ impl Transaction {
             Ok(())
         };
         let outcome = commit_all.await;
-        Pending::release_all(lasting).await;
+        Pending::release_all(permanent).await;
         Pending::release_all(temporary).await;
         outcome
     }
@@ -67,7 +67,7 @@ pub(crate) async fn before_ddl(planner: &Planner, table: Option<&Address>) -> Re
         transaction.take_tables();
     }
     commit_together(planner, &mut [pending]).await?;
-    planner.process.enter(State::Running);
+    planner.process.enter(ProcessState::Running);
     Ok(())
 }
 
@@ -86,7 +86,8 @@ async fn commit_together(planner: &Planner, tables: &mut [Arc<Pending>]) -> Resu
     }
     let catalog = tables.first().filter(|_| changes.len() > 1).map(|first| &first.base.address.catalog);
     let _no_reader = planner.process.wait_for(OptionFuture::from(catalog.map(|it| it.joint_commits.write()))).await?;
-    if let Err(error) = planner.engine.to_the_end(&planner.process, table::commit(&changes, Start::Latest)).await {
+    if let Err(error) = planner.engine.run_to_completion(&planner.process, table::commit(&changes, Start::Latest)).await
+    {
         for pending in tables.iter() {
             pending.base.check_ref_not_dropped(&error).await?;
         }

@@ -25,10 +25,10 @@ const SETTING_POLL: Duration = Duration::from_millis(500);
 pub struct Transaction {
     /// Held by a write, a commit or a rollback.
     changing: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
+    state: Mutex<TransactionState>,
 }
 
-struct State {
+struct TransactionState {
     tables: Vec<Arc<Pending>>,
     is_open: bool,
     /// Why its writes are gone. Every statement fails so, until its client ends it.
@@ -42,7 +42,7 @@ struct State {
 impl Transaction {
     pub fn begin() -> Arc<Self> {
         let (tables, aborted, timer, last_used) = (Vec::new(), None, None, Instant::now());
-        let state = State { tables, is_open: true, aborted, statement_count: 0, last_used, timer };
+        let state = TransactionState { tables, is_open: true, aborted, statement_count: 0, last_used, timer };
         Arc::new(Self { changing: Default::default(), state: Mutex::new(state) })
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct Pending {
     pub(super) files: Arc<Files>,
     /// Held once the change depends on the table's files.
     no_compaction: Option<Arc<OwnedRwLockReadGuard<()>>>,
-    view: OnceCell<OpenTable>,
+    preview: OnceCell<OpenTable>,
 }
 
 /// Whatever has not been committed is deleted when the last query that reads it ends.
@@ -34,19 +34,19 @@ impl Pending {
     pub(super) fn new(base: OpenTable) -> Self {
         let [added, scratch] = [(); 2].map(|()| Uncommitted::new(base.table.storage().clone()));
         let (change, files) = (Change::new(Operation::Append), Arc::new(Files { added, scratch }));
-        Self { base, change, files, no_compaction: None, view: OnceCell::new() }
+        Self { base, change, files, no_compaction: None, preview: OnceCell::new() }
     }
 
     /// The table as the transaction sees it.
-    pub async fn view(&self) -> Result<OpenTable> {
-        let preview = || async {
+    pub async fn preview(&self) -> Result<OpenTable> {
+        let write = || async {
             if self.change.added.is_empty() && !self.change.removes_rows() {
                 return Ok(self.base.clone());
             }
             let table = self.base.table.preview(&self.change, &self.files.scratch).await?;
             Ok(self.base.previewed(table, self.files.clone()))
         };
-        self.view.get_or_try_init(preview).await.cloned()
+        self.preview.get_or_try_init(write).await.cloned()
     }
 
     /// Comes before a statement that changes stored rows. A compaction may have passed the appends before it.
@@ -55,14 +55,14 @@ impl Pending {
             self.no_compaction = Some(Arc::new(self.base.address.locks.hold_off_compaction(process).await?));
             let latest = self.base.refreshed().await?;
             check_still_applies(&self.base.table, &latest.table, &self.change).await?;
-            (self.base, self.view) = (latest, OnceCell::new());
+            (self.base, self.preview) = (latest, OnceCell::new());
         }
         Ok(())
     }
 
     /// Returns the locations of the files that it has made needless.
     pub(super) async fn add(&mut self, change: Change) -> Result<HashSet<String>> {
-        self.view = OnceCell::new();
+        self.preview = OnceCell::new();
         if self.change.is_empty() && self.change.reads.is_empty() {
             self.change = change;
             return Ok(Default::default());

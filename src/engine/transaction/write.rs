@@ -36,7 +36,7 @@ impl Transaction {
             check_token(&token, &pending).await?;
         }
         let is_append = write.is_append(&pending.base.table);
-        let target = if is_append { pending.base.clone() } else { pending.view().await? };
+        let target = if is_append { pending.base.clone() } else { pending.preview().await? };
         let (Written { mut change, row_count }, files) = loop {
             planner.begin_attempt(&target);
             if is_append {

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 /// that retry at once out of the queue.
 const FAILURE_SPACING: Duration = Duration::from_millis(250);
 
-type Line = tokio::sync::Mutex<()>;
+type Queue = tokio::sync::Mutex<()>;
 type Sender = (Option<IpAddr>, Stage);
 
 #[derive(PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ enum Stage {
 
 /// Each name at an address has one place among that address's attempts, and each address one among all.
 pub struct Throttle {
-    lines: WeakMap<Sender, Line>,
+    queues: WeakMap<Sender, Queue>,
     hashers: Arc<Semaphore>,
     last_hash_time: Mutex<Duration>,
 }
@@ -34,7 +34,7 @@ pub struct Throttle {
 impl Default for Throttle {
     fn default() -> Self {
         Self {
-            lines: WeakMap::default(),
+            queues: WeakMap::default(),
             last_hash_time: Mutex::default(),
             hashers: Arc::new(Semaphore::new((cpu::cores() / 2).max(1))),
         }
@@ -60,7 +60,7 @@ impl Throttle {
         name: &str,
         verify: Option<impl FnOnce() -> bool + Send + 'static>,
     ) -> Result<bool> {
-        let first_of_name = self.lines.get_or_default((address, Stage::Name(name.into()))).lock_owned().await;
+        let first_of_name = self.queues.get_or_default((address, Stage::Name(name.into()))).lock_owned().await;
         let is_right = match verify {
             Some(verify) => self.hash(address, verify).await?,
             // The time taken must not tell which names exist.
@@ -71,14 +71,14 @@ impl Throttle {
         };
         drop(first_of_name);
         if !is_right {
-            let _first = self.lines.get_or_default((address, Stage::Failed)).lock_owned().await;
+            let _first = self.queues.get_or_default((address, Stage::Failed)).lock_owned().await;
             tokio::time::sleep(FAILURE_SPACING).await;
         }
         Ok(is_right)
     }
 
     async fn hash(&self, address: Option<IpAddr>, verify: impl FnOnce() -> bool + Send + 'static) -> Result<bool> {
-        let _first_of_address = self.lines.get_or_default((address, Stage::Hashing)).lock_owned().await;
+        let _first_of_address = self.queues.get_or_default((address, Stage::Hashing)).lock_owned().await;
         let hasher = self.hashers.clone().acquire_owned().await.map_err(Error::internal)?;
         let started_at = Instant::now();
         let is_right = tokio::task::spawn_blocking(move || (verify(), hasher).0).await?;

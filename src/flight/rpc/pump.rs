@@ -19,7 +19,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 /// A client that takes longer over one message is the slower of the two.
-const PATIENCE: Duration = Duration::from_millis(20);
+const SLOW_CLIENT_AFTER: Duration = Duration::from_millis(20);
 /// A result may have no end. Past this many times the memory limit, its query waits after all.
 const DISK_FACTOR: u64 = 8;
 
@@ -36,9 +36,9 @@ pub async fn pump(
             waiting => waiting,
         };
         let Some(message) = next else { return Ok(()) };
-        let (mut idle, mut slow) = (std::pin::pin!(sleep(max_idle)), std::pin::pin!(sleep(PATIENCE)));
+        let (mut idle, mut slow) = (std::pin::pin!(sleep(max_idle)), std::pin::pin!(sleep(SLOW_CLIENT_AFTER)));
         let room = loop {
-            let is_in_the_way = async {
+            let holds_up_others = async {
                 slow.as_mut().await;
                 engine.scheduler().contended().await;
             };
@@ -49,7 +49,7 @@ pub async fn pump(
                     let max_idle = humantime::format_duration(max_idle);
                     return Err(Error::cancelled(format!("the client read nothing for {max_idle}")));
                 }
-                () = is_in_the_way, if !messages.is_done() && backlog.has_room() => {
+                () = holds_up_others, if !messages.is_done() && backlog.has_room() => {
                     if let Some(later) = messages.try_next().await? {
                         backlog.push(later).await?;
                     }

@@ -73,7 +73,7 @@ impl LogEntry {
     pub fn start(server: &ServerState, caller: &Caller) -> Self {
         server.metrics.running_statements.inc();
         let process = server.engine.start(&caller.session.state);
-        process.carry(caller.commit_token.clone());
+        process.set_commit_token(caller.commit_token.clone());
         Self {
             _stop: process.interrupt().raise_on_drop(),
             process,

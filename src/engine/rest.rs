@@ -9,7 +9,7 @@ use boathouse_table::Properties;
 use futures::future::OptionFuture;
 
 use crate::catalogs::{DEFAULT_CATALOG, OpenCatalog};
-use crate::{Engine, Grants, Pending, Process, Role};
+use crate::{Engine, Grants, Process, ResultFuture, Role};
 
 impl Engine {
     /// Returns JSON, unless the call has no result.
@@ -22,7 +22,7 @@ impl Engine {
         process.show_as(call.to_string());
         process.start_timer();
         let (engine, own) = (self.clone(), process.clone());
-        let steps: Pending<'static, _> = Box::pin(async move {
+        let steps: ResultFuture<'static, _> = Box::pin(async move {
             let (name, grants) = (call.catalog.as_deref().unwrap_or(DEFAULT_CATALOG), &own.session.grants);
             if !grants.sees_catalog(name) {
                 return Err(Error::permission_denied(format!("you have no grant in catalog {name}")));
@@ -41,7 +41,7 @@ impl Engine {
             // No query of this server sees some of the tables changed and others not.
             let exclusive = call.changes_several_tables().then(|| catalog.joint_commits.write());
             let _no_reader = own.wait_for(OptionFuture::from(exclusive)).await?;
-            engine.to_the_end(&own, service.answer(&call, &body)).await
+            engine.run_to_completion(&own, service.answer(&call, &body)).await
         });
         threads::run_statement(process.interrupt(), steps).await
     }
