@@ -80,7 +80,7 @@ pub fn names_secret(text: &str) -> bool {
     ["secret", "password", "token", "credential"].iter().chain(&keys).any(|word| text.contains(word))
 }
 
-/// Whether a table property may hold a key to storage. One about a column may only have such a word in the column's name.
+/// Whether a table property may hold a key to storage. A property of a column never does, whatever the column is called.
 pub fn is_credential(key: &str) -> bool {
     names_secret(key) && !key.starts_with("fields.") && !key.contains(".column.")
 }

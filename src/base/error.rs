@@ -85,7 +85,7 @@ impl Error {
         Self::new(ErrorKind::Conflict, format!("commit conflict: {cause}"))
     }
 
-    /// The panic's own words are for us, and are in the server's log.
+    /// A panic's message may quote a value, so only the server's log has it.
     pub fn after_panic() -> Self {
         Self::internal("the statement failed on a fault in Boathouse. The server's log has the details.")
     }
@@ -121,7 +121,7 @@ impl Error {
         }
     }
 
-    /// An error of a worker's. Of ours, only the words and the label below come through.
+    /// An error from a worker. One of ours arrives as its message, with its kind as a context label.
     pub fn from_remote(error: &DataFusionError) -> Self {
         Self::from_datafusion(error, ErrorKind::Invalid)
     }
@@ -175,7 +175,7 @@ impl Error {
     }
 }
 
-/// tonic's errors all read "transport error".
+/// The innermost error's message, since tonic's own all read "transport error".
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
 
-/// Whose work some threads do at the moment.
+/// The interrupt of the statement that a set of threads works for at the moment.
 pub(crate) type Slot = Arc<Mutex<Option<Interrupt>>>;
 
 thread_local! {
@@ -42,7 +42,7 @@ impl Interrupt {
         Self(Arc::new(Shared { cause, raised, is_deferred, parent, memory_limit_bytes: self.0.memory_limit_bytes }))
     }
 
-    /// That of the statement that this thread works for.
+    /// The interrupt of the statement that this thread works for.
     pub fn current() -> Option<Self> {
         SLOT.with_borrow(|slot| slot.as_ref()?.lock().clone())
     }
@@ -51,7 +51,7 @@ impl Interrupt {
         self.0.memory_limit_bytes
     }
 
-    /// The first cause stands.
+    /// Stops the statement. If it is raised again, it keeps the first cause.
     pub fn raise(&self, cause: Error) {
         self.0.cause.get_or_init(|| cause);
         self.0.raised.cancel();

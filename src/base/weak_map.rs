@@ -1,4 +1,4 @@
-//! Values by key, each of which lives only while someone holds it. Locks by name are kept so.
+//! Values by key, each of which lives only while someone holds it. It suits locks by name.
 
 use std::collections::HashMap;
 use std::hash::Hash;

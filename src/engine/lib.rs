@@ -169,7 +169,7 @@ impl Engine {
         process
     }
 
-    /// For work that is the server's own.
+    /// Starts work of the server's own, which SHOW PROCESSLIST leaves out until it is listed.
     fn start_unlisted(&self) -> Arc<Process> {
         self.processes.start(
             &Session::new("maintenance", Role::Writer, &Settings::default()),

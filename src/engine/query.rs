@@ -75,11 +75,12 @@ pub(super) fn result_schema(planned: &Schema) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Fields>()))
 }
 
-/// That of the rows that are written to a table.
+/// The schema of the rows that are written to a table.
 pub(super) fn table_rows_schema(table: &TableDefinition) -> SchemaRef {
     result_schema(&arrow_schema(&table.fields))
 }
 
+/// Casts the columns, by position, to the types of `schema`.
 pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

@@ -21,7 +21,7 @@ pub struct Session {
     /// What RESET goes back to.
     defaults: Settings,
     state: Mutex<SessionOptions>,
-    /// The one that BEGIN has opened.
+    /// The transaction that BEGIN has opened. One that a driver opens is not kept here.
     transaction: Mutex<Option<Arc<Transaction>>>,
     /// Real tables in a private folder: every statement works on them, and they take no memory.
     temporary: OnceCell<(Arc<OpenCatalog>, TempDir)>,

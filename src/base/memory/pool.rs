@@ -56,7 +56,7 @@ impl Pool {
         Self { limit_bytes, assured_bytes, usage: Mutex::default(), watcher: None }
     }
 
-    /// For a cache, which gives way to statements.
+    /// Lets a cache shrink as statements reserve more.
     pub fn watched_by(self, watcher: impl Fn(usize) + Send + Sync + 'static) -> Self {
         Self { watcher: Some(Box::new(watcher)), ..self }
     }

@@ -19,7 +19,7 @@ const GROWTH_BYTES_PER_SECOND: f64 = 2e9;
 const SMALL_LIMIT_BYTES: u64 = 1 << 30;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A process that has come near its limit is likely to do so again soon.
+/// How long memory is handed back at once, since a process that has neared its limit is likely to do so again soon.
 const EAGER_PURGE_TIME: Duration = Duration::from_secs(2);
 /// `mi_option_purge_delay`, which the bindings do not name.
 const PURGE_DELAY: mi_option_t = 15;

@@ -19,7 +19,7 @@ use crate::procedures::compact::write_compaction;
 use crate::{Engine, Process};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
-/// Looking for work in a table of very many files takes no more than one part of the time in this many.
+/// Checks of a table start this many times their own length apart, since one with very many files is slow to check.
 const LOOK_FACTOR: u32 = 10;
 /// About how much larger rows are in memory than in their files.
 const EXPANSION: usize = 8;

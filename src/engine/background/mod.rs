@@ -18,7 +18,7 @@ use crate::{Engine, EngineConfig, Process, ResultFuture};
 /// A table by its catalog's name and its own, so that no entry keeps a dropped catalog open, and then its branch.
 type TableKey = (String, TableName, Option<RefName>);
 
-/// Each is present if the server does that.
+/// The tables that await `--auto-compact` and `--maintain-every`. Each is `None` if its flag is off.
 pub(crate) struct Background {
     touched: Option<TouchedTables>,
     written: Option<WrittenTables>,

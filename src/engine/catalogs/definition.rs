@@ -4,7 +4,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_storage::StoreOptions;
 use boathouse_table::Properties;
 
-/// With those for stores, and those that only a REST catalog takes, these are all.
+/// The keys of a catalog, apart from those for stores and those that only a REST catalog takes.
 const KEYS: &[&str] = &[
     "type",
     "warehouse",

@@ -146,7 +146,7 @@ impl PhysicalExtensionCodec for Codec {
         Ok(self.decode(bytes, inputs, context)?)
     }
 
-    /// Only takes note. `datafusion-distributed` sends a function by its name alone.
+    /// Only records the function, since `datafusion-distributed` sends a function by its name alone.
     fn try_encode_udf(&self, function: &ScalarUDF, _: &mut Vec<u8>) -> PlanResult<()> {
         let recipe = recipes::recipe_of(function)?;
         match self.functions.lock().insert(function.name().into(), recipe.clone()) {

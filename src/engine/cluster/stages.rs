@@ -179,7 +179,7 @@ impl WorkerResolver for Fixed {
     }
 }
 
-/// The crate only distributes what a planner hands it.
+/// Hands over a finished plan, since `datafusion-distributed` takes one only from a planner.
 #[derive(Debug)]
 struct Ready(Arc<dyn ExecutionPlan>);
 

@@ -41,7 +41,7 @@ use crate::catalogs::Catalogs;
 const CACHED_STATES: usize = 64;
 
 tokio::task_local! {
-    /// Of the call that is being served. The one that brings a plan stays open until the statement ends.
+    /// The interrupt of the call that is being served. The call that brings a plan stays open until the statement ends.
     static CALL: Interrupt;
 }
 

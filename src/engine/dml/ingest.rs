@@ -88,7 +88,7 @@ pub(crate) async fn ingest(
     }
     let mut rows = ClientRows { schema, source: Source::Live(Mutex::new(Some(rows))) };
     planner.process.enter(ProcessState::Running);
-    // With too many ingests under way, this one goes to disk first, so that it waits its turn and not its client's.
+    // With too many ingests under way, this one goes to disk first, so that it holds no memory while its client sends.
     let admitted = planner.engine.scheduler().try_admit_ingest();
     if admitted.is_none() {
         rows = spooled(&planner.engine, rows).await?;

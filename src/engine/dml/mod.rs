@@ -114,7 +114,7 @@ async fn check_may_write(planner: &Planner, table: &OpenTable, operation: Operat
     }
 }
 
-/// A temporary table takes none. A loader that fills one again must not be told that its real write has landed.
+/// `None` for a temporary table, or a loader that fills one again would be told that its real write has landed.
 pub(crate) fn commit_token(planner: &Planner, table: &Address) -> Option<CommitToken> {
     planner.process.commit_token().filter(|_| !table.catalog.is_temporary)
 }

@@ -25,7 +25,7 @@ const MAX_BYTES: usize = 1 << 20;
 /// Longer VALUES would be planned twice if they turned out too large.
 const MAX_PLANNED_ROWS: usize = 256;
 
-/// With the table's columns.
+/// The rows of one small write, converted to the table's columns.
 pub(super) struct SmallRows {
     pub batches: Vec<RecordBatch>,
     pub size_bytes: usize,

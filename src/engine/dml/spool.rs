@@ -25,7 +25,7 @@ use crate::Engine;
 use crate::spill_folder::SpillFolder;
 
 const MAX_HEAD_BYTES: usize = 4 << 20;
-/// Hundreds of spools may wait their turn at once.
+/// A spool keeps only this part of the memory limit, since hundreds may wait at once.
 const HEAD_DIVISOR: usize = 1024;
 
 /// How much of a spool stays in memory.

@@ -24,7 +24,7 @@ use crate::refs;
 use crate::system::{catalog_tables, metadata_tables};
 
 impl Planner {
-    /// With the pending writes of the statement's transaction.
+    /// Opens a table with the pending writes of the statement's transaction.
     pub async fn open(&mut self, name: &Name) -> Result<OpenTable> {
         self.open_at(&names::address(&self.engine, &self.session, name).await?).await
     }
@@ -174,6 +174,7 @@ impl Planner {
         }
     }
 
+    /// False if `syntax` has a parameter that is not bound yet.
     pub fn is_known(&self, syntax: &impl Visit) -> bool {
         let stop_at_parameter = |expr: &Expr| match expr {
             Expr::Value(ValueWithSpan { value: Value::Placeholder(_), .. }) => ControlFlow::Break(()),

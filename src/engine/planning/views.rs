@@ -113,7 +113,7 @@ impl Planner {
     }
 }
 
-/// Ours, or else Spark's if it means the same here.
+/// The view's query in our dialect, or else in Spark's if it means the same here.
 fn readable_query(view: &View) -> Result<&ViewQuery> {
     let of = |dialect: &str| view.queries.iter().find(|query| query.dialect == dialect);
     let refused =

@@ -141,7 +141,7 @@ pub(crate) async fn write_compaction(
     Ok((discard_on_error(planner.run_on_own_threads(demand, compact).await, &files).await?, files))
 }
 
-/// Those by which a query with this condition would choose its files.
+/// The filters by which a query with this condition would choose its files.
 async fn filters_where(planner: &mut Planner, table: &OpenTable, condition: &ast::Expr) -> Result<Vec<ScanFilter>> {
     planner.use_optimizer()?;
     let from = vec![synthesize::unjoined(synthesize::table(TARGET_TABLE, None))];

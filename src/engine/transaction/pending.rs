@@ -26,7 +26,7 @@ pub(crate) struct Pending {
 /// Whatever has not been committed is deleted when the last query that reads it ends.
 pub(super) struct Files {
     pub added: Uncommitted,
-    /// Those of previews, and those that a later statement has replaced.
+    /// The files of previews, and those that a later statement has replaced.
     pub scratch: Uncommitted,
 }
 

@@ -13,7 +13,7 @@ use crate::hints::{EmptyRows, Hints, Quotes};
 pub struct Csv {
     window: Window,
     layout: Layout,
-    /// That of the first row. It may differ from the header's by a delimiter at the end of each line.
+    /// The number of fields in the first row. It may differ from the header's by a delimiter at the end of each line.
     row_width: Option<usize>,
     empty_rows: Option<EmptyRows>,
     hides_notes: bool,

@@ -45,7 +45,7 @@ pub struct Record {
     quoted: Vec<bool>,
     /// By column. An empty field, a JSON null and a missing key are `None`.
     cells: Vec<Option<(CellKind, Range<usize>)>>,
-    /// The row as the file has it. It is filled only if it is there.
+    /// The row as the file has it. A reader fills it only if the caller has made it `Some`.
     pub source: Option<String>,
     /// Set with an error that concerns this row alone, after which reading can go on.
     pub is_bad: bool,

@@ -74,7 +74,7 @@ impl<'a> ColumnBuilder<'a> {
         Ok(())
     }
 
-    /// `lines` has each row's.
+    /// `lines` has each row's line in the file, for errors.
     pub fn finish(&mut self, lines: &[u64]) -> Result<ArrayRef> {
         if self.has_ticks() {
             return Ok(cast(&self.ticks.finish(), self.target.data_type())?);

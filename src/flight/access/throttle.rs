@@ -53,7 +53,7 @@ impl Throttle {
         *self.last_hash_time.lock()
     }
 
-    /// Runs `verify`, which blocks, when its turn has come. An unknown name has none.
+    /// Waits in the queues, and then runs `verify`, which blocks. It is `None` for an unknown name.
     pub async fn attempt(
         &self,
         address: Option<IpAddr>,

@@ -18,7 +18,7 @@ use tokio::sync::mpsc::Sender;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-/// A client that takes longer over one message is the slower of the two.
+/// A client that takes longer than this to read one message is slower than its query.
 const SLOW_CLIENT_AFTER: Duration = Duration::from_millis(20);
 /// A result may have no end. Past this many times the memory limit, its query waits after all.
 const DISK_FACTOR: u64 = 8;

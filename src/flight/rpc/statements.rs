@@ -29,7 +29,7 @@ const BYTES_PER_SQL_BYTE: usize = 16;
 pub struct Handle {
     sql: Arc<str>,
     parameters: Option<Spooled>,
-    /// The one that it names, or was prepared in.
+    /// The transaction that it names, or was prepared in.
     transaction: Option<Begun>,
     user: String,
     /// The token of the session that prepared it.

@@ -13,7 +13,7 @@ use tonic::transport::{Identity, ServerTlsConfig};
 
 /// Lets a client send a few batches ahead. HTTP/2's default of 64 KiB would stall it in every one.
 const STREAM_WINDOW_BYTES: RangeInclusive<usize> = (1 << 20)..=(16 << 20);
-/// An upload that waits its turn keeps its window full, and dozens may.
+/// An upload that waits for memory keeps its window full, and dozens may wait at once.
 const WINDOWS_PER_LIMIT: usize = 512;
 /// Only streams hold a client back. One that waits must not use up the window of the one that it waits for.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
