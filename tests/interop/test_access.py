@@ -1,6 +1,5 @@
-"""Users, roles and TLS."""
+"""Users, roles and TLS. `test_flight_permissions.py` tries each Flight call with too low a role or grant."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -174,34 +173,6 @@ def test_sql_reaches_no_other_file(server, tmp_path):
         with pytest.raises(Error):
             admin.rows(sql)
     assert [path.name for path in tmp_path.iterdir()] == ["private.csv"]
-
-
-def test_a_ticket_or_handle_serves_only_its_user(client):
-    writer, admin = as_user(client, "writer"), as_user(client, "admin")
-    for sql in ("SELECT * FROM t", "DELETE FROM t WHERE false"):
-        [endpoint] = client.get_flight_info(command(sql), writer).endpoints
-        with pytest.raises(flight.FlightUnauthorizedError, match="another user"):
-            client.do_get(endpoint.ticket, admin)
-        assert client.do_get(endpoint.ticket, as_user(client, "writer")).read_all().num_rows == 1
-
-    prepare = flight.Action("CreatePreparedStatement", message("ActionCreatePreparedStatementRequest", b"SELECT 1"))
-    [prepared] = client.do_action(prepare, writer)
-    handle = re.search(b"[0-9a-f]{32}", prepared.body.to_pybytes())[0]
-    query = command(message("CommandPreparedStatementQuery", handle))
-    close = flight.Action("ClosePreparedStatement", message("ActionClosePreparedStatementRequest", handle))
-    for call in (lambda: client.get_flight_info(query, admin), lambda: list(client.do_action(close, admin))):
-        with pytest.raises(flight.FlightUnauthorizedError, match="another user"):
-            call()
-    assert len(client.get_flight_info(query, writer).schema) == 1
-
-
-def message(name, first_field):
-    """A short Flight SQL message, packed in a protobuf Any."""
-
-    def field(number, value):
-        return bytes([number << 3 | 2, len(value)]) + value
-
-    return field(1, f"type.googleapis.com/arrow.flight.protocol.sql.{name}".encode()) + field(2, field(1, first_field))
 
 
 def test_only_an_admin_sees_and_kills_the_statements_of_others(server):
