@@ -1,7 +1,6 @@
 """A server with workers. That the answers are the same is shown by the `.slt` files, in `cargo test`."""
 
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from adbc_driver_manager import Error
 
 from support.process import wait_until
 from support.server import run
+from support.users import self_signed
 
 SECRET = {"BOATHOUSE_CLUSTER_SECRET": "the secret of a test cluster"}
 ENDLESS_ROWS = "SELECT a.id + b.id + c.id + 5000 AS id, md5(a.note || b.note) AS note FROM source a, source b, source c"
@@ -151,10 +151,7 @@ def test_both_sides_need_the_secret(start_worker, start_coordinator, tmp_path):
 
 
 def test_tls_between_server_and_workers(start_worker, start_coordinator, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=worker"
-    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path, "basicConstraints=CA:FALSE")
     workers = [start_worker("--tls-cert", certificate, "--tls-key", key, "--tls-ca", certificate) for _ in range(2)]
     db = start_coordinator(workers, "--tls-ca", certificate).connect()
     fill_source(db)

@@ -19,12 +19,13 @@ def sign_in(server, user, **options):
     return server.connect(username=user, password=PASSWORD, **options)
 
 
-def self_signed(folder):
+def self_signed(folder, *extensions):
     """A certificate for 127.0.0.1, and its key."""
     certificate, key = folder / "cert.pem", folder / "key.pem"
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "1"]
-        + ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
+        + ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+        + [word for extension in extensions for word in ("-addext", extension)],
         check=True,
         capture_output=True,
     )
