@@ -53,9 +53,13 @@ def _to_array(values: Sequence[Any]) -> pa.Array:
 
 
 def _plain(value: Any) -> Any:
-    """Arrow would send a UUID as bytes, which equal no text, and fails on pandas' NaT."""
+    """Arrow would send a UUID as bytes, which equal no text, and fails on pandas' NaT, at any depth."""
     if isinstance(value, uuid.UUID):
         return str(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     return None if isinstance(value, datetime.datetime) and value != value else value
 
 

@@ -149,6 +149,20 @@ def test_parameters_keep_their_meaning(db, type_, values, expected):
     assert [text and text.replace(" ", "T") for (text,) in rows(db, "SELECT v::STRING FROM t ORDER BY n")] == expected
 
 
+def test_a_uuid_and_nat_keep_their_meaning_in_lists_and_dicts(db):
+    key, text, noon = uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001", datetime(2024, 1, 2, 12)
+    for value, expected in [
+        ([key, None, "x"], [text, None, "x"]),
+        ((pd.NaT, noon), [None, noon]),
+        ({"id": key, "at": pd.NaT, "n": 1}, {"id": text, "at": None, "n": 1}),
+        (
+            [{"ids": [key], "at": pd.NaT}, {"ids": [], "at": noon}],
+            [{"ids": [text], "at": None}, {"ids": [], "at": noon}],
+        ),
+    ]:
+        assert rows(db, "SELECT ?", value) == [(expected,)]
+
+
 def test_a_duration_keeps_its_nanoseconds(db):
     assert rows(db, "SELECT ? > INTERVAL '1 microsecond'", pd.Timedelta(1001)) == [(True,)]
 
