@@ -13,7 +13,7 @@ INSERT INTO events VALUES
 SELECT id, payload:items[0] AS first_item FROM events WHERE payload['total'] > 10 ORDER BY id;
 SELECT payload['kind'] AS kind, count(*) AS events FROM events GROUP BY payload['kind'] ORDER BY events;
 
--- IF(id > 1, payload, 1) would turn every document into NULL, so the lineage rule refuses to store it.
+-- IF(id > 1, payload, 1) would cast the documents to a number, so the lineage rule refuses to store it.
 -- With the cast spelled out, nothing is lost.
 CREATE OR REPLACE TABLE checked AS SELECT id, IF(id > 1, payload, CAST(1 AS VARIANT)) AS payload FROM events;
 
