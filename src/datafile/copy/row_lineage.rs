@@ -12,7 +12,8 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::SourceFile;
 use crate::FileLayout;
-use crate::encode::pages::{self, PageMaker, put_uniform_levels, put_varint};
+use crate::encode::encodings::{put_progression, put_uniform_levels};
+use crate::encode::pages::{self, PageMaker};
 use crate::encode::{Column, EncodedChunk};
 use crate::parquet_schema::file_schema;
 
@@ -65,20 +66,6 @@ pub fn inherited_chunk(
     let stats = Statistics::Int64(ValueStatistics::new(lower, upper, None, Some(null_count), false));
     let column = file_schema(std::slice::from_ref(field), layout.physical, &layout.shredded)?.column(0);
     pages::chunk(column, layout.compression, pages, Some(stats))
-}
-
-/// Delta encoding of values a constant step apart: every block is that step, and miniblocks of no bits.
-fn put_progression(body: &mut Vec<u8>, first: i64, step: i64, count: usize) {
-    const BLOCK_VALUES: usize = 128;
-    const MINIBLOCK_WIDTHS: [u8; 4] = [0; 4];
-    let zigzag = |value: i64| ((value << 1) ^ (value >> 63)).cast_unsigned();
-    for header_field in [BLOCK_VALUES as u64, MINIBLOCK_WIDTHS.len() as u64, count as u64, zigzag(first)] {
-        put_varint(body, header_field);
-    }
-    for _ in 0..(count - 1).div_ceil(BLOCK_VALUES) {
-        put_varint(body, zigzag(step));
-        body.extend_from_slice(&MINIBLOCK_WIDTHS);
-    }
 }
 
 /// For rows of which only some store a value, as after an UPDATE or a MERGE.

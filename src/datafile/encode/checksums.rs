@@ -6,7 +6,7 @@
 use boathouse_base::error::{Error, Result};
 
 use super::EncodedChunk;
-use super::pages::put_varint;
+use super::encodings::put_zigzag;
 use crate::assembler::ChunkInfo;
 
 /// A field's first byte: how far its id is past the last field's, and its type.
@@ -31,7 +31,7 @@ pub(super) fn put_checksummed(out: &mut Vec<u8>, page: &[u8]) -> Result<()> {
 
     out.extend_from_slice(&page[..page.len() - rest.len()]);
     out.push(NEXT_I32);
-    put_varint(out, ((checksum << 1) ^ (checksum >> 31)).cast_unsigned().into());
+    put_zigzag(out, checksum.into());
     out.push(next_field - NEXT_ID);
     out.extend_from_slice(after);
     Ok(())

@@ -4,7 +4,8 @@ use boathouse_base::error::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::pages::{FinishedPage, PageMaker, put_with_length};
+use super::encodings::put_with_length;
+use super::pages::{FinishedPage, PageMaker};
 
 #[derive(Default)]
 pub struct Dictionary {

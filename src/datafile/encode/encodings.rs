@@ -1,6 +1,9 @@
 //! Parquet's encodings of levels, dictionary indexes and integers, for the pages that we build by hand.
 
-use super::pages::put_varint;
+/// The blocks of DELTA_BINARY_PACKED.
+const MINIBLOCKS: usize = 4;
+const MINIBLOCK_VALUES: usize = 32;
+const BLOCK_VALUES: usize = MINIBLOCKS * MINIBLOCK_VALUES;
 
 /// Levels of up to `max_level`, with their length in front. A column whose largest level is zero stores none.
 pub fn put_levels(body: &mut Vec<u8>, levels: &[u8], max_level: i16) {
@@ -74,13 +77,7 @@ pub fn put_indexes(body: &mut Vec<u8>, indexes: &[u32]) {
 
 /// DELTA_BINARY_PACKED, for at least one value. No two of them may be over 2^62 apart.
 pub fn put_deltas(body: &mut Vec<u8>, values: &[i64]) {
-    const MINIBLOCKS: usize = 4;
-    const MINIBLOCK_VALUES: usize = 32;
-    const BLOCK_VALUES: usize = MINIBLOCKS * MINIBLOCK_VALUES;
-    let zigzag = |value: i64| ((value << 1) ^ (value >> 63)).cast_unsigned();
-    for header_field in [BLOCK_VALUES as u64, MINIBLOCKS as u64, values.len() as u64, zigzag(values[0])] {
-        put_varint(body, header_field);
-    }
+    put_delta_header(body, values.len(), values[0]);
     for (block, earlier) in values[1..].chunks(BLOCK_VALUES).zip(values.chunks(BLOCK_VALUES)) {
         let deltas = || block.iter().zip(earlier).map(|(value, earlier)| value - earlier);
         let least = deltas().min().unwrap_or(0);
@@ -90,7 +87,7 @@ pub fn put_deltas(body: &mut Vec<u8>, values: &[i64]) {
         let width_of = |miniblock: &[u64; MINIBLOCK_VALUES]| {
             u64::BITS - miniblock.iter().fold(0, |all, x| all | x).leading_zeros()
         };
-        put_varint(body, zigzag(least));
+        put_zigzag(body, least);
         body.extend(miniblocks.iter().map(|miniblock| width_of(miniblock) as u8));
         for miniblock in miniblocks {
             let (width, mut pending, mut pending_bits) = (width_of(miniblock), 0_u128, 0);
@@ -105,4 +102,46 @@ pub fn put_deltas(body: &mut Vec<u8>, values: &[i64]) {
             body.extend_from_slice(&pending.to_le_bytes()[..pending_bits as usize / 8]);
         }
     }
+}
+
+/// DELTA_BINARY_PACKED, for values a constant step apart: every block is that step, and miniblocks of no bits.
+pub fn put_progression(body: &mut Vec<u8>, first: i64, step: i64, count: usize) {
+    put_delta_header(body, count, first);
+    for _ in 0..(count - 1).div_ceil(BLOCK_VALUES) {
+        put_zigzag(body, step);
+        body.extend_from_slice(&[0; MINIBLOCKS]);
+    }
+}
+
+fn put_delta_header(body: &mut Vec<u8>, count: usize, first: i64) {
+    for size in [BLOCK_VALUES, MINIBLOCKS, count] {
+        put_varint(body, size as u64);
+    }
+    put_zigzag(body, first);
+}
+
+pub fn put_zigzag(body: &mut Vec<u8>, value: i64) {
+    put_varint(body, ((value << 1) ^ (value >> 63)).cast_unsigned());
+}
+
+fn put_varint(body: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        body.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    body.push(value as u8);
+}
+
+/// The definition levels of a top-level optional column whose rows are all present, or all NULL.
+pub fn put_uniform_levels(body: &mut Vec<u8>, row_count: usize, is_present: bool) {
+    let mut run = Vec::new();
+    put_varint(&mut run, (row_count as u64) << 1);
+    run.push(is_present.into());
+    put_with_length(body, &run);
+}
+
+#[inline]
+pub fn put_with_length(body: &mut Vec<u8>, bytes: &[u8]) {
+    body.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+    body.extend_from_slice(bytes);
 }

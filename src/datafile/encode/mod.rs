@@ -8,7 +8,7 @@ mod checksums;
 mod column;
 mod conform;
 mod dictionary;
-mod encodings;
+pub(super) mod encodings;
 pub(super) mod pages;
 mod shredded;
 mod variant;

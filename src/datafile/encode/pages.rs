@@ -176,25 +176,3 @@ pub fn chunk(
     };
     Ok(EncodedChunk { info, pieces: pages.into_iter().map(|page| page.bytes).collect(), nan_count: 0 })
 }
-
-pub fn put_varint(body: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        body.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    body.push(value as u8);
-}
-
-/// The definition levels of a top-level optional column whose rows are all present, or all NULL.
-pub fn put_uniform_levels(body: &mut Vec<u8>, row_count: usize, is_present: bool) {
-    let mut run = Vec::new();
-    put_varint(&mut run, (row_count as u64) << 1);
-    run.push(is_present.into());
-    put_with_length(body, &run);
-}
-
-#[inline]
-pub fn put_with_length(body: &mut Vec<u8>, bytes: &[u8]) {
-    body.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-    body.extend_from_slice(bytes);
-}

@@ -15,8 +15,8 @@ use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor};
 
 use super::EncodedChunk;
 use super::dictionary::Dictionary;
-use super::encodings::{put_indexes, put_levels};
-use super::pages::{self, FinishedPage, PageMaker, put_with_length};
+use super::encodings::{put_indexes, put_levels, put_with_length};
+use super::pages::{self, FinishedPage, PageMaker};
 use super::shredded::{self, LeafEncoder, LeafPage};
 
 /// One child of some VARIANT arrays, each with the NULLs of its parent.

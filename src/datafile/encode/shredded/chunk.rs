@@ -12,8 +12,8 @@ use parquet::schema::types::ColumnDescPtr;
 use super::page::{Body, IndexedStrings, LeafPage, Summary};
 use crate::encode::EncodedChunk;
 use crate::encode::dictionary::Dictionary;
-use crate::encode::encodings::put_indexes;
-use crate::encode::pages::{self, FinishedPage, PageMaker, put_with_length};
+use crate::encode::encodings::{put_indexes, put_with_length};
+use crate::encode::pages::{self, FinishedPage, PageMaker};
 
 /// Reading a single row means reading the whole dictionary.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
