@@ -47,6 +47,16 @@ pub(super) fn message(columns: Vec<TypePtr>) -> Result<SchemaDescPtr> {
     Ok(Arc::new(SchemaDescriptor::new(Arc::new(root))))
 }
 
+pub(super) fn field_id(column: &ParquetType) -> Option<i32> {
+    let info = column.get_basic_info();
+    info.has_id().then(|| info.id())
+}
+
+pub(super) fn child<'a>(group: &'a ParquetType, name: &str) -> Option<&'a ParquetType> {
+    let children = if group.is_group() { group.get_fields() } else { &[] };
+    children.iter().find(|child| child.name() == name).map(Arc::as_ref)
+}
+
 struct Converter<'a> {
     shredded: &'a Shredded,
     physical: Physical,

@@ -107,21 +107,24 @@ impl ParquetWriter {
 
     async fn encode(&mut self, mut rows: RecordBatch) -> Result<()> {
         while rows.num_rows() > 0 {
-            rows = self.encoder.fill(rows).await?;
-            if self.encoder.is_full() {
-                self.end_row_group().await?;
-            }
+            rows = self.encode_slab(rows).await?;
         }
         Ok(())
+    }
+
+    /// Returns the rows that did not fit the slab.
+    async fn encode_slab(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let rest = self.encoder.fill(rows).await?;
+        if self.encoder.is_full() {
+            self.end_row_group().await?;
+        }
+        Ok(rest)
     }
 
     /// Like [`Self::write`], but stops once the file is full, and returns the rows that are left. It takes no sample.
     pub(super) async fn write_until_full(&mut self, mut rows: RecordBatch) -> Result<RecordBatch> {
         while rows.num_rows() > 0 && !self.is_full() {
-            rows = self.encoder.fill(rows).await?;
-            if self.encoder.is_full() {
-                self.end_row_group().await?;
-            }
+            rows = self.encode_slab(rows).await?;
         }
         Ok(rows)
     }

@@ -9,8 +9,7 @@ use arrow::compute::{is_not_null, nullif};
 use arrow::datatypes::Field;
 use boathouse_base::error::Result;
 
-use crate::column::Variants;
-use crate::path::{Step, get};
+use crate::path::{Step, get_path};
 use crate::reading::Reading;
 use crate::shredding::from_file;
 use crate::wire::{EMPTY_METADATA, malformed};
@@ -53,7 +52,7 @@ impl Found {
         if node.is_empty() {
             return Ok(Self(Values::Shredded(node)));
         }
-        Ok(Self(Values::Variants(get(&Variants::new(&node.variants()?)?, steps)?)))
+        Ok(Self(Values::Variants(get_path(&node.variants()?, steps)?)))
     }
 
     pub fn read(&self, reading: &Reading) -> Result<ArrayRef> {

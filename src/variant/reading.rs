@@ -12,7 +12,7 @@ use boathouse_scalar::is_widening;
 
 use crate::cast::{CastMode, cannot_convert, cast, excerpt};
 use crate::column::Variants;
-use crate::path::{Step, get};
+use crate::path::{Step, get_path};
 use crate::types;
 use crate::wire::{NULL_VALUE, type_id};
 
@@ -40,7 +40,7 @@ pub struct Target {
 impl VariantPath {
     /// Follows the path through whole documents.
     pub fn read(&self, documents: &ArrayRef) -> Result<ArrayRef> {
-        self.reading.of_variants(&get(&Variants::new(documents)?, &self.steps)?)
+        self.reading.of_variants(&get_path(documents, &self.steps)?)
     }
 }
 

@@ -53,10 +53,9 @@ impl<'a> Validator<'a> {
     /// `value` is exactly one value long.
     #[inline(always)]
     fn value(&mut self, value: &[u8], depth: usize) -> Result<()> {
-        const LONG_STRING: u8 = type_id::STRING << 2;
         match value {
             [header, text @ ..] if header & wire::BASIC_TYPE == wire::SHORT_STRING => check_text(text),
-            [LONG_STRING, _, _, _, _, text @ ..] => check_text(text),
+            [wire::LONG_STRING, _, _, _, _, text @ ..] => check_text(text),
             // Any bytes of the right length are a valid null, boolean, integer or double.
             [header, ..] if header & wire::BASIC_TYPE == wire::PRIMITIVE && header >> 2 <= type_id::DOUBLE => Ok(()),
             _ => match Value::decode(value)? {

@@ -20,6 +20,8 @@ pub const LARGE_OBJECT: u8 = 0x40;
 pub const LARGE_ARRAY: u8 = 0x10;
 
 pub const MAX_SHORT_STRING_BYTES: usize = 63;
+/// The first byte of a longer string, which its length follows.
+pub const LONG_STRING: u8 = type_id::STRING << 2;
 pub const MAX_DIGITS: u8 = 38;
 pub const DECIMAL_BOUND: u128 = 10_u128.pow(MAX_DIGITS as u32);
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;

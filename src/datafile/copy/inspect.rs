@@ -11,8 +11,7 @@ use parquet::schema::types::{SchemaDescPtr, Type as ParquetType, TypePtr};
 use super::SourceFile;
 use super::footer::read_footer;
 use super::row_lineage::is_row_lineage;
-use crate::parquet_schema::{file_schema, message};
-use crate::shredding::child;
+use crate::parquet_schema::{child, field_id, file_schema, message};
 use crate::{FileLayout, ShreddingMode};
 
 /// A physical schema, less its root's name and the row lineage columns. Files of one shape can share an output.
@@ -36,11 +35,6 @@ impl Shape {
         let row_lineage = file_schema(&row_lineage, layout.physical, &layout.shredded)?;
         message([&self.0, row_lineage.root_schema().get_fields()].concat())
     }
-}
-
-pub(super) fn field_id(column: &ParquetType) -> Option<i32> {
-    let info = column.get_basic_info();
-    info.has_id().then(|| info.id())
 }
 
 /// Why a file must be re-encoded.

@@ -20,12 +20,12 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 
 use super::decode::{count_nans, decode};
 use super::footer::{chunk_range, read_footer};
-use super::inspect::field_id;
 use super::row_lineage::{Inherited, filled_chunk, inherited_chunk, is_row_lineage};
 use super::{CopyStep, RowGroupEnd};
 use crate::assembler::{BloomFilter, ChunkInfo, chunk_start};
 use crate::encode::EncodedChunk;
 use crate::footer_stats::{MeasuredField, measured_fields};
+use crate::parquet_schema::field_id;
 use crate::{ColumnStats, FileLayout, FileStats, merge_stats};
 
 const READ_BYTES: u64 = 4 << 20;

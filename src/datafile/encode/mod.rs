@@ -37,7 +37,7 @@ const MAX_SLABS_IN_FLIGHT: usize = 16;
 const MAX_PART_ROWS: usize = 1 << 16;
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
 /// What a batch costs for each column, however few its rows.
-const COLUMN_OVERHEAD_BYTES: usize = 256;
+pub(super) const COLUMN_OVERHEAD_BYTES: usize = 256;
 
 /// Below this, handing columns to several threads costs more than it saves.
 const SINGLE_JOB_BYTES: usize = 256 << 10;

@@ -17,14 +17,13 @@ use tokio::sync::Mutex;
 use super::schema::shredded_columns;
 use super::{Shredded, ShreddingMode};
 use crate::FileLayout;
+use crate::encode::COLUMN_OVERHEAD_BYTES;
 use crate::read::FileRef;
 
 /// In a smaller file, the footer's entries for all the leaves cost more than shredding gains.
 const LARGE_FILE_ROWS: usize = 1000;
 const LARGE_FILE_BYTES: usize = 1 << 20;
 const MAX_SAMPLE_BYTES: usize = 8 << 20;
-/// What a batch costs for each column, however few its rows.
-const COLUMN_OVERHEAD_BYTES: usize = 256;
 
 /// A [`NewestFile`] gives up after this many manifests, or once it has looked at this many entries.
 pub const NEWEST_MANIFESTS: usize = 40;

@@ -12,7 +12,7 @@ use boathouse_variant::Shredding;
 pub use self::bounds::PathBounds;
 pub(crate) use self::bounds::path_bounds;
 pub use self::inference::{Inference, NEWEST_ENTRIES, NEWEST_MANIFESTS, NewestFile, Sample, is_large_file};
-pub(crate) use self::schema::{child, group_fields};
+pub(crate) use self::schema::group_fields;
 
 /// The columns that are shredded, by field id.
 pub type Shredded = BTreeMap<i32, Arc<Shredding>>;

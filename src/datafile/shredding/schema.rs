@@ -9,6 +9,7 @@ use parquet::schema::types::Type as ParquetType;
 
 use super::Shredded;
 use crate::Physical;
+use crate::parquet_schema::{child, field_id};
 
 /// The children of the column's group. Every pair has its `value`, which some readers need.
 pub fn group_fields(shredding: &Shredding, physical: Physical) -> Vec<Field> {
@@ -39,17 +40,10 @@ fn numbered(fields: impl IntoIterator<Item = Field>, has_ids: bool) -> Vec<Field
     fields.into_iter().zip(0..).map(|(field, id)| if has_ids { field.with_id(id) } else { field }).collect()
 }
 
-pub fn child<'a>(group: &'a ParquetType, name: &str) -> Option<&'a ParquetType> {
-    let children = if group.is_group() { group.get_fields() } else { &[] };
-    children.iter().find(|child| child.name() == name).map(Arc::as_ref)
-}
-
 /// How a file's `columns` shred the VARIANTs among `fields`, as far as we could write the same.
 pub fn shredded_columns(columns: &[Arc<ParquetType>], fields: &[Field]) -> Shredded {
     let shredded = |field: &Field| {
-        let has_id =
-            |column: &&Arc<ParquetType>| column.get_basic_info().has_id() && column.get_basic_info().id() == field.id;
-        let shredding = shredding_of(columns.iter().find(has_id)?);
+        let shredding = shredding_of(columns.iter().find(|column| field_id(column) == Some(field.id))?);
         (shredding != Shredding::Whole).then(|| (field.id, Arc::new(shredding)))
     };
     fields.iter().filter(|field| field.data_type == Type::Variant).filter_map(shredded).collect()

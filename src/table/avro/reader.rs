@@ -37,13 +37,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn array<T>(&mut self, shape: &Shape, mut item: impl FnMut(&mut Self, &Shape) -> Result<T>) -> Result<Vec<T>> {
         let Shape::Array(items) = shape else { return Err(damaged()) };
-        let mut values = Vec::new();
-        self.blocks(|reader| {
-            let shape = reader.branch(items)?;
-            values.push(item(reader, shape)?);
-            Ok(())
-        })?;
-        Ok(values)
+        self.items(|reader| reader.branch(items).and_then(|shape| item(reader, shape)))
     }
 
     #[inline]
@@ -175,6 +169,7 @@ impl<'a> Reader<'a> {
     }
 
     /// What [`super::Writer::array`] wrote.
+    #[inline]
     pub fn items<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();
         self.blocks(|reader| item(reader).map(|item| items.push(item)))?;

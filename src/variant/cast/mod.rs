@@ -153,7 +153,7 @@ pub fn live_elements(
     Ok((OffsetBuffer::from_lengths(ranges().map(|range| range.len())), live))
 }
 
-fn element_of(data_type: &DataType) -> Option<&FieldRef> {
+pub fn element_of(data_type: &DataType) -> Option<&FieldRef> {
     match data_type {
         DataType::List(element)
         | DataType::LargeList(element)

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::OffsetBuffer;
 use base64::Engine;
 use boathouse_base::error::{Error, Result};
+use boathouse_scalar::time::NANOS_PER_DAY;
 use chrono::{Datelike, NaiveDate};
 
 use super::plain_run;
@@ -11,8 +12,6 @@ use crate::column::Variants;
 use crate::metadata::Metadata;
 use crate::value::Value;
 use crate::wire;
-
-const NANOS_PER_DAY: i128 = wire::MICROS_PER_DAY as i128 * 1000;
 
 pub fn to_json(array: &ArrayRef) -> Result<StringArray> {
     let variants = Variants::new(array)?;

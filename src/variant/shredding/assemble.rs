@@ -99,9 +99,10 @@ impl Pair {
     /// Adds the size of each slot's value to `sizes`.
     pub fn measure(group: &StructArray, slots: Slots<'_>, sizes: &mut [usize], batch: &mut Batch<'_>) -> Result<Self> {
         let reached = valid(group, slots.reached);
-        let mut untyped = binary_child(group, "value")?.map(|values| (valid(&values, &reached), values));
-        untyped.take_if(|(filled, _)| filled.count_set_bits() == 0);
-        let mut untyped = untyped.map(|(filled, values)| (values, filled));
+        let mut untyped = binary_child(group, "value")?.and_then(|values| {
+            let filled = valid(&values, &reached);
+            (filled.count_set_bits() > 0).then_some((values, filled))
+        });
         let locate = |slot: usize, error| (batch.locate)(slots.rows[slot] as usize, error);
 
         let mut typed = None;

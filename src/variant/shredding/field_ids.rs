@@ -10,6 +10,7 @@ use boathouse_base::error::{Error, Result};
 use foldhash::HashMap;
 
 use super::dictionaries::Dictionaries;
+use crate::cast::element_of;
 use crate::metadata::{self, Metadata};
 use crate::wire::{EMPTY_METADATA, width_of};
 
@@ -114,20 +115,14 @@ impl<'a> FieldIds<'a> {
 }
 
 fn field_names<'a>(pair: &'a DataType, names: &mut Vec<&'a [u8]>) {
-    use DataType as D;
-    let D::Struct(children) = pair else { return };
-    match children.find("typed_value").map(|(_, typed)| typed.data_type()) {
-        Some(D::Struct(fields)) => {
-            for field in fields {
-                names.push(field.name().as_bytes());
-                field_names(field.data_type(), names);
-            }
+    let DataType::Struct(children) = pair else { return };
+    let Some((_, typed)) = children.find("typed_value") else { return };
+    if let DataType::Struct(fields) = typed.data_type() {
+        for field in fields {
+            names.push(field.name().as_bytes());
+            field_names(field.data_type(), names);
         }
-        Some(
-            D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _),
-        ) => {
-            field_names(item.data_type(), names);
-        }
-        _ => {}
+    } else if let Some(element) = element_of(typed.data_type()) {
+        field_names(element.data_type(), names);
     }
 }

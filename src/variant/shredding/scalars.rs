@@ -85,7 +85,7 @@ impl Scalars {
                         sink.put(slot, [(text.len() as u8) << 2 | wire::SHORT_STRING], text);
                     } else {
                         let [a, b, c, d] = (text.len() as u32).to_le_bytes();
-                        sink.put(slot, [type_id::STRING << 2, a, b, c, d], text);
+                        sink.put(slot, [wire::LONG_STRING, a, b, c, d], text);
                     }
                 }
             }

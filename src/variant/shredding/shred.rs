@@ -241,10 +241,9 @@ impl<'a> Objects<'a> {
 
 #[inline(always)]
 fn string(bytes: &[u8]) -> Result<Option<&[u8]>> {
-    const LONG_STRING: u8 = type_id::STRING << 2;
     let content = match bytes {
         [header, content @ ..] if header & wire::BASIC_TYPE == wire::SHORT_STRING => content,
-        [LONG_STRING, _, _, _, _, content @ ..] => content,
+        [wire::LONG_STRING, _, _, _, _, content @ ..] => content,
         _ => return Ok(None),
     };
     check_text(content).map(|()| Some(content))
