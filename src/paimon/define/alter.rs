@@ -6,8 +6,8 @@ use boathouse_table::TableDefinition;
 
 use super::column_options::rename_column;
 use super::create::{SCHEMA_VERSION, check_schema};
-use super::evolve::widens;
 use super::merging;
+use crate::spec::evolution::widens;
 use crate::spec::guards;
 use crate::spec::schema::{Bucketing, Schema, SchemaFile, TABLE_ID_OPTION};
 use crate::spec::snapshot::now_ms;

@@ -150,7 +150,7 @@ fn check_keys(schema: &Schema) -> Result<()> {
             invalid("the property 'bucket-key' must name only columns of the primary key")
         }
         [Field { data_type: Type::Int | Type::BigInt, .. }] => Ok(()),
-        _ if options.word("bucket-function.type", "") == "mod" => {
+        _ if options.bucket_function() == "mod" => {
             invalid("'bucket-function.type' = 'mod' needs a bucket key of one INT or BIGINT column")
         }
         _ => Ok(()),

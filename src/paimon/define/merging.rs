@@ -1,11 +1,12 @@
 //! The options of merge engines and changelogs that Java Paimon refuses, or that would change a table's stored rows.
 
 use boathouse_base::error::{Error, Result};
-use boathouse_base::schema::Type;
+use boathouse_base::schema::Field;
 
-use crate::scan::merge::{MergeFunction, check_groups, columns_named};
-use crate::spec::merging::ChangelogProducer;
+use crate::scan::merge::MergeFunction;
+use crate::spec::merging::{ChangelogProducer, REMOVE_ON_GROUP};
 use crate::spec::schema::Schema;
+use crate::spec::types::is_text;
 
 pub fn check(schema: &Schema) -> Result<()> {
     if !schema.has_key() {
@@ -53,10 +54,43 @@ pub fn check(schema: &Schema) -> Result<()> {
     }
 }
 
+/// Refuses the sequence groups that Java refuses, though we could read a table that has them.
+fn check_groups(schema: &Schema) -> Result<()> {
+    const REMOVE: &str = "partial-update.remove-record-on-delete";
+    let (options, groups) = (&schema.options, schema.sequence_groups()?);
+    let removing = options.columns(schema.fields(), REMOVE_ON_GROUP)?;
+    let is_key = |field: &&Field| schema.file.primary_keys.contains(&field.name);
+    let is_sequence = |field: &&Field| groups.iter().any(|(sequence, _)| sequence.contains(field));
+    let is_member = |field: &&Field| groups.iter().any(|(_, members)| members.contains(field));
+    let is_listed = |field: &&Field| {
+        options.0.keys().any(|key| key.ends_with(".sequence-group") && options.names(key).contains(&field.name))
+    };
+    let has_function =
+        |field: &&Field| options.aggregate_function(field).is_some_and(|name| name != "last_non_null_value");
+    let find = |test: &dyn Fn(&&Field) -> bool| schema.fields().iter().find(test).map(|field| &field.name);
+    let refusal = if options.is_on(REMOVE) && !groups.is_empty() {
+        format!("'{REMOVE}' cannot be set beside a sequence group. Use '{REMOVE_ON_GROUP}'.")
+    } else if options.ignores_deletes() && (options.is_on(REMOVE) || !removing.is_empty()) {
+        format!("'ignore-delete' cannot be set beside '{REMOVE}' or '{REMOVE_ON_GROUP}'")
+    } else if let Some(name) = find(&|field| removing.contains(field) && !is_sequence(field)) {
+        format!("'{REMOVE_ON_GROUP}' names '{name}', which orders no sequence group")
+    } else if let Some(name) = find(&|field| is_key(field) && (is_sequence(field) || is_listed(field))) {
+        format!("column '{name}' is in the primary key, so it cannot be in a sequence group")
+    } else if let Some(name) = find(&|field| is_sequence(field) && field.data_type.to_arrow().is_nested()) {
+        format!("column '{name}' is of a nested type, so it cannot order a sequence group")
+    } else if let Some(name) =
+        find(&|field| has_function(field) && !is_key(field) && !is_sequence(field) && !is_member(field))
+    {
+        format!("column '{name}': partial-update applies an aggregate function only in a sequence group")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(refusal))
+}
+
 fn check_columns(schema: &Schema) -> Result<()> {
     let options = &schema.options;
-    let named = |key| columns_named(schema.fields(), key, options.get(key).unwrap_or_default());
-    let sequence = named("sequence.field")?;
+    let sequence = options.columns(schema.fields(), "sequence.field")?;
     for (index, field) in sequence.iter().enumerate() {
         let cause = if sequence[..index].contains(field) {
             "comes twice"
@@ -70,8 +104,8 @@ fn check_columns(schema: &Schema) -> Result<()> {
         return Err(Error::invalid(format!("the property 'sequence.field' names '{}', which {cause}", field.name)));
     }
     let Some(name) = options.get("rowkind.field") else { return Ok(()) };
-    match schema.fields().iter().find(|field| field.name == name).map(|field| &field.data_type) {
-        Some(Type::String | Type::Varchar(_) | Type::Char(_)) => Ok(()),
+    match schema.fields().iter().find(|field| field.name == name) {
+        Some(field) if is_text(&field.data_type) => Ok(()),
         _ => Err(Error::invalid(format!("the property 'rowkind.field' is '{name}', and must name one string column"))),
     }
 }
@@ -80,11 +114,10 @@ fn check_columns(schema: &Schema) -> Result<()> {
 pub fn check_change(old: &Schema, new: &Schema) -> Result<()> {
     let flags = ["aggregation.remove-record-on-delete", "partial-update.remove-record-on-delete", "force-lookup"];
     let differs = |key: &str, default: &str| old.options.word(key, default) != new.options.word(key, default);
-    let ids = |schema: &Schema, key: &str, names: &str| -> Vec<i32> {
-        columns_named(schema.fields(), key, names).unwrap_or_default().iter().map(|field| field.id).collect()
+    let columns = |schema: &Schema, key: &str| -> Vec<i32> {
+        schema.options.columns(schema.fields(), key).unwrap_or_default().iter().map(|field| field.id).collect()
     };
-    let columns = |schema: &Schema, key: &str| ids(schema, key, schema.options.get(key).unwrap_or_default());
-    let lists = ["sequence.field", "rowkind.field", "partial-update.remove-record-on-sequence-group"];
+    let lists = ["sequence.field", "rowkind.field", REMOVE_ON_GROUP];
     // With a lookup, a row above level 0 is whole. Without one, it is yet to be merged with the older ones.
     let reads_levels_anew = old.needs_lookup() != new.needs_lookup() && old.combines_versions();
     let changed = [("merge-engine", "deduplicate"), ("sequence.field.sort-order", "ascending")]

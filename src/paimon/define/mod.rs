@@ -3,6 +3,5 @@
 pub mod alter;
 mod column_options;
 pub mod create;
-pub mod evolve;
 mod merging;
 pub mod stored_rows;

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use crate::catalog::folder::Folder;
 use crate::catalog::latest::TableState;
 use crate::scan::files::Stored;
-use crate::scan::merge::{MergeFunction, declared_groups, function_name};
+use crate::scan::merge::MergeFunction;
 use crate::scan::plan::plan;
 use crate::spec::schema::Schema;
 
@@ -48,9 +48,9 @@ struct Order {
 
 impl<'a> Rule<'a> {
     fn of(schema: &'a Schema, field: &'a Field) -> Result<Self> {
-        let function = function_name(&schema.options, field).filter(|name| *name != "last_non_null_value");
+        let function = schema.options.aggregate_function(field).filter(|name| *name != "last_non_null_value");
         let option = |name: &str| schema.options.get(&format!("fields.{}.{name}", field.name));
-        let groups = declared_groups(schema)?;
+        let groups = schema.sequence_groups()?;
         let group = groups.iter().find(|(sequence, members)| sequence.contains(&field) || members.contains(&field));
         let implied_time = match &field.data_type {
             Type::Map { value, .. } if function == Some("merge_map_with_keytime") && option("ts-field").is_none() => {

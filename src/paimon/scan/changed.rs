@@ -37,7 +37,7 @@ pub async fn changed_splits(parent: &PaimonTable, table: &PaimonTable) -> Result
     let vectors = [differing(&index.0, &index.1), differing(&index.1, &index.0)].concat();
     let is_in_delta = was_hidden == is_hidden && !snapshot.has_property(REWRITES_PROPERTY);
     let only_adds = is_in_delta && vectors.is_empty() && entries.iter().all(|entry| entry.kind == ADD);
-    if only_adds && !schema.has_key() && !options.is_on("data-evolution.enabled") {
+    if only_adds && !schema.has_key() && !schema.has_data_evolution() {
         let (pruner, describer) = (Pruner::new(schema, &ScanFilter::default()), Describer::new(folder, &table.state));
         let planner = Planner { pruner, describer, stats: StatsRequest::default(), hides_level_0: false };
         let (_, after) = planner.splits(entries).await?;

@@ -13,10 +13,9 @@ use super::former_folders::FormerFolders;
 use super::vectors::Vector;
 use crate::catalog::folder::Folder;
 use crate::catalog::latest::TableState;
-use crate::define::evolve;
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::schema::Schema;
-use crate::spec::{partition, row, stats};
+use crate::spec::{evolution, partition, row, stats};
 
 /// Describes the files of one state.
 #[derive(Clone)]
@@ -53,7 +52,7 @@ impl Describer {
         for entry in entries {
             if !self.schemas.contains_key(&entry.file.schema_id) {
                 let written = self.folder.schema(&self.state, entry.file.schema_id).await?;
-                evolve::check_readable_as(written.fields(), &self.schema().fields().iter().collect::<Vec<_>>())?;
+                evolution::check_readable_as(written.fields(), &self.schema().fields().iter().collect::<Vec<_>>())?;
                 self.schemas.insert(entry.file.schema_id, written);
             }
             if let Some(written) = self.schemas.get(&entry.file.schema_id) {

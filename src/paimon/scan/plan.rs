@@ -31,7 +31,7 @@ pub async fn plan(folder: &Folder, state: &Arc<TableState>, request: &ScanReques
     let mut planner = Planner { pruner, describer, stats, hides_level_0 };
     let mut entries = folder.live_entries_passing(&manifests, planner.pruner.prefilter()).await?;
     // In a bucket, or among files that share rows, a split depends on files that any manifest may list.
-    if schema.bucketing != Bucketing::Unaware || schema.options.is_on("data-evolution.enabled") {
+    if schema.bucketing != Bucketing::Unaware || schema.has_data_evolution() {
         let entry_count = manifests.iter().map(|meta| meta.added_count.unsigned_abs()).sum();
         let keeps_all = matches!(request.stats, StatsRequest::All);
         let kept_stats = (!keeps_all).then(|| StatsRequest::default().and(request.filter.field_ids()));

@@ -95,7 +95,7 @@ impl Pruner {
 
     /// Without keys a file's rows are the table's. With them, they count only once they are merged.
     fn prunes_single_files(&self) -> bool {
-        !self.schema.has_key() && !self.schema.options.is_on("data-evolution.enabled")
+        !self.schema.has_key() && !self.schema.has_data_evolution()
     }
 
     pub(super) fn prefilter(&self) -> Option<Prefilter> {

@@ -31,7 +31,7 @@ pub fn plan(schema: &Schema, files: &[Arc<DataFile>], hides_level_0: bool) -> Re
     let mut files = members(files)?;
     files.retain(|(_, file)| file.entry.bucket >= 0 && !(hides_level_0 && file.level() == 0));
 
-    let (is_column_wise, merges_on_write) = (schema.options.is_on("data-evolution.enabled"), schema.merges_on_write());
+    let (has_data_evolution, merges_on_write) = (schema.has_data_evolution(), schema.merges_on_write());
     let sets: Vec<Vec<Member<'_>>> = if schema.has_key() {
         let sets =
             |bucket: Vec<_>| match merges_on_write && bucket.iter().all(|(_, file): &Member<'_>| file.level() > 0) {
@@ -39,14 +39,14 @@ pub fn plan(schema: &Schema, files: &[Arc<DataFile>], hides_level_0: bool) -> Re
                 false => sections(bucket),
             };
         by_group(files).into_iter().flat_map(sets).collect()
-    } else if is_column_wise {
+    } else if has_data_evolution {
         by_group(files).into_iter().flat_map(same_rows).collect()
-    } else if matches!(schema.bucketing, Bucketing::Fixed(_)) && !schema.has_key() {
+    } else if matches!(schema.bucketing, Bucketing::Fixed(_)) {
         by_group(files).into_iter().flat_map(in_row_order).map(|file| vec![file]).collect()
     } else {
         files.into_iter().map(|file| vec![file]).collect()
     };
-    let is_plain = features::map_layout(schema).is_none() && !is_column_wise;
+    let is_plain = features::map_layout(schema).is_none() && !has_data_evolution;
     let split = |set: Vec<Member<'_>>| match set[..] {
         [(file, stored)] if is_plain && stored.is_parquet() && !stored.may_hold_tombstones() => {
             Split::File(file.clone())
@@ -86,7 +86,7 @@ fn base_of(section: Vec<Member<'_>>) -> (Vec<Member<'_>>, Vec<Member<'_>>) {
 /// Only where a merged row is one of the stored rows do the files' bounds hold for all its columns.
 fn merged_stats(schema: &Schema, files: &[Arc<DataFile>]) -> FileStats {
     let mut stats = merge_stats(files.iter().map(|file| (&file.stats, file.row_count)));
-    if schema.options.is_on("data-evolution.enabled") || schema.options.merge_engine() != "deduplicate" {
+    if schema.has_data_evolution() || schema.options.merge_engine() != "deduplicate" {
         stats.retain(|id, _| schema.key.contains(*id) || schema.partition.contains(*id));
     }
     stats

@@ -31,13 +31,9 @@ impl Code {
     }
 }
 
-fn function(schema: &Schema) -> String {
-    schema.options.word("bucket-function.type", "default")
-}
-
 /// `keys` are the bucket key's columns.
 fn codes(schema: &Schema, keys: &[ArrayRef], row_count: usize) -> Result<Vec<Code>> {
-    if let ("mod", [column]) = (function(schema).as_str(), keys) {
+    if let ("mod", [column]) = (schema.options.bucket_function().as_str(), keys) {
         let numbers = arrow::compute::cast(column, &DataType::Int64)?;
         return Ok(numbers
             .as_primitive::<Int64Type>()
@@ -69,7 +65,7 @@ impl BucketFilter {
         let fields = &schema.bucket_key.fields;
         // Equal floating-point values, such as the two zeros, need not have equal hashes.
         let is_inexact = fields.iter().any(|field| matches!(field.data_type, Type::Float | Type::Double));
-        if fields.is_empty() || is_inexact || !matches!(function(schema).as_str(), "default" | "mod") {
+        if fields.is_empty() || is_inexact || !matches!(schema.options.bucket_function().as_str(), "default" | "mod") {
             return None;
         }
         let choices = fields.iter().map(|field| points.get(&field.id)).collect::<Option<Vec<_>>>()?;

@@ -51,7 +51,7 @@ fn unwritable(schema: &Schema) -> Option<String> {
     if schema.bucketing == Bucketing::Postponed {
         return Some(setting(schema, "bucket"));
     }
-    if !matches!(options.word("bucket-function.type", "default").as_str(), "default" | "mod") {
+    if !matches!(options.bucket_function().as_str(), "default" | "mod") {
         return Some(setting(schema, "bucket-function.type"));
     }
     if let Some(feature) = first_unmet(schema, &NEEDED_WITHOUT_KEY).filter(|_| !schema.has_key()) {

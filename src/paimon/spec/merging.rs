@@ -1,8 +1,12 @@
 //! What a table's options say of how its rows are merged, and of the changelog that comes of it.
 
+use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
 
+use super::options::columns_named;
 use super::schema::Schema;
+
+pub const REMOVE_ON_GROUP: &str = "partial-update.remove-record-on-sequence-group";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangelogProducer {
@@ -37,6 +41,11 @@ impl Schema {
         self.options.is_on("deletion-vectors.enabled")
     }
 
+    /// Whether several files can hold different columns of the same rows.
+    pub fn has_data_evolution(&self) -> bool {
+        self.options.is_on("data-evolution.enabled")
+    }
+
     pub fn is_first_row(&self) -> bool {
         self.options.merge_engine() == "first-row"
     }
@@ -48,6 +57,25 @@ impl Schema {
 
     pub fn has_sequence_field(&self) -> bool {
         !self.options.names("sequence.field").is_empty()
+    }
+
+    /// The sequence columns and the members of each option `fields.A,B.sequence-group`.
+    pub fn sequence_groups(&self) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
+        let mut groups: Vec<(Vec<&Field>, Vec<&Field>)> = Vec::new();
+        for (key, names) in &self.options.0 {
+            let sequence = key.strip_prefix("fields.").and_then(|rest| rest.strip_suffix(".sequence-group"));
+            let Some(sequence) = sequence else { continue };
+            let sequence = columns_named(self.fields(), key, sequence)?;
+            let mut members = columns_named(self.fields(), key, names)?;
+            // Older Java writers let a group list key columns, to no effect.
+            members.retain(|field| !sequence.contains(field) && !self.is_fixed_by_key(field));
+            if let Some(field) = members.iter().find(|field| groups.iter().any(|(_, others)| others.contains(field))) {
+                let name = &field.name;
+                return Err(Error::invalid(format!("the property '{key}' puts '{name}' in a second sequence group")));
+            }
+            groups.push((sequence, members));
+        }
+        Ok(groups)
     }
 
     /// Whether the row that was written last is always the key's row.

@@ -2,6 +2,7 @@
 
 pub mod avro;
 pub mod buckets;
+pub mod evolution;
 pub mod features;
 pub mod guards;
 pub mod manifest;

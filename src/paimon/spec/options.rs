@@ -35,6 +35,11 @@ impl Options {
         names.filter(|name| !name.is_empty()).map(String::from).collect()
     }
 
+    /// Those of `fields` that the option lists.
+    pub fn columns<'a>(&self, fields: &'a [Field], key: &str) -> Result<Vec<&'a Field>> {
+        columns_named(fields, key, self.get(key).unwrap_or_default())
+    }
+
     pub fn parsed<T>(&self, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         let invalid = |value| Error::invalid(format!("the property '{key}' is '{value}', and must be {expected}"));
         self.get(key).map(|value| parse(&value.trim().to_lowercase()).ok_or_else(|| invalid(value))).transpose()
@@ -54,6 +59,15 @@ impl Options {
 
     pub fn merge_engine(&self) -> String {
         self.word("merge-engine", "deduplicate")
+    }
+
+    pub fn aggregate_function(&self, field: &Field) -> Option<&str> {
+        let own = self.get(&format!("fields.{}.aggregate-function", field.name));
+        own.or_else(|| self.get("fields.default-aggregate-function")).map(str::trim)
+    }
+
+    pub fn bucket_function(&self) -> String {
+        self.word("bucket-function.type", "default")
     }
 
     pub fn ignores_deletes(&self) -> bool {
@@ -160,6 +174,15 @@ impl Options {
         })?;
         Ok(codec.unwrap_or(zstd))
     }
+}
+
+/// The columns that the option `key` lists in `names`.
+pub fn columns_named<'a>(fields: &'a [Field], key: &str, names: &str) -> Result<Vec<&'a Field>> {
+    let find = |name| {
+        let missing = || Error::invalid(format!("the property '{key}' names '{name}', and there is no such column"));
+        fields.iter().find(|field| field.name == name).ok_or_else(missing)
+    };
+    names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(find).collect()
 }
 
 pub fn parse_size_bytes(text: &str) -> Option<u64> {

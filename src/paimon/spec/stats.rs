@@ -6,10 +6,10 @@ use boathouse_datafile::{ColumnStats, FileStats};
 use boathouse_table::{StatsRequest, ValueRange};
 use datafusion_common::ScalarValue;
 
+use super::evolution::widens;
 use super::manifest::{FileMeta, Stats};
 use super::row::{self, Row};
 use super::schema::Schema;
-use crate::define::evolve::widens;
 
 /// Java's filters compare binary values as signed bytes, and other engines' as unsigned, so no bounds suit all.
 fn has_bounds(data_type: &Type) -> bool {

@@ -156,3 +156,7 @@ fn default_text(value: &ScalarValue, data_type: &Type) -> Result<String> {
     text.filter(|text| parse_default(text, data_type).as_ref() == Some(value))
         .ok_or_else(|| Error::unsupported(format!("a Paimon table cannot keep this default for a {data_type}")))
 }
+
+pub fn is_text(data_type: &Type) -> bool {
+    matches!(data_type, Type::String | Type::Varchar(_) | Type::Char(_))
+}

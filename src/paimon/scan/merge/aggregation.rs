@@ -3,7 +3,7 @@
 use boathouse_base::error::Result;
 
 use super::TOMBSTONE;
-use super::aggregate::{Aggregator, function_name};
+use super::aggregate::Aggregator;
 use super::function::Inputs;
 use super::merged_row::{Cell, MergedRow};
 use super::order::Version;
@@ -25,7 +25,7 @@ impl Aggregation {
             }
             let name = match sequence_fields.contains(&field.name) {
                 true => "last_value",
-                false => function_name(options, field).unwrap_or("last_non_null_value"),
+                false => options.aggregate_function(field).unwrap_or("last_non_null_value"),
             };
             aggregators.push((inputs.position_of(field), Aggregator::new(name, field, options)?));
         }

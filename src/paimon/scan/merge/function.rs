@@ -57,15 +57,6 @@ impl Inputs {
     }
 }
 
-/// The columns that the option `key` lists in `names`.
-pub fn columns_named<'a>(fields: &'a [Field], key: &str, names: &str) -> Result<Vec<&'a Field>> {
-    let find = |name| {
-        let missing = || Error::invalid(format!("the property '{key}' names '{name}', and there is no such column"));
-        fields.iter().find(|field| field.name == name).ok_or_else(missing)
-    };
-    names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(find).collect()
-}
-
 pub(super) fn merges_to_null(column: &str) -> Error {
     Error::invalid(format!("column '{column}' is NOT NULL, but merging a key's rows gives NULL"))
 }

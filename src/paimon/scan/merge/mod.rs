@@ -32,11 +32,9 @@ use boathouse_datafile::read::{BatchStream, ColumnPath};
 use boathouse_table::{DataFile, MergedSplit};
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub use self::aggregate::function_name;
 pub use self::file::FileReader;
-pub use self::function::{MergeFunction, columns_named};
+pub use self::function::MergeFunction;
 pub use self::order::{Origin, Role};
-pub use self::partial_update::{check_groups, declared_groups};
 use self::paths::Wanted;
 use self::sources::Source;
 use crate::scan::splits::{members, sections};
@@ -65,7 +63,7 @@ pub async fn read(
         base::merge_others(&reader, schema, split, &wanted.fields).await?
     } else if schema.has_key() {
         merge_by_key(&reader, schema, &split.files, &wanted.fields)?
-    } else if schema.options.is_on("data-evolution.enabled") {
+    } else if schema.has_data_evolution() {
         data_evolution::read(&reader, &split.files, &wanted.fields)?
     } else {
         let fields: Arc<[Field]> = wanted.fields.as_slice().into();

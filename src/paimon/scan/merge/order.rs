@@ -10,7 +10,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::Footprint;
 use boathouse_base::schema::Field;
 
-use super::function::{Inputs, columns_named};
+use super::function::Inputs;
 use super::is_retraction;
 use super::merged_row::Place;
 use crate::spec::schema::{Schema, row_kind_field, sequence_field};
@@ -28,8 +28,7 @@ impl MergeOrder {
         let options = &schema.options;
         let order = |text: &str| ["ascending", "descending"].iter().position(|order| *order == text);
         let descending = options.parsed("sequence.field.sort-order", "ascending or descending", order)? == Some(1);
-        let user_sequence = options.get("sequence.field").unwrap_or_default();
-        let user_sequence = match &columns_named(schema.fields(), "sequence.field", user_sequence)?[..] {
+        let user_sequence = match &options.columns(schema.fields(), "sequence.field")?[..] {
             [] => None,
             fields => Some(SortKey::new(fields, descending, inputs)?),
         };

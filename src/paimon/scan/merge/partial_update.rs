@@ -6,13 +6,12 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
 
 use super::TOMBSTONE;
-use super::aggregate::{Aggregator, function_name};
-use super::function::{Inputs, columns_named};
+use super::aggregate::Aggregator;
+use super::function::Inputs;
 use super::merged_row::{Cell, MergedRow, Place};
 use super::order::Version;
+use crate::spec::merging::REMOVE_ON_GROUP;
 use crate::spec::schema::Schema;
-
-const REMOVE_ON_GROUP: &str = "partial-update.remove-record-on-sequence-group";
 
 pub struct PartialUpdate {
     /// Of all the columns below.
@@ -37,63 +36,10 @@ struct Group {
     removes_on_delete: bool,
 }
 
-/// The sequence columns and the members of each option `fields.A,B.sequence-group`.
-pub fn declared_groups(schema: &Schema) -> Result<Vec<(Vec<&Field>, Vec<&Field>)>> {
-    let mut groups: Vec<(Vec<&Field>, Vec<&Field>)> = Vec::new();
-    for (key, names) in &schema.options.0 {
-        let sequence = key.strip_prefix("fields.").and_then(|rest| rest.strip_suffix(".sequence-group"));
-        let Some(sequence) = sequence else { continue };
-        let sequence = columns_named(schema.fields(), key, sequence)?;
-        let mut members = columns_named(schema.fields(), key, names)?;
-        // Older Java writers let a group list key columns, to no effect.
-        members.retain(|field| !sequence.contains(field) && !schema.is_fixed_by_key(field));
-        if let Some(field) = members.iter().find(|field| groups.iter().any(|(_, others)| others.contains(field))) {
-            let name = &field.name;
-            return Err(Error::invalid(format!("the property '{key}' puts '{name}' in a second sequence group")));
-        }
-        groups.push((sequence, members));
-    }
-    Ok(groups)
-}
-
-/// Refuses the options that Java refuses, though we could read a table that has them.
-pub fn check_groups(schema: &Schema) -> Result<()> {
-    const REMOVE: &str = "partial-update.remove-record-on-delete";
-    let (options, groups) = (&schema.options, declared_groups(schema)?);
-    let removing = columns_named(schema.fields(), REMOVE_ON_GROUP, options.get(REMOVE_ON_GROUP).unwrap_or_default())?;
-    let is_key = |field: &&Field| schema.file.primary_keys.contains(&field.name);
-    let is_sequence = |field: &&Field| groups.iter().any(|(sequence, _)| sequence.contains(field));
-    let is_member = |field: &&Field| groups.iter().any(|(_, members)| members.contains(field));
-    let is_listed = |field: &&Field| {
-        options.0.keys().any(|key| key.ends_with(".sequence-group") && options.names(key).contains(&field.name))
-    };
-    let has_function = |field: &&Field| function_name(options, field).is_some_and(|name| name != "last_non_null_value");
-    let find = |test: &dyn Fn(&&Field) -> bool| schema.fields().iter().find(test).map(|field| &field.name);
-    let refusal = if options.is_on(REMOVE) && !groups.is_empty() {
-        format!("'{REMOVE}' cannot be set beside a sequence group. Use '{REMOVE_ON_GROUP}'.")
-    } else if options.ignores_deletes() && (options.is_on(REMOVE) || !removing.is_empty()) {
-        format!("'ignore-delete' cannot be set beside '{REMOVE}' or '{REMOVE_ON_GROUP}'")
-    } else if let Some(name) = find(&|field| removing.contains(field) && !is_sequence(field)) {
-        format!("'{REMOVE_ON_GROUP}' names '{name}', which orders no sequence group")
-    } else if let Some(name) = find(&|field| is_key(field) && (is_sequence(field) || is_listed(field))) {
-        format!("column '{name}' is in the primary key, so it cannot be in a sequence group")
-    } else if let Some(name) = find(&|field| is_sequence(field) && field.data_type.to_arrow().is_nested()) {
-        format!("column '{name}' is of a nested type, so it cannot order a sequence group")
-    } else if let Some(name) =
-        find(&|field| has_function(field) && !is_key(field) && !is_sequence(field) && !is_member(field))
-    {
-        format!("column '{name}': partial-update applies an aggregate function only in a sequence group")
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(refusal))
-}
-
 impl PartialUpdate {
     pub fn new(schema: &Schema, inputs: &mut Inputs) -> Result<Self> {
-        let (options, declared) = (&schema.options, declared_groups(schema)?);
-        let removing =
-            columns_named(schema.fields(), REMOVE_ON_GROUP, options.get(REMOVE_ON_GROUP).unwrap_or_default())?;
+        let (options, declared) = (&schema.options, schema.sequence_groups()?);
+        let removing = options.columns(schema.fields(), REMOVE_ON_GROUP)?;
         let is_grouped = |field: &Field| {
             declared.iter().any(|(sequence, members)| sequence.contains(&field) || members.contains(&field))
         };
@@ -104,7 +50,7 @@ impl PartialUpdate {
                 if !inputs.contains(field) {
                     continue;
                 }
-                let name = function_name(options, field);
+                let name = options.aggregate_function(field);
                 if let Some(name) = name.filter(|name| declared.is_empty() && *name != "last_non_null_value") {
                     return Err(Error::invalid(format!(
                         "column '{}': partial-update applies the aggregate function '{name}' only in a sequence group",

@@ -4,9 +4,9 @@ use boathouse_base::error::Result;
 use boathouse_base::schema::Type;
 use foldhash::{HashMap, HashSet};
 
-use super::super::function::columns_named;
 use super::super::value::Value;
 use crate::spec::options::Options;
+use crate::spec::types::is_text;
 
 /// A map that remembers the order in which its keys came.
 #[derive(Default)]
@@ -86,8 +86,8 @@ pub fn without_elements(so_far: Value, retracted: &Value) -> Value {
 pub fn time_position(map: &Type, options: &Options, key: &str) -> Result<Option<usize>> {
     let Type::Map { value, .. } = map else { return Ok(None) };
     let Type::Struct(fields) = &value.data_type else { return Ok(None) };
-    let time = columns_named(fields, key, options.get(key).unwrap_or_default())?.first().copied().or(fields.last());
-    let time = time.filter(|time| matches!(time.data_type, Type::String | Type::Varchar(_) | Type::Char(_)));
+    let time = options.columns(fields, key)?.first().copied().or(fields.last());
+    let time = time.filter(|time| is_text(&time.data_type));
     Ok(fields.iter().position(|field| Some(field) == time))
 }
 

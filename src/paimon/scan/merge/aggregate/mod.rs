@@ -15,12 +15,7 @@ use self::nested::NestedTable;
 use super::merged_row::{Cell, MergedRow, Place};
 use super::value::Value;
 use crate::spec::options::Options;
-
-/// The function that the table's options give a column.
-pub fn function_name<'a>(options: &'a Options, field: &Field) -> Option<&'a str> {
-    let own = options.get(&format!("fields.{}.aggregate-function", field.name));
-    own.or_else(|| options.get("fields.default-aggregate-function")).map(str::trim)
-}
+use crate::spec::types::is_text;
 
 pub struct Aggregator {
     column: String,
@@ -88,7 +83,7 @@ impl Function {
             "bool_or" => (*data_type == Type::Boolean).then_some(Self::Max),
             "sum" => arithmetic().map(Self::Sum),
             "product" => arithmetic().map(Self::Product),
-            "listagg" => matches!(data_type, Type::String | Type::Varchar(_) | Type::Char(_)).then(|| {
+            "listagg" => is_text(data_type).then(|| {
                 let delimiter = options.get(&key("list-agg-delimiter")).unwrap_or(",").into();
                 Self::ListAgg { delimiter, is_distinct }
             }),

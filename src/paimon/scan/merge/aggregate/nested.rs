@@ -4,7 +4,6 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 use foldhash::HashSet;
 
-use super::super::function::columns_named;
 use super::super::value::Value;
 use super::collections::OrderedMap;
 use crate::spec::options::Options;
@@ -35,7 +34,7 @@ impl NestedTable {
         let Type::Struct(fields) = &element.data_type else { return Ok(None) };
         let option = |name: &str| format!("fields.{}.{name}", column.name);
         let positions = |key: &str| -> Result<Vec<usize>> {
-            let named = columns_named(fields, key, options.get(key).unwrap_or_default())?;
+            let named = options.columns(fields, key)?;
             Ok(named.into_iter().filter_map(|named| fields.iter().position(|field| field == named)).collect())
         };
         let key = positions(&option("nested-key"))?;

@@ -3,6 +3,8 @@
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 
+use super::types::is_text;
+
 fn integer_digits(data_type: &Type) -> Option<i16> {
     match data_type {
         Type::TinyInt => Some(3),
@@ -11,10 +13,6 @@ fn integer_digits(data_type: &Type) -> Option<i16> {
         Type::BigInt => Some(19),
         _ => None,
     }
-}
-
-fn is_text(data_type: &Type) -> bool {
-    matches!(data_type, Type::String | Type::Varchar(_) | Type::Char(_))
 }
 
 /// Whether every value of `from` is the same value in `to`, in every engine. A longer CHAR is not: Java pads.
