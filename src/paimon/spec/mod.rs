@@ -1,6 +1,7 @@
 //! Paimon's files and options as values: how each is encoded, and nothing of where it lies.
 
 pub mod avro;
+pub mod binary;
 pub mod buckets;
 pub mod evolution;
 pub mod features;

@@ -12,6 +12,8 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type, UTC};
 use datafusion_common::ScalarValue;
 
+use super::binary::big_endian;
+
 const WORD: usize = 8;
 const HEADER_BITS: usize = 8;
 const MAX_COMPACT_DECIMAL_DIGITS: u8 = 18;
@@ -207,9 +209,7 @@ impl<'a> Row<'a> {
                 ScalarValue::Decimal128(Some((slot as i64).into()), precision, scale)
             }
             Type::Decimal { precision, scale } => {
-                let (first, rest) = variable()?.split_first().filter(|(_, rest)| rest.len() < 2 * WORD)?;
-                let unscaled = rest.iter().fold(i128::from(*first as i8), |sum, &byte| (sum << 8) | i128::from(byte));
-                ScalarValue::Decimal128(Some(unscaled), precision, scale)
+                ScalarValue::Decimal128(Some(big_endian(variable()?)?), precision, scale)
             }
             Type::Timestamp(digits) | Type::TimestampTz(digits) => {
                 let (millis, nanos) = match digits {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use roaring::RoaringBitmap;
 
-use super::take;
+use crate::spec::binary::take;
 
 const NODE_256: u8 = 3;
 const LEAF: u8 = 4;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::take;
+use crate::spec::binary::take;
 
 const VERSION: u8 = 1;
 const FAMILY: u8 = 7;

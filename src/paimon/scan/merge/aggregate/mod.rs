@@ -239,10 +239,3 @@ impl Aggregator {
         error.context(format!("column '{}', aggregate function '{}'", self.column, self.name))
     }
 }
-
-/// Takes `N` bytes off the front of a serialized value.
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
-}

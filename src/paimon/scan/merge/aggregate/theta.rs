@@ -2,7 +2,7 @@
 //!
 //! A sketch is all the hashes below a threshold, theta, which falls to keep their number bounded.
 
-use super::take;
+use crate::spec::binary::take;
 
 const VERSION: u8 = 3;
 const UPDATABLE_FAMILY: u8 = 2;

@@ -14,12 +14,14 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::{BatchSize, used_bytes};
 use boathouse_datafile::read::BatchStream;
 use boathouse_table::DataFile;
+use boathouse_table::avro::Writer;
 use bytes::{Buf, BytesMut};
 use serde_json::{Value as Json, json};
 
 use super::conform::Conformer;
 use super::sequential::{self, Decoder, is_full};
-use super::{FileReader, damaged, take_zigzag};
+use super::{FileReader, damaged};
+use crate::spec::binary::take_zigzag;
 
 const SYNC_BYTES: usize = 16;
 
@@ -98,18 +100,12 @@ fn with_record_schema(header: &HeaderInfo) -> Result<Vec<u8>> {
             )));
         }
     };
-    // The magic, and a map of two entries.
-    let mut bytes = b"Obj\x01\x04".to_vec();
-    for text in ["avro.schema", &schema.to_string(), "avro.codec", codec] {
-        let mut length = 2 * text.len();
-        while length >= 0x80 {
-            bytes.push(length as u8 | 0x80);
-            length >>= 7;
-        }
-        bytes.push(length as u8);
-        bytes.extend(text.as_bytes());
-    }
-    bytes.push(0);
-    bytes.extend(header.sync());
-    Ok(bytes)
+    let mut out = Writer::default();
+    out.fixed(b"Obj\x01");
+    out.array(&[("avro.schema", schema.to_string().as_str()), ("avro.codec", codec)], |out, (key, value)| {
+        out.bytes(key);
+        out.bytes(value);
+    });
+    out.fixed(&header.sync());
+    Ok(out.into_bytes())
 }

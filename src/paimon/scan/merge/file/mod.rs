@@ -1,6 +1,7 @@
 //! Reads one data file of any format as today's columns.
 
 mod avro;
+mod columns;
 mod conform;
 mod decompress;
 mod mosaic;
@@ -21,7 +22,7 @@ use arrow::compute::{filter, filter_record_batch};
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::{BatchSize, Footprint, compacted};
-use boathouse_base::schema::{Field, Type};
+use boathouse_base::schema::Field;
 use boathouse_datafile::read::{BatchStream, ColumnPath, FileRef, Lookup, ParquetFile};
 use boathouse_storage::Storage;
 use boathouse_table::{DataFile, Fingerprint};
@@ -30,12 +31,12 @@ use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
+pub use self::columns::stored_fields;
 use self::conform::Conformer;
 use crate::catalog::caches::Caches;
 use crate::catalog::folder::Folder;
 use crate::scan::files::Stored;
 use crate::spec::features;
-use crate::spec::schema::{KEY_PREFIX, row_kind_field, sequence_field};
 
 /// The rows of a file up to this size are kept decoded, since opening it is most of the work of reading it.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
@@ -208,45 +209,6 @@ impl FileReader {
     }
 }
 
-/// A file's columns in their stored order, under the names and types that they had when it was written.
-pub fn stored_fields(file: &Stored) -> Result<Vec<Field>> {
-    let schema = &file.schema;
-    let mut fields = Vec::new();
-    if schema.has_key() {
-        let key_copy = |key: &Field| Field::new(format!("{KEY_PREFIX}{}", key.name), key.data_type.clone());
-        fields.extend(schema.key.fields.iter().filter(|_| !schema.options.is_on("data-file.thin-mode")).map(key_copy));
-        fields.extend([sequence_field(), row_kind_field()]);
-    }
-    let Some(paths) = &file.entry.file.written_columns else { return Ok([&fields, schema.fields()].concat()) };
-    for path in paths {
-        if let Some(field) = schema.fields().iter().find(|field| field.name == *path) {
-            fields.push(field.clone());
-        } else if matches!(path.as_str(), "_ROW_ID" | "_SEQUENCE_NUMBER") {
-            fields.push(Field::new(path, Type::BigInt));
-        } else {
-            add_struct_field(&mut fields, schema.fields(), path).ok_or_else(|| {
-                Error::unsupported(format!(
-                    "file {} holds '{path}', which is neither a column nor a field directly inside one",
-                    file.entry.file.name
-                ))
-            })?;
-        }
-    }
-    Ok(fields)
-}
-
-fn add_struct_field(stored: &mut Vec<Field>, columns: &[Field], path: &str) -> Option<()> {
-    let (parent, name) = path.split_once('.')?;
-    let parent = columns.iter().find(|column| column.name == parent)?;
-    let Type::Struct(children) = &parent.data_type else { return None };
-    let child = children.iter().find(|child| child.name == name)?.clone();
-    match stored.iter_mut().find(|field| field.id == parent.id) {
-        Some(Field { data_type: Type::Struct(children), .. }) => children.push(child),
-        _ => stored.push(Field { data_type: Type::Struct(vec![child]), ..parent.clone() }),
-    }
-    Some(())
-}
-
 fn miscounted(expected: u64) -> Error {
     Error::corrupt(format!("it does not have the {expected} rows that the table lists"))
 }
@@ -258,34 +220,4 @@ fn damaged() -> Error {
 /// Decodes off the threads that serve clients. The libraries panic on some damaged files.
 async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     cpu::run(move || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()))).await
-}
-
-/// An unsigned number in groups of seven bits. `None` if `bytes` end inside it, or if it is too long.
-fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(bytes.split_off(..length)?.iter().rfold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
-}
-
-fn take_zigzag(bytes: &mut &[u8]) -> Option<i64> {
-    take_varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-fn take_count(bytes: &mut &[u8]) -> Option<usize> {
-    take_varint(bytes)?.try_into().ok()
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}
-
-/// Bytes that follow their length.
-fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = take_count(bytes)?;
-    bytes.split_off(..length)
-}
-
-/// A number in two's complement.
-fn big_endian(bytes: &[u8]) -> Option<i128> {
-    let (first, rest) = bytes.split_first().filter(|_| bytes.len() <= 16)?;
-    Some(rest.iter().fold((*first as i8).into(), |value, byte| value << 8 | i128::from(*byte)))
 }

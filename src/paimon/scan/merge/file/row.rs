@@ -13,7 +13,8 @@ use bytes::BytesMut;
 use super::super::value::{Float, Value, to_array};
 use super::conform::Conformer;
 use super::sequential::{self, Decoder, is_full};
-use super::{FileReader, big_endian, damaged, take, take_bytes, take_count, take_varint, take_zigzag};
+use super::{FileReader, damaged};
+use crate::spec::binary::{big_endian, take, take_bytes, take_count, take_varint, take_zigzag};
 
 const FOOTER_BYTES: u64 = 32;
 const MAGIC: u32 = 0x524f_5753;

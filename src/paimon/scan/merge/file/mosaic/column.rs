@@ -8,7 +8,8 @@ use boathouse_base::schema::{Field, Type};
 use bytes::Bytes;
 
 use super::super::super::value::{Float, Value};
-use super::super::{big_endian, damaged, take, take_bytes, take_count};
+use super::super::damaged;
+use crate::spec::binary::{big_endian, take, take_bytes, take_count};
 
 const PLAIN: u8 = 0;
 const CONSTANT: u8 = 1;

@@ -3,8 +3,9 @@
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 
-use super::super::{damaged, take, take_bytes, take_count};
+use super::super::damaged;
 use super::column::take_encoded;
+use crate::spec::binary::{take, take_bytes, take_count};
 
 pub const FOOTER_BYTES: u64 = 32;
 const VERSION: u8 = 1;
