@@ -12,14 +12,14 @@ use boathouse_table::{
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use crate::catalog::folder::{EARLIEST_HINT, READ_CONCURRENCY};
+use crate::catalog::folder::{EARLIEST_HINT, READ_CONCURRENCY, number_of};
 use crate::catalog::{check_name, is_valid_name};
 use crate::commit::publish::create_once;
 use crate::commit::rollback;
 use crate::reachable;
 use crate::scan::changed::changed_splits;
 use crate::spec::guards::Action;
-use crate::spec::snapshot::{Snapshot, from_json};
+use crate::spec::snapshot::Snapshot;
 use crate::table::{PaimonTable, Role};
 
 /// How far a streaming reader has got.
@@ -46,7 +46,8 @@ impl PaimonTable {
     }
 
     async fn read_all(&self, locations: Vec<String>) -> Result<Vec<Snapshot>> {
-        let reads = stream::iter(locations).map(|location| async move { self.folder.read_snapshot(&location).await });
+        let reads =
+            stream::iter(locations).map(|location| async move { self.folder.read_json::<Snapshot>(&location).await });
         let found: Vec<_> = reads.buffered(READ_CONCURRENCY).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
@@ -67,15 +68,21 @@ impl PaimonTable {
     }
 
     async fn tagged(&self, tag: &str) -> Result<Snapshot> {
-        let found = if is_valid_name(tag) { self.folder.read_snapshot(&self.tag_path(tag)).await? } else { None };
+        let found =
+            if is_valid_name(tag) { self.folder.read_json::<Snapshot>(&self.tag_path(tag)).await? } else { None };
         found.ok_or_else(|| self.no_such(format!("tag '{tag}'")))
+    }
+
+    async fn was_replaced_since(&self, snapshot: &Snapshot) -> Result<bool> {
+        let schema = self.folder.schema(&self.state, snapshot.schema_id).await?;
+        Ok(schema.file.table_id() != self.state.schema.file.table_id())
     }
 
     async fn first_unconsumed_id(&self) -> Result<i64> {
         let mut first = i64::MAX;
         for location in self.list("consumer").await? {
-            if let Some(bytes) = self.folder.storage.read_if_exists(&location).await? {
-                first = first.min(from_json::<Consumer>(&location, &bytes)?.next_snapshot);
+            if let Some(Consumer { next_snapshot }) = self.folder.read_json(&location).await? {
+                first = first.min(next_snapshot);
             }
         }
         Ok(first)
@@ -97,18 +104,15 @@ impl History for PaimonTable {
 
     async fn refs(&self) -> Result<Vec<SnapshotRef>> {
         let branch = |name: &str, snapshot_id| SnapshotRef { name: name.into(), is_branch: true, snapshot_id };
-        let mut refs = Vec::from_iter(self.snapshot_id().map(|id| branch("main", Some(id))));
+        let mut refs = Vec::from_iter(self.snapshot_id().map(|id| branch(table::MAIN_BRANCH, Some(id))));
         for folder in self.folder.storage.list_folders(&self.folder.path("branch")).await? {
             let Some(name) = folder.strip_prefix("branch-") else { continue };
             let files = self.folder.storage.list(&self.folder.path(&format!("branch/{folder}/snapshot"))).await?;
-            refs.push(branch(
-                name,
-                files.iter().filter_map(|file| crate::catalog::folder::number_of(&file.location, "snapshot")).max(),
-            ));
+            refs.push(branch(name, files.iter().filter_map(|file| number_of(&file.location, "snapshot")).max()));
         }
         for location in self.list("tag").await? {
             let (name, tagged) =
-                (location[self.tag_path("").len()..].into(), self.folder.read_snapshot(&location).await?);
+                (location[self.tag_path("").len()..].into(), self.folder.read_json::<Snapshot>(&location).await?);
             refs.extend(tagged.map(|tagged| SnapshotRef { name, is_branch: false, snapshot_id: Some(tagged.id) }));
         }
         Ok(refs)
@@ -143,11 +147,10 @@ impl History for PaimonTable {
         let ids = (from.unwrap_or(1).max(1)..=to).rev();
         let mut snapshots = stream::iter(ids).map(|id| self.folder.snapshot(id)).buffered(READ_CONCURRENCY).boxed();
         while let Some(Some(snapshot)) = snapshots.try_next().await? {
-            let starts_table = snapshot.id == 1 || snapshot.carried_schema().is_some();
             match from {
                 Some(from) if from == snapshot.id => return Ok((from + 1..=to).collect()),
-                None if starts_table => return Ok((snapshot.id..=to).collect()),
-                _ if starts_table => break,
+                None if snapshot.starts_table() => return Ok((snapshot.id..=to).collect()),
+                _ if snapshot.starts_table() => break,
                 _ => {}
             }
         }
@@ -157,12 +160,10 @@ impl History for PaimonTable {
     async fn changed_splits(&self, snapshot_id: i64) -> Result<ChangedSplits> {
         let read = async |id| self.folder.snapshot(id).await?.ok_or_else(|| broken_history(&self.name, Some(id)));
         let snapshot = read(snapshot_id).await?;
-        let table_id = self.folder.schema(&self.state, snapshot.schema_id).await?.file.table_id().map(str::to_owned);
-        if table_id.as_deref() != self.state.schema.file.table_id() {
+        if self.was_replaced_since(&snapshot).await? {
             return Err(broken_history(&self.name, Some(snapshot_id)));
         }
-        let starts_table = snapshot_id == 1 || snapshot.carried_schema().is_some();
-        let parent = if starts_table { None } else { Some(read(snapshot_id - 1).await?) };
+        let parent = if snapshot.starts_table() { None } else { Some(read(snapshot_id - 1).await?) };
         let at = |snapshot| self.at(self.state.schema.clone(), snapshot, Role::Past);
         changed_splits(&at(parent), &at(Some(snapshot))).await
     }
@@ -205,8 +206,7 @@ impl History for PaimonTable {
         self.check_writable()?;
         self.check_allows(Action::Rollback)?;
         let target = self.snapshot_or_tagged(snapshot_id).await?;
-        if self.folder.schema(&self.state, target.schema_id).await?.file.table_id() != self.state.schema.file.table_id()
-        {
+        if self.was_replaced_since(&target).await? {
             return Err(Error::invalid(format!("snapshot {snapshot_id} is from before {} was replaced", self.name)));
         }
         if !self.latest().await?.is_same_as(&self.state) {

@@ -84,8 +84,11 @@ impl Walk<'_, '_> {
         else {
             return Ok(());
         };
-        let found =
-            if name.starts_with(&format!("{kind}-")) { self.table.read_snapshot(location).await? } else { None };
+        let found = if name.starts_with(&format!("{kind}-")) {
+            self.table.read_json::<Snapshot>(location).await?
+        } else {
+            None
+        };
         let branch = Folder { location: branch.to_owned(), ..self.table.clone() };
         match found {
             Some(snapshot) if kind == "tag" => self.snapshot(&branch, &snapshot, false).await,

@@ -84,7 +84,7 @@ impl Caches {
 }
 
 #[derive(Clone)]
-pub struct BySize;
+struct BySize;
 
 impl<T> Weighter<String, (T, usize)> for BySize {
     fn weight(&self, location: &String, (_, size_bytes): &(T, usize)) -> u64 {

@@ -6,6 +6,7 @@ use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::Storage;
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::caches::Caches;
@@ -74,14 +75,14 @@ impl Folder {
         Ok(ids)
     }
 
-    /// A snapshot's or a tag's file, if it exists.
-    pub async fn read_snapshot(&self, location: &str) -> Result<Option<Snapshot>> {
+    /// `None` if the file does not exist.
+    pub async fn read_json<T: DeserializeOwned>(&self, location: &str) -> Result<Option<T>> {
         self.storage.read_if_exists(location).await?.map(|bytes| from_json(location, &bytes)).transpose()
     }
 
     pub async fn snapshot(&self, id: i64) -> Result<Option<Snapshot>> {
         let location = self.snapshot_path(id);
-        match self.read_snapshot(&location).await? {
+        match self.read_json::<Snapshot>(&location).await? {
             Some(other) if other.id != id => {
                 Err(Error::corrupt(format!("file {location} holds snapshot {}", other.id)))
             }

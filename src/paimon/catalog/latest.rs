@@ -160,8 +160,7 @@ impl Folder {
     }
 
     async fn schema_file(&self, id: i64) -> Result<Option<SchemaFile>> {
-        let location = self.schema_path(id);
-        self.storage.read_if_exists(&location).await?.map(|bytes| from_json(&location, &bytes)).transpose()
+        self.read_json(&self.schema_path(id)).await
     }
 
     async fn latest_schema(&self, seen_id: Option<i64>) -> Result<Option<SchemaFile>> {

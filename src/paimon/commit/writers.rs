@@ -45,14 +45,12 @@ impl Folder {
             match snapshot.carried_writers() {
                 Some(json) => return from_json(&self.snapshot_path(snapshot.id), json.as_bytes()),
                 // A table's first snapshot has all that came before it.
-                None if snapshot.id == 1 || snapshot.carried_schema().is_some() => return Ok(Arc::default()),
+                None if snapshot.starts_table() => return Ok(Arc::default()),
                 None => {}
             }
         }
-        let location = self.path(WRITERS_FILE);
-        let Some(bytes) = self.storage.read_if_exists(&location).await? else { return Ok(Arc::default()) };
-        let WritersFile { table, writers } = from_json(&location, &bytes)?;
-        Ok(if table == state.identity { writers } else { Arc::default() })
+        let file: Option<WritersFile> = self.read_json(&self.path(WRITERS_FILE)).await?;
+        Ok(file.filter(|file| file.table == state.identity).map(|file| file.writers).unwrap_or_default())
     }
 
     /// Before snapshots expire.

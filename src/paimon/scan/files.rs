@@ -64,7 +64,7 @@ pub fn group_of(schema: &Schema, partition: &[u8], bucket: i32) -> Result<FileGr
 }
 
 impl Folder {
-    pub fn bucket_path(&self, schema: &Schema, group: &FileGroup, name: &str) -> Result<String> {
+    fn bucket_path(&self, schema: &Schema, group: &FileGroup, name: &str) -> Result<String> {
         let folder = partition::bucket_folder(schema, &group.partition, group.bucket.unwrap_or(0))?;
         Ok(self.path(&format!("{folder}/{name}")))
     }

@@ -61,6 +61,11 @@ impl Snapshot {
         self.properties.as_ref()?.get(SCHEMA_PROPERTY).map(String::as_str)
     }
 
+    /// Whether it created or replaced its table, and so builds on no earlier snapshot.
+    pub fn starts_table(&self) -> bool {
+        self.id == 1 || self.carried_schema().is_some()
+    }
+
     pub fn has_property(&self, name: &str) -> bool {
         self.properties.as_ref().is_some_and(|properties| properties.contains_key(name))
     }

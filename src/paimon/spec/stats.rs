@@ -144,7 +144,6 @@ pub fn of_partitions<'a>(fields: &[Field], partitions: impl Iterator<Item = &'a 
     let column = |(position, field): (usize, &Field)| {
         let values = || rows.iter().map(move |row| &row[position]).filter(|value| !value.is_null());
         let stats = ColumnStats {
-            paths: None,
             null_count: Some((rows.len() - values().count()) as u64),
             lower: values().reduce(|least, value| if value < least { value } else { least }).cloned(),
             upper: values().reduce(|most, value| if value > most { value } else { most }).cloned(),

@@ -5,9 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int8Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Int8Array, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::Int8Type;
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
@@ -17,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::keyed::{KeyedTable, Purpose, Waiting};
 use crate::scan::merge::keys::{first_key_field, lookup_of};
-use crate::scan::merge::{FileReader, TOMBSTONE, is_retraction, merge_by_key};
+use crate::scan::merge::{FileReader, TOMBSTONE, is_retraction, kinds_of, merge_by_key};
 use crate::scan::plan::plan;
 use crate::spec::buckets;
 use crate::spec::row::{self, RowWriter};
@@ -96,7 +95,7 @@ impl Relocation {
             }
             _ => None,
         };
-        let kinds = rows.column(rows.num_columns() - 1).as_primitive::<Int8Type>().values();
+        let kinds = kinds_of(&rows).values();
         let (moves_rows, is_first_row) = (schema.options.merge_engine() == "deduplicate", schema.is_first_row());
         let mut placed = BTreeMap::<Place, Vec<(u32, i8)>>::new();
         let mut home = None;

@@ -12,7 +12,7 @@ use boathouse_storage::Uncommitted;
 use boathouse_table::{KeyedFiles, NewFile};
 
 use super::files::{FileFactory, OpenFile};
-use crate::scan::merge::is_retraction;
+use crate::scan::merge::{is_retraction, kinds_of};
 use crate::spec::manifest::Entry;
 use crate::spec::row::RowWriter;
 
@@ -47,8 +47,7 @@ impl RunWriter {
     /// `rows` have the table's columns, the sequence number and the kind.
     pub async fn write(&mut self, mut rows: RecordBatch) -> Result<()> {
         if self.content == Content::LiveRows {
-            let kinds = rows.column(rows.num_columns() - 1).as_primitive::<Int8Type>();
-            rows = filter_record_batch(&rows, &BooleanArray::from_unary(kinds, |kind| !is_retraction(kind)))?;
+            rows = filter_record_batch(&rows, &BooleanArray::from_unary(kinds_of(&rows), |kind| !is_retraction(kind)))?;
         }
         for step in self.factory.layout.steps(rows) {
             let is_first = self.open.is_none();

@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, DynComparator, Int8Array, RecordBatch, make_comparator};
+use arrow::array::{Array, ArrayRef, DynComparator, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::interleave_record_batch;
-use arrow::datatypes::Int8Type;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BATCH_ROWS;
 use futures::stream::BoxStream;
@@ -15,7 +14,7 @@ use super::function::merges_to_null;
 use super::order::{Part, Version};
 use super::runs::{self, SortedRun};
 use super::step::Step;
-use super::{FileReader, INSERT, MergeFunction, Role, TOMBSTONE, UPDATE_AFTER, UPDATE_BEFORE, is_retraction};
+use super::{FileReader, INSERT, MergeFunction, Role, TOMBSTONE, UPDATE_AFTER, UPDATE_BEFORE, is_retraction, kinds_of};
 use crate::spec::schema::Schema;
 
 pub struct Comparison {
@@ -152,7 +151,7 @@ impl Comparison {
 }
 
 fn is_live(rows: &RecordBatch, row: usize) -> bool {
-    !is_retraction(rows.column(rows.num_columns() - 1).as_primitive::<Int8Type>().value(row))
+    !is_retraction(kinds_of(rows).value(row))
 }
 
 fn comparators(

@@ -136,8 +136,12 @@ impl MergeFunction {
     /// A step for [`Self::rows_of`], without the versions that the engine skips.
     pub(super) fn step<'a>(&self, parts: &'a [Part<'a>]) -> Step<'a> {
         let mut step = Step::new(parts, self.has_whole_rows);
-        step.versions.retain(|version| !(self.ignores_deletes && version.is_retraction()));
+        step.versions.retain(|version| !self.skips(version));
         step
+    }
+
+    fn skips(&self, version: &Version<'_>) -> bool {
+        self.ignores_deletes && version.is_retraction()
     }
 
     /// One row for each list of a key's versions, from a function [for storage](Self::for_storage).
@@ -153,7 +157,7 @@ impl MergeFunction {
         columns: &[Column<'_>],
         batch_rows: usize,
     ) -> Result<Vec<RecordBatch>> {
-        let counts = |version: &&Version<'_>| !(self.ignores_deletes && version.is_retraction());
+        let counts = |version: &&Version<'_>| !self.skips(version);
         let winners: Vec<_> = match &self.engine {
             Engine::Deduplicate => self.places(keys.filter_map(|versions| versions.iter().rfind(counts))),
             Engine::FirstRow
@@ -198,7 +202,7 @@ impl MergeFunction {
         while keys.peek().is_some() {
             let (mut cells, mut row_count) = (vec![Vec::new(); columns.len()], 0);
             for versions in keys.by_ref().take(batch_rows) {
-                let last = versions.iter().rfind(|version| !(self.ignores_deletes && version.is_retraction()));
+                let last = versions.iter().rfind(|version| !self.skips(version));
                 let Some(last) = last else { continue };
                 row.start(last.place);
                 // As in Java, a key's only version is its row, and no aggregate function sees it.

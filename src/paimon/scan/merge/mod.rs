@@ -26,6 +26,7 @@ mod value;
 
 use std::sync::Arc;
 
+use arrow::array::{AsArray, Int8Array, RecordBatch};
 use boathouse_base::error::Result;
 use boathouse_base::schema::Field;
 use boathouse_datafile::read::{BatchStream, ColumnPath};
@@ -47,6 +48,11 @@ pub const TOMBSTONE: i8 = 3;
 
 pub fn is_retraction(kind: i8) -> bool {
     matches!(kind, UPDATE_BEFORE | TOMBSTONE)
+}
+
+/// The last column of rows that are [for storage](MergeFunction::for_storage).
+pub fn kinds_of(rows: &RecordBatch) -> &Int8Array {
+    rows.column(rows.num_columns() - 1).as_primitive()
 }
 
 /// The rows of a split's files, which share a bucket, always in the same order. With a primary key, that is key order.

@@ -1,13 +1,12 @@
 //! Which retractions a write may store, and in what form. One that the engine cannot apply would fail every later read.
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::compute::nullif;
-use arrow::datatypes::Int8Type;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
 
 use super::function::Engine;
-use super::{MergeFunction, TOMBSTONE, UPDATE_BEFORE};
+use super::{MergeFunction, TOMBSTONE, UPDATE_BEFORE, kinds_of};
 use crate::spec::schema::Schema;
 
 impl MergeFunction {
@@ -24,7 +23,7 @@ impl MergeFunction {
     /// Makes `rows`, which are [for storage](Self::for_storage), fit to be stored. With `must_remove`, their deletes come
     /// from a statement, and only taking some values away would not do.
     pub fn admit_retractions(&self, schema: &Schema, rows: RecordBatch, must_remove: bool) -> Result<RecordBatch> {
-        let kinds = rows.column(rows.num_columns() - 1).as_primitive::<Int8Type>();
+        let kinds = kinds_of(&rows);
         let mut are_deletes = BooleanArray::from_unary(kinds, |kind| kind == TOMBSTONE);
         let (has_deletes, removes) = (are_deletes.true_count() > 0, must_remove || self.deletes_remove_rows());
         if kinds.values().contains(&UPDATE_BEFORE) || (has_deletes && !removes) {

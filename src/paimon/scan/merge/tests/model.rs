@@ -9,10 +9,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::super::value::Value;
-use super::super::{INSERT, TOMBSTONE, UPDATE_BEFORE};
+use super::super::{INSERT, TOMBSTONE, UPDATE_AFTER, UPDATE_BEFORE};
 use super::{Row, Table};
-
-const UPDATE_AFTER: i8 = 2;
 
 /// The columns are `g`, `a`, `b` and `c`.
 #[derive(Clone, Copy, Debug)]
