@@ -16,14 +16,13 @@ use boathouse_table::{
 };
 use datafusion_execution::memory_pool::MemoryPool;
 use futures::TryStreamExt;
-use futures::future::try_join_all;
 use uuid::Uuid;
 
-use crate::catalog::folder::{Folder, READ_CONCURRENCY};
-use crate::catalog::latest::{Installed, TableState};
+use crate::catalog::folder::Folder;
+use crate::catalog::state::TableState;
 use crate::commit;
 use crate::commit::hash_index::Assigner;
-use crate::commit::publish::{Draft, create_once, offer, publish, write_manifests};
+use crate::commit::publish::{create_once, offer, write_manifests};
 use crate::commit::survey::NextSequences;
 use crate::define::alter;
 use crate::scan::describe::Describer;
@@ -34,8 +33,8 @@ use crate::spec::features;
 use crate::spec::guards::{self, Action};
 use crate::spec::manifest::WRITTEN;
 use crate::spec::merging::ChangelogProducer;
-use crate::spec::schema::{Bucketing, Schema, SchemaFile};
-use crate::spec::snapshot::{OVERWRITE, Snapshot, to_json};
+use crate::spec::schema::{Bucketing, Schema};
+use crate::spec::snapshot::{Snapshot, to_json};
 use crate::write::{Purpose, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,49 +95,6 @@ impl PaimonTable {
         latest.ok_or_else(|| {
             Error::conflict(format!("table {} was dropped or replaced meanwhile. Nothing was written.", self.name))
         })
-    }
-
-    /// One attempt to create or replace the table, on whatever state the old one has now.
-    async fn commit_staged(&self, base: &TableRef, change: &Change, replaces: bool) -> Result<Attempt> {
-        Ok(match self.folder.latest().await? {
-            Some(found) if found.identity == self.state.identity => Attempt::Committed,
-            Some(_) if !replaces => return Err(already_exists(&self.name)),
-            None if change.is_empty() => match self.folder.install_schema(&self.state.schema.file).await {
-                Ok(Installed::Now | Installed::Before) => Attempt::Committed,
-                Ok(Installed::NameTaken) => Attempt::Lost,
-                Err(cause) => Attempt::Unknown(cause),
-            },
-            old => self.start_table(base, change, old.as_deref()).await?,
-        })
-    }
-
-    /// Dropping a table takes its whole folder, with the files that its successor has written so far.
-    async fn check_files_remain(&self, change: &Change) -> Result<()> {
-        for files in change.added.chunks(READ_CONCURRENCY) {
-            if try_join_all(files.iter().map(|file| self.folder.exists(&file.location))).await?.contains(&false) {
-                return Err(Error::conflict(format!(
-                    "table {} was dropped meanwhile. Nothing was written.",
-                    self.name
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// Continues the ids of the `old` table's schemas and snapshots, so that one new snapshot swaps the two.
-    async fn start_table(&self, base: &TableRef, change: &Change, old: Option<&TableState>) -> Result<Attempt> {
-        self.check_files_remain(change).await?;
-        let files = Uncommitted::new(self.folder.storage.clone());
-        let schema_id = old.map_or(0, |old| old.schema.id() + 1);
-        let schema = Schema::new(SchemaFile { id: schema_id, ..self.state.schema.file.clone() })?;
-        let empty = TableState::new(self.state.identity.clone(), schema.clone(), None);
-        let writers = self.folder.advance_writers(old.unwrap_or(&empty), &change.tokens).await?;
-        let draft = commit::draft(&self.folder, &empty, base, change, &files).await?;
-        let commit_kind = if old.is_some() { OVERWRITE } else { draft.commit_kind };
-        let draft =
-            Draft { commit_kind, writers: Some(writers).filter(|all| !all.is_empty()), starts_table: true, ..draft };
-        let state = TableState::new(self.state.identity.clone(), schema, old.and_then(|old| old.snapshot.clone()));
-        publish(&self.folder, &state, draft, &files).await
     }
 }
 

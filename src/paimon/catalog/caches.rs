@@ -11,7 +11,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
-use super::latest::TableState;
+use super::state::TableState;
 use crate::spec::schema::Schema;
 
 const MAX_TABLES: usize = 256;

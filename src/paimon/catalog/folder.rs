@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::caches::Caches;
-use super::latest::TableState;
+use super::state::TableState;
 use crate::spec::avro::{self, Record};
 use crate::spec::schema::Schema;
 use crate::spec::snapshot::{Snapshot, from_json};

@@ -3,6 +3,7 @@
 pub mod caches;
 pub mod folder;
 pub mod latest;
+pub mod state;
 mod views;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::caches::Caches;
 use self::folder::{Folder, READ_CONCURRENCY};
-use self::latest::TableState;
+use self::state::TableState;
 use crate::define::create::first_schema;
 use crate::table::{PaimonTable, Role, already_exists};
 

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use super::Touched;
 use super::survey::{BucketSummary, entries_of};
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::scan::describe::Describer;
 use crate::scan::files::{Stored, group_of};
 use crate::spec::manifest::Entry;

@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 use super::manifests::ManifestWriter;
 use super::survey::NextSequences;
 use crate::catalog::folder::{Folder, new_name};
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::{ADD, HASH_INDEX, IndexEntry};
 use crate::spec::row::{self, RowWriter};
 use crate::spec::schema::Schema;

@@ -13,7 +13,8 @@ use uuid::Uuid;
 
 use super::manifests::{ManifestWriter, merge_start};
 use crate::catalog::folder::{EARLIEST_HINT, Folder, LATEST_HINT};
-use crate::catalog::latest::{Installed, TableState};
+use crate::catalog::latest::Installed;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::snapshot::{
     LEVEL_0_PROPERTY, REWRITES_PROPERTY, SCHEMA_PROPERTY, Snapshot, WRITERS_PROPERTY, now_ms, to_json,

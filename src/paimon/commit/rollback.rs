@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::manifests::ManifestWriter;
 use super::publish::{Draft, publish};
 use crate::catalog::folder::{Folder, new_name};
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::snapshot::{OVERWRITE, Snapshot};
 

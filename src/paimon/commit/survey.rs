@@ -9,7 +9,7 @@ use boathouse_table::{FileGroup, PartitionSet, ScanFilter};
 use futures::TryStreamExt;
 
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::scan::files::group_of;
 use crate::scan::manifests::Entries;
 use crate::scan::pruning::Pruner;

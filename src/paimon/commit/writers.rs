@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::folder::{Folder, READ_CONCURRENCY};
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::snapshot::{from_json, to_json};
 
 /// Orphan removal leaves a name that starts so.

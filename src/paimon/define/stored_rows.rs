@@ -9,7 +9,7 @@ use boathouse_table::ScanRequest;
 use futures::TryStreamExt;
 
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::scan::files::Stored;
 use crate::scan::merge::MergeFunction;
 use crate::scan::plan::plan;

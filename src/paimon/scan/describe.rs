@@ -12,7 +12,7 @@ use super::files::{Stored, group_of};
 use super::former_folders::FormerFolders;
 use super::vectors::Vector;
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::{Entry, IndexEntry};
 use crate::spec::schema::Schema;
 use crate::spec::{evolution, partition, row, stats};

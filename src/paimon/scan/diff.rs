@@ -13,7 +13,7 @@ use super::files::Stored;
 use super::plan::Planner;
 use super::pruning::Pruner;
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::{ADD, Entry, ManifestMeta};
 
 struct FileChanges {

@@ -92,7 +92,7 @@ mod tests {
     use super::*;
     use crate::catalog::caches::Caches;
     use crate::catalog::folder::Folder;
-    use crate::catalog::latest::TableState;
+    use crate::catalog::state::TableState;
     use crate::spec::manifest::FileMeta;
     use crate::spec::schema::Schema;
 

@@ -12,7 +12,7 @@ use super::manifests::{ENTRY_WORK_BYTES, Entries};
 use super::pruning::Pruner;
 use super::{grouping, splits};
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::spec::manifest::Entry;
 use crate::spec::schema::Bucketing;
 

@@ -10,7 +10,7 @@ use boathouse_table::{DataFile, FileGroup, NewFile, StatsRequest};
 use futures::{FutureExt, TryStreamExt};
 
 use crate::catalog::folder::{Folder, new_name};
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::scan::describe::describe;
 use crate::spec::manifest::{ADD, Entry, FileMeta, WRITTEN};
 use crate::spec::schema::{KEY_PREFIX, Schema, row_kind_field, sequence_field};

@@ -18,7 +18,7 @@ use super::files::FileFactory;
 use super::relocation::Relocation;
 use super::row_kinds;
 use super::run::RunWriter;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::commit::survey::NextSequences;
 use crate::scan::merge::{FileReader, MergeFunction};
 

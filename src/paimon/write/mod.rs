@@ -23,7 +23,7 @@ use self::files::FileFactory;
 pub use self::keyed::Purpose;
 use self::keyed::{KeyedTable, KeyedWrite};
 use crate::catalog::folder::Folder;
-use crate::catalog::latest::TableState;
+use crate::catalog::state::TableState;
 use crate::commit::hash_index::Assigner;
 use crate::scan::files::Stored;
 use crate::spec::manifest::REWRITTEN;
