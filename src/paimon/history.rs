@@ -20,7 +20,7 @@ use crate::reachable;
 use crate::scan::changed::changed_splits;
 use crate::spec::guards::Action;
 use crate::spec::snapshot::Snapshot;
-use crate::table::{PaimonTable, Role};
+use crate::table::{PaimonTable, StateKind};
 
 /// How far a streaming reader has got.
 #[derive(Deserialize)]
@@ -137,7 +137,7 @@ impl History for PaimonTable {
             }
         };
         let schema = self.folder.schema(&self.state, snapshot.schema_id).await?;
-        Ok(Arc::new(self.at(schema, Some(snapshot), Role::Past)))
+        Ok(Arc::new(self.at(schema, Some(snapshot), StateKind::Past)))
     }
 
     async fn snapshots_between(&self, from: Option<i64>, to: i64) -> Result<Vec<i64>> {
@@ -164,7 +164,7 @@ impl History for PaimonTable {
             return Err(broken_history(&self.name, Some(snapshot_id)));
         }
         let parent = if snapshot.starts_table() { None } else { Some(read(snapshot_id - 1).await?) };
-        let at = |snapshot| self.at(self.state.schema.clone(), snapshot, Role::Past);
+        let at = |snapshot| self.at(self.state.schema.clone(), snapshot, StateKind::Past);
         changed_splits(&at(parent), &at(Some(snapshot))).await
     }
 

@@ -21,9 +21,9 @@ use uuid::Uuid;
 use crate::catalog::folder::Folder;
 use crate::catalog::state::TableState;
 use crate::commit;
-use crate::commit::hash_index::Assigner;
-use crate::commit::publish::{create_once, offer, write_manifests};
-use crate::commit::survey::NextSequences;
+use crate::commit::bucket_summary::NextSequences;
+use crate::commit::hash_index::BucketAssigner;
+use crate::commit::publish::{create_once, publish_written, write_manifests};
 use crate::define::alter;
 use crate::scan::describe::Describer;
 use crate::scan::files::Stored;
@@ -38,7 +38,7 @@ use crate::spec::snapshot::{Snapshot, to_json};
 use crate::write::{Purpose, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum StateKind {
     /// The latest state when it was loaded.
     Current,
     /// Reached by time travel.
@@ -52,7 +52,7 @@ pub struct PaimonTable {
     pub name: TableName,
     pub folder: Folder,
     pub state: Arc<TableState>,
-    pub role: Role,
+    pub kind: StateKind,
 }
 
 impl Debug for PaimonTable {
@@ -68,11 +68,11 @@ pub fn already_exists(name: &TableName) -> Error {
 impl PaimonTable {
     pub async fn load(name: &TableName, folder: Folder) -> Result<Option<TableRef>> {
         let Some(state) = folder.latest().await? else { return Ok(None) };
-        Ok(Some(Arc::new(Self { name: name.clone(), folder, state, role: Role::Current })))
+        Ok(Some(Arc::new(Self { name: name.clone(), folder, state, kind: StateKind::Current })))
     }
 
-    pub fn at(&self, schema: Arc<Schema>, snapshot: Option<Snapshot>, role: Role) -> Self {
-        Self { state: TableState::new(self.state.identity.clone(), schema, snapshot), role, ..self.clone() }
+    pub fn at(&self, schema: Arc<Schema>, snapshot: Option<Snapshot>, kind: StateKind) -> Self {
+        Self { state: TableState::new(self.state.identity.clone(), schema, snapshot), kind, ..self.clone() }
     }
 
     /// Writes all of the snapshot that `change` leads to, but for its own file.
@@ -191,8 +191,8 @@ impl Table for PaimonTable {
     }
 
     fn check_writable(&self) -> Result<()> {
-        match self.role {
-            Role::Past => Err(Error::invalid("an earlier state cannot be changed")),
+        match self.kind {
+            StateKind::Past => Err(Error::invalid("an earlier state cannot be changed")),
             _ => features::check_writable(&self.state.schema),
         }
         .map_err(|error| self.in_table(error))
@@ -214,7 +214,7 @@ impl Table for PaimonTable {
         self.check_writable()?;
         // Every write is refused where a compaction is.
         self.check_guards(Operation::Compact)?;
-        let may_replace = self.role == Role::Staged { replaces: true } && self.state.schema.needs_lookup();
+        let may_replace = self.kind == StateKind::Staged { replaces: true } && self.state.schema.needs_lookup();
         let purpose = match extra {
             ExtraColumns::Tombstones => Purpose::Change,
             _ if operation == Operation::Overwrite => Purpose::Overwrite,
@@ -266,12 +266,12 @@ impl Table for PaimonTable {
     }
 
     fn is_staged(&self) -> bool {
-        matches!(self.role, Role::Staged { .. })
+        matches!(self.kind, StateKind::Staged { .. })
     }
 
     async fn try_commit(&self, base: &TableRef, change: &Change) -> Result<Attempt> {
         self.check_writable()?;
-        if let Role::Staged { replaces } = self.role {
+        if let StateKind::Staged { replaces } = self.kind {
             return self.commit_staged(base, change, replaces).await;
         }
         if change.is_empty() {
@@ -282,7 +282,7 @@ impl Table for PaimonTable {
         let is_latest =
             async { Ok(self.folder.seems_latest(&self.state).await? || self.latest().await?.is_same_as(&self.state)) };
         match tokio::join!(is_latest, self.next_snapshot(base, change, &files)) {
-            (Ok(true), written) => offer(&self.folder, &self.state, change.id, written, &files).await,
+            (Ok(true), written) => publish_written(&self.folder, &self.state, change.id, written, &files).await,
             (stale, _) => {
                 files.discard().await;
                 stale.map(|_| Attempt::Lost)
@@ -296,13 +296,13 @@ impl Table for PaimonTable {
         let inserts = change.added.iter().filter(is_insert).map(|file| Split::File(file.clone()).id()).collect();
         let state =
             TableState::preview(self.state.identity.clone(), self.state.schema.clone(), Some(snapshot), inserts);
-        Ok(Arc::new(Self { state, role: Role::Current, ..self.clone() }))
+        Ok(Arc::new(Self { state, kind: StateKind::Current, ..self.clone() }))
     }
 
     async fn squash_native(&self, earlier: Option<Native>, later: Option<Native>) -> Result<Option<Native>> {
         let Some(later) = later.as_ref().and_then(|native| native.downcast_ref()) else { return Ok(earlier) };
         let earlier = earlier.as_ref().and_then(|native| native.downcast_ref());
-        Ok(Some(Assigner::squash(&self.state, earlier, later).await?))
+        Ok(Some(BucketAssigner::squash(&self.state, earlier, later).await?))
     }
 
     /// An attempt knows its own outcome unless it says otherwise, so only a doubted snapshot needs a look.

@@ -10,10 +10,10 @@ use crate::conflict::check_still_applies;
 use crate::{Change, TableRef};
 
 /// How long a commit keeps trying while other processes win the race.
-const PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How often an unknown outcome is looked into before giving up.
-const MAX_DOUBTS: u32 = 4;
+const MAX_OUTCOME_CHECKS: u32 = 4;
 
 /// The outcome of one compare-and-swap on a table.
 #[derive(Debug)]
@@ -145,7 +145,7 @@ where
         }
         if let Some(cause) = &doubt {
             rounds_in_doubt += 1;
-            if rounds_in_doubt >= MAX_DOUBTS || !in_time {
+            if rounds_in_doubt >= MAX_OUTCOME_CHECKS || !in_time {
                 return Err(may_have_committed(base, cause));
             }
             // Trying again on the same state is safe: at most one of the two swaps can win.
@@ -187,7 +187,7 @@ async fn look_for(base: &TableRef, change: &Change) -> Result<Found> {
             && (change.is_empty() || latest.has_commit(change.id, base.snapshot_id()).await?);
         Ok(if landed { Found::Landed } else { Found::NotIn(Some(latest)) })
     };
-    for tries in 1..MAX_DOUBTS {
+    for tries in 1..MAX_OUTCOME_CHECKS {
         if let Ok(found) = look().await {
             return Ok(found);
         }
@@ -231,6 +231,6 @@ impl Backoff {
             tokio::time::sleep(Duration::from_millis(rand::random_range(0..=self.ceiling_ms))).await;
         }
         self.ceiling_ms = (self.ceiling_ms * 2).clamp(4, 250);
-        self.started.elapsed() < PATIENCE
+        self.started.elapsed() < RETRY_TIMEOUT
     }
 }

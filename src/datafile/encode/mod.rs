@@ -86,7 +86,7 @@ pub(super) struct RowGroupEncoder {
     columns: Arc<[Column]>,
     leaf_count: usize,
     limit_bytes: usize,
-    initial_rows: Slab,
+    next_slab: Slab,
     /// Each yields its lane once every slab sent so far has passed through it. Empty until a slab is sent.
     lanes: Vec<oneshot::Receiver<Lane>>,
     /// The size of each slab, and by how much it made the row group grow.
@@ -107,7 +107,7 @@ impl RowGroupEncoder {
             columns: (0..layout.fields.len()).map(|index| Column::new(layout.clone(), index)).collect::<Result<_>>()?,
             leaf_count,
             limit_bytes: own_limit.min(table_limit.try_into().unwrap_or(usize::MAX)).max(1),
-            initial_rows: Slab::default(),
+            next_slab: Slab::default(),
             lanes: Vec::new(),
             in_flight: VecDeque::new(),
             open: Progress::default(),
@@ -132,11 +132,11 @@ impl RowGroupEncoder {
         let rest = rows.slice(part.num_rows(), rows.num_rows() - part.num_rows());
         self.open.row_count += part.num_rows();
         self.open.input_bytes += size_bytes;
-        self.initial_rows.size_bytes += size_bytes + COLUMN_OVERHEAD_BYTES * part.num_columns();
-        if self.initial_rows.size_bytes < slab_bytes / 2 {
-            self.initial_rows.batches.push(compacted(part)?);
+        self.next_slab.size_bytes += size_bytes + COLUMN_OVERHEAD_BYTES * part.num_columns();
+        if self.next_slab.size_bytes < slab_bytes / 2 {
+            self.next_slab.batches.push(compacted(part)?);
         } else {
-            self.initial_rows.batches.push(part);
+            self.next_slab.batches.push(part);
             self.send_slab().await?;
         }
         Ok(rest)
@@ -156,11 +156,11 @@ impl RowGroupEncoder {
     pub fn buffered_bytes(&self) -> usize {
         let encoders = if self.lanes.is_empty() { 0 } else { self.leaf_count * OPEN_LEAF_BYTES };
         let waiting = self.open.input_bytes - self.open.done_input_bytes;
-        waiting.max(self.initial_rows.size_bytes) + self.open.encoded_bytes.unsigned_abs() + encoders
+        waiting.max(self.next_slab.size_bytes) + self.open.encoded_bytes.unsigned_abs() + encoders
     }
 
     async fn send_slab(&mut self) -> Result<()> {
-        let batches: Arc<[RecordBatch]> = std::mem::take(&mut self.initial_rows).batches.into();
+        let batches: Arc<[RecordBatch]> = std::mem::take(&mut self.next_slab).batches.into();
         let sent_bytes = self.open.done_input_bytes + self.in_flight.iter().map(|(size, _)| size).sum::<usize>();
         if self.lanes.is_empty() {
             let empty_lane = |_| {
@@ -200,8 +200,8 @@ impl RowGroupEncoder {
         if self.open.row_count == 0 {
             return Ok(None);
         }
-        let chunks = if self.lanes.is_empty() && self.initial_rows.size_bytes < SINGLE_JOB_BYTES {
-            let (columns, batches) = (self.columns.clone(), std::mem::take(&mut self.initial_rows).batches);
+        let chunks = if self.lanes.is_empty() && self.next_slab.size_bytes < SINGLE_JOB_BYTES {
+            let (columns, batches) = (self.columns.clone(), std::mem::take(&mut self.next_slab).batches);
             cpu::run(move || columns.iter().map(|column| column.encode(&batches)).collect()).await?
         } else {
             self.close_lanes().await?
@@ -215,7 +215,7 @@ impl RowGroupEncoder {
 
     /// The chunks of each column.
     async fn close_lanes(&mut self) -> Result<Vec<Vec<EncodedChunk>>> {
-        if !self.initial_rows.batches.is_empty() {
+        if !self.next_slab.batches.is_empty() {
             self.send_slab().await?;
         }
         self.wait_until_in_flight(0).await?;

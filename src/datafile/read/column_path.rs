@@ -9,7 +9,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, type_name};
 use boathouse_variant::{Reading, VariantPath, format_path};
 
-use super::convert::hide;
+use super::convert::with_parent_nulls;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ColumnPath {
@@ -80,7 +80,7 @@ impl ColumnPath {
         for &index in self.children.iter().skip(depth) {
             let parent = values.as_struct_opt().filter(|parent| index < parent.num_columns());
             let parent = parent.ok_or_else(|| Error::internal(format!("{self} leads through no STRUCT")))?;
-            values = hide(parent.column(index), parent.nulls())?;
+            values = with_parent_nulls(parent.column(index), parent.nulls())?;
         }
         self.variant.as_ref().map_or_else(|| Ok(values.clone()), |path| path.read(&values))
     }

@@ -78,7 +78,7 @@ impl<'a> Decoded<'a> {
                 let found = match self.found.entry((field.id, &within.steps)) {
                     Entry::Occupied(entry) => entry.into_mut(),
                     Entry::Vacant(entry) => {
-                        entry.insert(Found::in_group(&hide_own(group, nulls.as_ref())?, &within.steps)?)
+                        entry.insert(Found::in_group(&with_nulls(group, nulls.as_ref())?, &within.steps)?)
                     }
                 };
                 return found.read(&within.reading);
@@ -88,7 +88,7 @@ impl<'a> Decoded<'a> {
             }
             (Source::Constant(value), _) => constant(value.as_ref(), &to, self.row_count)?,
         };
-        path.extract_below(parents.len(), hide(&values, nulls.as_ref())?)
+        path.extract_below(parents.len(), with_parent_nulls(&values, nulls.as_ref())?)
     }
 
     fn field(&self, source: &Source, to: &DataType) -> Result<ArrayRef> {
@@ -139,7 +139,7 @@ impl Conversion {
                 // where the struct is.
                 let children = sources.iter().zip(fields).map(|(source, field)| {
                     let child = decoded.field(source, field.data_type());
-                    hide(
+                    with_parent_nulls(
                         &child.map_err(|error| error.context(format_args!("column '{}'", field.name())))?,
                         stored.nulls(),
                     )
@@ -158,11 +158,12 @@ impl Conversion {
 }
 
 /// Makes `array` NULL where its parent is, down through its structs.
-pub(super) fn hide(array: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
-    let hidden = hide_own(array, parent)?;
+pub(super) fn with_parent_nulls(array: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
+    let hidden = with_nulls(array, parent)?;
     match hidden.as_struct_opt().filter(|_| parent.is_some_and(|nulls| nulls.null_count() > 0)) {
         Some(inner) if !variant::is_variant(inner.data_type()) => {
-            let children = inner.columns().iter().map(|child| hide(child, parent)).collect::<Result<_>>()?;
+            let children =
+                inner.columns().iter().map(|child| with_parent_nulls(child, parent)).collect::<Result<_>>()?;
             let (fields, nulls) = (inner.fields().clone(), inner.nulls().cloned());
             Ok(Arc::new(StructArray::try_new_with_length(fields, children, nulls, inner.len())?))
         }
@@ -170,7 +171,7 @@ pub(super) fn hide(array: &ArrayRef, parent: Option<&NullBuffer>) -> Result<Arra
     }
 }
 
-fn hide_own(array: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
+fn with_nulls(array: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
     match parent.filter(|nulls| nulls.null_count() > 0) {
         Some(nulls) => Ok(nullif(array, &BooleanArray::new(!nulls.inner(), None))?),
         None => Ok(array.clone()),

@@ -95,14 +95,14 @@ impl Mapper<'_> {
             (Source::Column { conversion: Conversion::Leaf(_), .. }, Some(leaf)) => {
                 self.leaves.plain = Some(leaf.leaves.start);
             }
-            (Source::Constant(Some(_)), _) => parent.into_iter().for_each(|parent| self.add_witness(parent)),
+            (Source::Constant(Some(_)), _) => parent.into_iter().for_each(|parent| self.add_leaf_for_nulls(parent)),
             _ => {}
         }
         Ok(MappedColumn { path: path.clone(), parents, source, leaves: std::mem::take(&mut self.leaves) })
     }
 
     /// A struct that has none of its wanted children still tells which rows are NULL, through any other.
-    fn add_witness(&mut self, parent: &Stored) {
+    fn add_leaf_for_nulls(&mut self, parent: &Stored) {
         parent.children.iter().take(1).for_each(|child| self.leaves.add(child));
     }
 
@@ -146,7 +146,7 @@ impl Mapper<'_> {
             (DataType::Struct(_), children, Type::Struct(fields)) => {
                 let children = self.by_id(children, names)?;
                 if !fields.iter().any(|field| children.contains_key(&field.id)) {
-                    self.add_witness(stored);
+                    self.add_leaf_for_nulls(stored);
                 }
                 let sources =
                     fields.iter().map(|field| self.source(children.get(&field.id).copied(), field, names, false));

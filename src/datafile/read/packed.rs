@@ -183,19 +183,21 @@ mod tests {
         let types = [DataType::Int32, DataType::Int64, DataType::Decimal128(38, 2), DataType::Utf8View];
         let mut packed_count = 0;
         for seed in 0..400 {
-            let dice = &mut StdRng::seed_from_u64(seed);
-            let least = *[0, -7, i32::MIN.into(), i64::MIN.into(), 10_i128.pow(30)].choose(dice).unwrap();
+            let random = &mut StdRng::seed_from_u64(seed);
+            let least = *[0, -7, i32::MIN.into(), i64::MIN.into(), 10_i128.pow(30)].choose(random).unwrap();
             let span =
-                *[0, 254, 255, 256, 0xFFFF, 0x1_0000, 0xFFFF_FFFF, 1 << 32, u64::MAX.into()].choose(dice).unwrap();
+                *[0, 254, 255, 256, 0xFFFF, 0x1_0000, 0xFFFF_FFFF, 1 << 32, u64::MAX.into()].choose(random).unwrap();
             let number = |_| {
-                dice.random_bool(0.9).then(|| least + [0, span, dice.random_range(0..=span)][dice.random_range(0..3)])
+                random
+                    .random_bool(0.9)
+                    .then(|| least + [0, span, random.random_range(0..=span)][random.random_range(0..3)])
             };
             let numbers = Decimal128Array::from_iter((0..3000).map(number)).with_precision_and_scale(38, 0).unwrap();
-            let values = cast(&numbers, types.choose(dice).unwrap()).unwrap();
+            let values = cast(&numbers, types.choose(random).unwrap()).unwrap();
             let packed = Packed::new(values.clone());
             packed_count += usize::from(!matches!(packed, Packed::Plain(_)));
 
-            let kept = BooleanArray::from_iter((0..2000).map(|_| Some(dice.random())));
+            let kept = BooleanArray::from_iter((0..2000).map(|_| Some(random.random())));
             let picked = packed.slice(500, 2000).filter(&FilterBuilder::new(&kept).build()).unwrap();
             assert_eq!(&picked.unpack().unwrap(), &filter(&values.slice(500, 2000), &kept).unwrap(), "seed {seed}");
         }

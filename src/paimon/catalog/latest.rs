@@ -14,7 +14,7 @@ use crate::spec::schema::{Schema, SchemaFile};
 use crate::spec::snapshot::{Snapshot, from_json, to_json};
 
 /// How often to look again when files come and go during a look.
-const MAX_LOOKS: usize = 20;
+const MAX_TRIES: usize = 20;
 
 /// How many steps forward are tried before the folder is listed.
 const MAX_PROBES: usize = 3;
@@ -24,7 +24,7 @@ impl Folder {
     pub async fn latest(&self) -> Result<Option<Arc<TableState>>> {
         let seen = self.caches.last_seen.get(&self.location);
         let mut missing_schema_id = 0;
-        for _ in 0..MAX_LOOKS {
+        for _ in 0..MAX_TRIES {
             // In this order, a replaced table's files never meet its successor's schema.
             let schema = self.latest_schema(seen.as_ref().map(|seen| seen.schema.id())).await?;
             let mut snapshot = self.latest_snapshot(seen.as_ref().and_then(|seen| seen.snapshot_id())).await?;
@@ -131,7 +131,7 @@ impl Folder {
                 None => break,
             }
         }
-        for _ in 0..MAX_LOOKS {
+        for _ in 0..MAX_TRIES {
             match self.list_ids("snapshot").await?.last() {
                 Some(&id) => match self.snapshot(id).await? {
                     Some(snapshot) => return Ok(Some(snapshot)),

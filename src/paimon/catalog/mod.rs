@@ -18,7 +18,7 @@ use self::caches::Caches;
 use self::folder::{Folder, READ_CONCURRENCY};
 use self::state::TableState;
 use crate::define::create::first_schema;
-use crate::table::{PaimonTable, Role, already_exists};
+use crate::table::{PaimonTable, StateKind, already_exists};
 
 const DATABASE_SUFFIX: &str = ".db";
 
@@ -140,12 +140,12 @@ impl Catalog for FileSystemCatalog {
         }
         self.storage.check_creates_exclusively(&folder.location).await?;
         let state = TableState::new(schema.file.table_id().unwrap_or_default().into(), schema, None);
-        Ok(Arc::new(PaimonTable { name: name.clone(), folder, state, role: Role::Staged { replaces: replace } }))
+        Ok(Arc::new(PaimonTable { name: name.clone(), folder, state, kind: StateKind::Staged { replaces: replace } }))
     }
 
     fn import(&self, name: &TableName, state: &[u8]) -> Result<TableRef> {
         let (folder, state) = (self.folder(name)?, TableState::import(state)?);
-        Ok(Arc::new(PaimonTable { name: name.clone(), folder, state, role: Role::Current }))
+        Ok(Arc::new(PaimonTable { name: name.clone(), folder, state, kind: StateKind::Current }))
     }
 
     async fn views(&self, database: &str) -> Result<Vec<String>> {

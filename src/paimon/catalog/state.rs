@@ -7,7 +7,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_table::{WriterSequences, is_credential};
 use tokio::sync::OnceCell;
 
-use crate::commit::survey::NextSequences;
+use crate::commit::bucket_summary::NextSequences;
 use crate::spec::schema::Schema;
 use crate::spec::snapshot::{LEVEL_0_PROPERTY, Snapshot};
 

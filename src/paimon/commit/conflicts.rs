@@ -9,7 +9,7 @@ use boathouse_table::{Change, DataFile, FileGroup, Fingerprint, Operation, Stats
 use futures::TryStreamExt;
 
 use super::Touched;
-use super::survey::{BucketSummary, entries_of};
+use super::bucket_summary::{BucketSummary, entries_of};
 use crate::catalog::folder::Folder;
 use crate::catalog::state::TableState;
 use crate::scan::describe::Describer;

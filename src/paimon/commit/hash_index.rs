@@ -13,8 +13,8 @@ use datafusion_common::ScalarValue;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::bucket_summary::NextSequences;
 use super::manifests::ManifestWriter;
-use super::survey::NextSequences;
 use crate::catalog::folder::{Folder, new_name};
 use crate::catalog::state::TableState;
 use crate::spec::manifest::{ADD, HASH_INDEX, IndexEntry};
@@ -38,13 +38,13 @@ struct Bucket {
 }
 
 /// Gives the rows of one write their buckets, and keeps what the commit must add to the index.
-pub struct Assigner {
+pub struct BucketAssigner {
     folder: Folder,
     schema: Arc<Schema>,
     keys_per_bucket: u64,
     max_buckets: usize,
     /// The write replaces its partitions, so their keys are placed anew.
-    starts_afresh: bool,
+    is_overwrite: bool,
     /// The index as the write found it.
     stored: HashMap<Partition, Vec<Arc<IndexEntry>>>,
     /// The partitions with a bucket that has rows and no index.
@@ -61,8 +61,8 @@ fn by_partition(schema: &Schema, index: &[Arc<IndexEntry>]) -> Result<HashMap<Pa
     Ok(partitions)
 }
 
-impl Assigner {
-    pub async fn new(folder: &Folder, state: &TableState, starts_afresh: bool) -> Result<Arc<Self>> {
+impl BucketAssigner {
+    pub async fn new(folder: &Folder, state: &TableState, is_overwrite: bool) -> Result<Arc<Self>> {
         let schema = state.schema.clone();
         let stored = by_partition(&schema, &folder.index_entries(state.snapshot.as_ref()).await?)?;
         let with_rows = NextSequences::of(folder, state).await?;
@@ -75,7 +75,7 @@ impl Assigner {
             max_buckets: schema.options.max_dynamic_buckets()?,
             unindexed: unindexed.map(|group| group.partition.clone()).collect(),
             schema,
-            starts_afresh,
+            is_overwrite,
             stored,
             partitions: Mutex::default(),
         }))
@@ -145,7 +145,7 @@ impl Assigner {
     }
 
     async fn load(&self, partition: &Partition) -> Result<Vec<Bucket>> {
-        if self.starts_afresh {
+        if self.is_overwrite {
             return Ok(Vec::new());
         }
         if self.unindexed.contains(partition) {

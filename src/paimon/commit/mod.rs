@@ -1,12 +1,12 @@
 //! From a change to a snapshot's manifest entries and its index.
 
+pub mod bucket_summary;
 mod conflicts;
 pub mod hash_index;
 mod manifests;
 pub mod publish;
 pub mod rollback;
 mod staged;
-pub mod survey;
 mod vectors;
 mod writers;
 
@@ -18,10 +18,10 @@ use boathouse_storage::Uncommitted;
 use boathouse_table::{Change, DataFile, FileGroup, Operation, PartitionSet, Split, TableRef};
 use futures::TryStreamExt;
 
-use self::hash_index::Assigner;
+use self::bucket_summary::{BucketSummaries, BucketSummary, entries_of};
+use self::hash_index::BucketAssigner;
 use self::manifests::ManifestWriter;
 use self::publish::Draft;
-use self::survey::{BucketSummary, Survey, entries_of};
 use crate::catalog::folder::Folder;
 use crate::catalog::state::TableState;
 use crate::scan::diff::identity;
@@ -117,7 +117,7 @@ async fn remove(
             wanted.insert(identity(&Stored::of(file)?.entry));
         }
     }
-    let (mut removed, mut staying) = (Survey::default(), Survey::default());
+    let (mut removed, mut staying) = (BucketSummaries::default(), BucketSummaries::default());
     let index = if change.removes_rows() { folder.index_entries(state.snapshot.as_ref()).await? } else { Vec::new() };
     let vectors = index.iter().flat_map(|entry| entry.vectors.iter().flatten());
     let (named, mut with_vectors): (HashSet<_>, _) =
@@ -194,7 +194,7 @@ async fn next_index(
     touched: &Touched,
     files: &mut ManifestWriter<'_>,
 ) -> Result<Option<Vec<Arc<IndexEntry>>>> {
-    let assigner = change.native.as_ref().and_then(|native| native.downcast_ref::<Assigner>());
+    let assigner = change.native.as_ref().and_then(|native| native.downcast_ref::<BucketAssigner>());
     if assigner.is_none() && !change.removes_rows() {
         return Ok(None);
     }

@@ -51,11 +51,11 @@ impl<'a> Draft<'a> {
 
 /// Makes one attempt to follow the snapshot of `state`. `files` are kept unless it is known to have failed.
 pub async fn publish(folder: &Folder, state: &TableState, draft: Draft<'_>, files: &Uncommitted) -> Result<Attempt> {
-    offer(folder, state, draft.id, write_manifests(folder, state, draft).await, files).await
+    publish_written(folder, state, draft.id, write_manifests(folder, state, draft).await, files).await
 }
 
 /// The second half of [`publish`], for the outcome of the first.
-pub async fn offer(
+pub async fn publish_written(
     folder: &Folder,
     state: &TableState,
     id: Uuid,
@@ -65,7 +65,7 @@ pub async fn offer(
     let outcome = async {
         let snapshot = written?;
         match create_once(folder, &folder.snapshot_path(snapshot.id), to_json(&snapshot)?).await? {
-            Attempt::Committed => settle(folder, state, snapshot).await,
+            Attempt::Committed => confirm(folder, state, snapshot).await,
             other => Ok(other),
         }
     };
@@ -176,7 +176,7 @@ pub async fn write_manifests(folder: &Folder, state: &TableState, draft: Draft<'
 }
 
 /// Finishes a commit whose snapshot file exists now, or takes it back if it is no part of the table's history.
-async fn settle(folder: &Folder, state: &TableState, snapshot: Snapshot) -> Result<Attempt> {
+async fn confirm(folder: &Folder, state: &TableState, snapshot: Snapshot) -> Result<Attempt> {
     let stands = async {
         Ok::<_, Error>(
             is_in_history(folder, state, &snapshot).await?
@@ -212,7 +212,7 @@ async fn settle(folder: &Folder, state: &TableState, snapshot: Snapshot) -> Resu
             let has_new_writers = snapshot.carried_writers() != inherited;
             let latest = TableState::new(state.identity.clone(), state.schema.clone(), Some(snapshot));
             if has_new_writers {
-                folder.note_writers(&latest).await;
+                folder.try_save_writers(&latest).await;
             }
             folder.caches.last_seen.insert(folder.location.clone(), latest);
             Ok(Attempt::Committed)

@@ -62,7 +62,7 @@ impl Folder {
     }
 
     /// After a commit, in case another engine expires its snapshot. The commit stands whatever happens here.
-    pub async fn note_writers(&self, state: &TableState) {
+    pub async fn try_save_writers(&self, state: &TableState) {
         let write = async {
             let bytes =
                 self.writers_file(state).await?.ok_or_else(|| Error::internal("a snapshot lost its writers"))?;

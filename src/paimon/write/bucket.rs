@@ -10,7 +10,7 @@ use boathouse_storage::Uncommitted;
 use boathouse_table::{DataFile, FileGroup, ScanRequest, Split};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::keyed::{KeyedTable, Purpose, Waiting};
+use super::keyed::{KeyedTable, Purpose, RowBuffer};
 use super::run::{Content, RunWriter};
 use crate::scan::merge::changes::Comparison;
 use crate::scan::merge::keys::{first_key_field, lookup_of};
@@ -35,7 +35,7 @@ pub struct BucketWriter {
     runs: Vec<RunWriter>,
     changelog: Option<RunWriter>,
     /// Present if the rows must be compared with the stored ones.
-    uncompared: Option<Waiting>,
+    uncompared: Option<RowBuffer>,
     stored: Option<Vec<Arc<DataFile>>>,
 }
 
@@ -63,7 +63,7 @@ impl BucketWriter {
             layers: Some(Layers::new(table.function.clone(), !is_overwrite)),
             runs: Vec::new(),
             changelog: logs.then(|| RunWriter::new(&table.factory, files, entry.clone(), Content::Changelog)),
-            uncompared: compares.then(Waiting::default),
+            uncompared: compares.then(RowBuffer::default),
             stored: None,
             table: table.clone(),
             group: group.clone(),
@@ -111,7 +111,7 @@ impl BucketWriter {
     /// Merges the waiting rows with their keys' stored ones, to see that they can, and for a statement that they win, and to
     /// log what they replace.
     async fn compare(&mut self) -> Result<()> {
-        let Some(batches) = self.uncompared.as_mut().map(Waiting::take).filter(|all| !all.is_empty()) else {
+        let Some(batches) = self.uncompared.as_mut().map(RowBuffer::take).filter(|all| !all.is_empty()) else {
             return Ok(());
         };
         let (schema, function) = (self.table.state.schema.clone(), self.table.function.clone());

@@ -14,12 +14,12 @@ use datafusion_execution::TaskContext;
 use futures::future::join_all;
 
 use super::bucket::BucketWriter;
+use super::cross_partition::CrossPartitionRouter;
 use super::files::FileFactory;
-use super::relocation::Relocation;
 use super::row_kinds;
 use super::run::RunWriter;
 use crate::catalog::state::TableState;
-use crate::commit::survey::NextSequences;
+use crate::commit::bucket_summary::NextSequences;
 use crate::scan::merge::{FileReader, MergeFunction};
 
 /// Small files spend their time waiting for storage, so several are finished at once.
@@ -57,7 +57,7 @@ pub struct KeyedWrite {
     reader: FileReader,
     files: Arc<Uncommitted>,
     /// Present if keys can move between partitions. Without it, one bucket is open at a time.
-    relocation: Option<Relocation>,
+    router: Option<CrossPartitionRouter>,
     open: HashMap<FileGroup, BucketWriter>,
     ended: Vec<RunWriter>,
     done: KeyedFiles,
@@ -66,10 +66,10 @@ pub struct KeyedWrite {
 impl KeyedWrite {
     pub fn new(table: &Arc<KeyedTable>, context: &TaskContext, files: &Arc<Uncommitted>) -> Result<Self> {
         let reader = FileReader::new(&table.factory.folder, BatchSize::of(context), context.memory_pool());
-        let relocation =
-            table.state.schema.crosses_partitions().then(|| Relocation::new(table, &reader)).transpose()?;
+        let router =
+            table.state.schema.crosses_partitions().then(|| CrossPartitionRouter::new(table, &reader)).transpose()?;
         let (open, ended, done) = Default::default();
-        Ok(Self { table: table.clone(), reader, files: files.clone(), relocation, open, ended, done })
+        Ok(Self { table: table.clone(), reader, files: files.clone(), router, open, ended, done })
     }
 
     async fn write_bucket(&mut self, group: FileGroup, rows: RecordBatch) -> Result<()> {
@@ -83,9 +83,9 @@ impl KeyedWrite {
         bucket.write(rows).await
     }
 
-    async fn relocate(&mut self) -> Result<()> {
-        let Some(relocation) = &mut self.relocation else { return Ok(()) };
-        for (group, rows) in relocation.place().await? {
+    async fn route_buffered(&mut self) -> Result<()> {
+        let Some(router) = &mut self.router else { return Ok(()) };
+        for (group, rows) in router.place().await? {
             self.write_bucket(group, rows).await?;
         }
         Ok(())
@@ -124,8 +124,8 @@ impl KeyedWriter for KeyedWrite {
             self.table.function.output(),
             [&rows.columns()[..schema.fields().len()], &system].concat(),
         )?;
-        if let Some(relocation) = &mut self.relocation {
-            return if relocation.push(rows) { self.relocate().await } else { Ok(()) };
+        if let Some(router) = &mut self.router {
+            return if router.push(rows) { self.route_buffered().await } else { Ok(()) };
         }
         if !self.open.contains_key(group) {
             self.end_buckets().await?;
@@ -135,14 +135,14 @@ impl KeyedWriter for KeyedWrite {
 
     fn buffered_bytes(&self) -> usize {
         let ended = self.ended.iter().map(RunWriter::buffered_bytes);
-        let waiting = self.relocation.iter().map(Relocation::buffered_bytes);
+        let waiting = self.router.iter().map(CrossPartitionRouter::buffered_bytes);
         self.open.values().map(BucketWriter::buffered_bytes).chain(ended).chain(waiting).sum()
     }
 
     async fn flush(&mut self) -> Result<()> {
         let goal_bytes = self.buffered_bytes() / 2;
         self.finish_ended().await?;
-        self.relocate().await?;
+        self.route_buffered().await?;
         let (mut held_bytes, mut buckets) = (self.buffered_bytes(), Vec::from_iter(self.open.values_mut()));
         buckets.sort_by_cached_key(|bucket| bucket.buffered_bytes());
         while held_bytes > goal_bytes
@@ -155,7 +155,7 @@ impl KeyedWriter for KeyedWrite {
     }
 
     async fn finish(mut self: Box<Self>) -> Result<KeyedFiles> {
-        self.relocate().await?;
+        self.route_buffered().await?;
         self.end_buckets().await?;
         self.finish_ended().await.map(|()| self.done)
     }
@@ -163,12 +163,12 @@ impl KeyedWriter for KeyedWrite {
 
 /// Rows that wait until there are enough to be worth a look at the stored ones.
 #[derive(Default)]
-pub struct Waiting {
+pub struct RowBuffer {
     batches: Vec<RecordBatch>,
     pub size_bytes: usize,
 }
 
-impl Waiting {
+impl RowBuffer {
     /// Says whether there are enough.
     pub fn push(&mut self, rows: RecordBatch) -> bool {
         const MAX_BYTES: usize = 16 << 20;

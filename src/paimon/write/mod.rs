@@ -1,9 +1,9 @@
 //! Paimon's part in writing data files: buckets, the merging of a key's rows, changelogs, and manifest entries.
 
 mod bucket;
+mod cross_partition;
 pub mod files;
 mod keyed;
-mod relocation;
 mod row_kinds;
 pub mod run;
 
@@ -24,7 +24,7 @@ pub use self::keyed::Purpose;
 use self::keyed::{KeyedTable, KeyedWrite};
 use crate::catalog::folder::Folder;
 use crate::catalog::state::TableState;
-use crate::commit::hash_index::Assigner;
+use crate::commit::hash_index::BucketAssigner;
 use crate::scan::files::Stored;
 use crate::spec::manifest::REWRITTEN;
 use crate::spec::schema::Bucketing;
@@ -33,7 +33,7 @@ use crate::spec::{avro, buckets};
 pub struct Writer {
     factory: FileFactory,
     keyed: Option<Arc<KeyedTable>>,
-    assigner: Option<Arc<Assigner>>,
+    assigner: Option<Arc<BucketAssigner>>,
 }
 
 impl Writer {
@@ -41,7 +41,7 @@ impl Writer {
         let (schema, factory) = (&state.schema, FileFactory::new(folder, state)?);
         let keyed = if schema.has_key() { Some(KeyedTable::new(&factory, state, purpose).await?) } else { None };
         let assigner = match schema.bucketing == Bucketing::Dynamic && !schema.crosses_partitions() {
-            true => Some(Assigner::new(folder, state, purpose == Purpose::Overwrite).await?),
+            true => Some(BucketAssigner::new(folder, state, purpose == Purpose::Overwrite).await?),
             false => None,
         };
         Ok(Self { factory, keyed, assigner })

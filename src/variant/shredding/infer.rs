@@ -59,7 +59,7 @@ pub fn infer_shredding(arrays: &[ArrayRef], earlier: Option<&Shredding>, limits:
     let rows = || {
         arrays.iter().flat_map(|array| (0..array.len()).filter_map(move |row| Some((array, row, array.value(row)?))))
     };
-    let (row_count, mut root, mut room) = (rows().count(), Seen::default(), MAX_SEEN_PATHS);
+    let (row_count, mut root, mut room) = (rows().count(), PathStats::default(), MAX_SEEN_PATHS);
     let sample_rows = earlier.and(limits.later_sample_rows).unwrap_or(limits.sample_rows);
     let sample_count = row_count.min(sample_rows);
     // A fixed stride would see only one of the shapes that take turns.
@@ -80,7 +80,7 @@ pub fn infer_shredding(arrays: &[ArrayRef], earlier: Option<&Shredding>, limits:
     // A key that only one of many rows has is data.
     let min_rows = min_rows.max(if sample_count > 16 { 2 } else { 1 });
     let choose = |admit: &mut dyn FnMut(usize) -> bool| {
-        Choice { min_rows, min_retained_rows, min_values: 0, admit }.layout(
+        Chooser { min_rows, min_retained_rows, min_values: 0, admit }.layout(
             &root,
             earlier,
             usize::MAX,
@@ -114,7 +114,7 @@ pub fn infer_shredding(arrays: &[ArrayRef], earlier: Option<&Shredding>, limits:
 }
 
 /// Whether the limits, which may have changed, allow an earlier layout.
-fn is_within(layout: &Shredding, root: &Seen<'_>, limits: &InferenceLimits, min_retained_rows: usize) -> bool {
+fn is_within(layout: &Shredding, root: &PathStats<'_>, limits: &InferenceLimits, min_retained_rows: usize) -> bool {
     let (mut unvisited, mut field_count) = (vec![(layout, Some(root), 0)], 0);
     while let Some((layout, seen, depth)) = unvisited.pop() {
         if depth > limits.max_depth || seen.map_or(0, |seen| seen.rows) < min_retained_rows {
@@ -150,18 +150,18 @@ impl Kind {
 
 /// What the sample has at one path.
 #[derive(Default)]
-struct Seen<'a> {
+struct PathStats<'a> {
     /// How many rows have it, and the last of them.
     rows: usize,
     last_row: usize,
     /// Inside arrays a row can have many.
     values: usize,
     kinds: Vec<(Kind, usize)>,
-    fields: HashMap<&'a [u8], Seen<'a>>,
-    elements: Option<Box<Seen<'a>>>,
+    fields: HashMap<&'a [u8], PathStats<'a>>,
+    elements: Option<Box<PathStats<'a>>>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> PathStats<'a> {
     fn add(
         &mut self,
         metadata: &Metadata<'a>,
@@ -231,7 +231,7 @@ impl<'a> Seen<'a> {
     }
 }
 
-struct Choice<'a> {
+struct Chooser<'a> {
     min_rows: usize,
     min_retained_rows: usize,
     /// For a new field in the array that is being looked at.
@@ -240,8 +240,14 @@ struct Choice<'a> {
     admit: &'a mut dyn FnMut(usize) -> bool,
 }
 
-impl Choice<'_> {
-    fn layout(&mut self, seen: &Seen<'_>, earlier: Option<&Shredding>, weight: usize, depth_left: usize) -> Shredding {
+impl Chooser<'_> {
+    fn layout(
+        &mut self,
+        seen: &PathStats<'_>,
+        earlier: Option<&Shredding>,
+        weight: usize,
+        depth_left: usize,
+    ) -> Shredding {
         // What the earlier layout has counts double, so that a close race does not change it.
         let commonest = seen.kinds.iter().max_by_key(|(_, count)| count);
         let kept =
@@ -249,7 +255,7 @@ impl Choice<'_> {
         match kept.or(commonest.map(|(kind, _)| kind.clone())) {
             Some(Kind::Scalar(data_type)) => Shredding::Scalar(data_type),
             Some(Kind::Array) if depth_left > 0 => {
-                let (unseen, earlier) = (Seen::default(), earlier.and_then(Shredding::element));
+                let (unseen, earlier) = (PathStats::default(), earlier.and_then(Shredding::element));
                 let (elements, outer_min_values) = (seen.elements.as_deref().unwrap_or(&unseen), self.min_values);
                 self.min_values = outer_min_values.max(elements.values / MAX_ELEMENTS_PER_VALUE);
                 let element = self.layout(elements, earlier, weight, depth_left - 1);
@@ -266,12 +272,12 @@ impl Choice<'_> {
 
     fn object(
         &mut self,
-        seen: &Seen<'_>,
+        seen: &PathStats<'_>,
         earlier: Option<&Shredding>,
         max_weight: usize,
         depth_left: usize,
     ) -> Shredding {
-        let (unseen, earlier) = (Seen::default(), earlier.unwrap_or(&Shredding::Whole));
+        let (unseen, earlier) = (PathStats::default(), earlier.unwrap_or(&Shredding::Whole));
         let seen_at = |name: &str| seen.fields.get(name.as_bytes()).unwrap_or(&unseen);
         let old = earlier.fields().iter().map(|(name, _)| (name.as_str(), seen_at(name).rows));
         let old = old.filter(|(_, rows)| *rows >= self.min_retained_rows).map(|(name, rows)| (name, 2 * rows + 1));

@@ -121,7 +121,7 @@ impl MergeFunction {
     /// Whether a stored row may belong between two later ones, so that those cannot be combined without it.
     pub fn may_interleave(&self) -> bool {
         self.order.has_user_sequence()
-            || matches!(&self.engine, Engine::PartialUpdate(engine) if engine.minds_late_rows())
+            || matches!(&self.engine, Engine::PartialUpdate(engine) if engine.depends_on_late_rows())
     }
 
     /// `rows`, which are in key order, with each key's in the order in which they are merged.

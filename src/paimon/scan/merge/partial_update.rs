@@ -96,7 +96,7 @@ impl PartialUpdate {
     }
 
     /// Whether a function's result depends on which rows were late, which is not known without the stored ones.
-    pub fn minds_late_rows(&self) -> bool {
+    pub fn depends_on_late_rows(&self) -> bool {
         let members = self.groups.iter().flat_map(|group| &group.members);
         members.filter_map(|member| member.aggregator.as_ref()).any(|function| !function.is_commutative())
     }

@@ -14,7 +14,7 @@ use boathouse_table::{FileGroup, ScanRequest, Split};
 use datafusion_common::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::keyed::{KeyedTable, Purpose, Waiting};
+use super::keyed::{KeyedTable, Purpose, RowBuffer};
 use crate::scan::merge::keys::{first_key_field, lookup_of};
 use crate::scan::merge::{FileReader, TOMBSTONE, is_retraction, kinds_of, merge_by_key};
 use crate::scan::plan::plan;
@@ -26,7 +26,7 @@ const PARALLEL_LOOKUPS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
-    /// An index into [`Relocation::partitions`].
+    /// An index into [`CrossPartitionRouter::partitions`].
     partition: usize,
     bucket: i32,
 }
@@ -44,21 +44,21 @@ struct Partition {
     key_counts: BTreeMap<i32, u64>,
 }
 
-pub struct Relocation {
+pub struct CrossPartitionRouter {
     table: Arc<KeyedTable>,
     reader: FileReader,
     /// The whole primary key, which the rows are sorted by.
     key: Columns,
     converter: RowConverter,
     keys_per_bucket: u64,
-    waiting: Waiting,
+    waiting: RowBuffer,
     partitions: Vec<Partition>,
     partition_ids: HashMap<Vec<ScalarValue>, usize>,
     /// The last key so far, of which more rows may follow.
     last: Option<(OwnedRow, Option<Home>)>,
 }
 
-impl Relocation {
+impl CrossPartitionRouter {
     pub fn new(table: &Arc<KeyedTable>, reader: &FileReader) -> Result<Self> {
         let schema = &table.state.schema;
         let key = Columns::named(schema.fields(), &schema.file.primary_keys)?;

@@ -28,9 +28,9 @@ pub struct BucketSummary {
 
 /// By the partition and the bucket as manifests store them, so that adding an entry decodes nothing.
 #[derive(Default)]
-pub struct Survey(foldhash::HashMap<Vec<u8>, foldhash::HashMap<i32, BucketSummary>>);
+pub struct BucketSummaries(foldhash::HashMap<Vec<u8>, foldhash::HashMap<i32, BucketSummary>>);
 
-impl Survey {
+impl BucketSummaries {
     pub fn add(&mut self, entry: &Entry) {
         let buckets = match self.0.get_mut(&entry.partition) {
             Some(buckets) => buckets,
@@ -78,11 +78,11 @@ impl NextSequences {
     pub async fn of(folder: &Folder, state: &TableState) -> Result<Arc<Self>> {
         let read = || async {
             let manifests = folder.manifests(state.snapshot.as_ref()).await?;
-            let (mut batches, mut survey) = (folder.live_entries(&manifests).await?, Survey::default());
+            let (mut batches, mut summaries) = (folder.live_entries(&manifests).await?, BucketSummaries::default());
             while let Some(entries) = batches.try_next().await? {
-                entries.iter().for_each(|entry| survey.add(entry));
+                entries.iter().for_each(|entry| summaries.add(entry));
             }
-            let groups = survey.finish(&state.schema)?.into_iter();
+            let groups = summaries.finish(&state.schema)?.into_iter();
             Ok(Arc::new(Self(groups.map(|(group, summary)| (group, summary.next_sequence)).collect())))
         };
         state.next_sequences.get_or_try_init(read).await.cloned()
