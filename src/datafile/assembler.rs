@@ -259,7 +259,7 @@ struct Tail {
 }
 
 impl Tail {
-    /// The footer's writer learns its place in the file only by counting, so it is shown that many bytes.
+    /// The library's footer writer takes its file offset from the bytes written so far, so it is fed that much filler.
     fn positioned(&mut self) -> Result<TrackedWrite<&mut Self>> {
         static FILLER: [u8; 64 << 10] = [0; 64 << 10];
         let end = self.skip_bytes as usize;

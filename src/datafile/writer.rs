@@ -41,7 +41,7 @@ pub struct ParquetWriter {
     schema: SchemaDescPtr,
     pub(super) measured: Vec<MeasuredField>,
     encoder: RowGroupEncoder,
-    /// Has the rows so far, while the schema is still open.
+    /// Holds the first rows back until their shredding, and so the schema, is decided.
     sample: Option<Sample>,
     /// `None` while `storing` has it.
     assembler: Option<Assembler>,
@@ -165,7 +165,7 @@ impl ParquetWriter {
         sample_bytes + self.encoder.buffered_bytes() + self.storing.as_ref().map_or(0, |(_, size_bytes)| *size_bytes)
     }
 
-    /// The finished ones.
+    /// The open row group is not counted.
     pub fn row_group_count(&self) -> usize {
         self.row_group_count
     }

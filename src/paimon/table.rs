@@ -75,7 +75,7 @@ impl PaimonTable {
         Self { state: TableState::new(self.state.identity.clone(), schema, snapshot), kind, ..self.clone() }
     }
 
-    /// Writes all of the snapshot that `change` leads to, but for its own file.
+    /// Writes the manifests of the snapshot that `change` leads to, but not the snapshot's own file.
     async fn next_snapshot(&self, base: &TableRef, change: &Change, files: &Uncommitted) -> Result<Snapshot> {
         write_manifests(&self.folder, &self.state, commit::draft(&self.folder, &self.state, base, change, files).await?)
             .await
@@ -212,7 +212,7 @@ impl Table for PaimonTable {
 
     async fn writer(&self, operation: Operation, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
         self.check_writable()?;
-        // Every write is refused where a compaction is.
+        // A guard that refuses a compaction refuses every write.
         self.check_guards(Operation::Compact)?;
         let may_replace = self.kind == StateKind::Staged { replaces: true } && self.state.schema.needs_lookup();
         let purpose = match extra {
@@ -305,7 +305,7 @@ impl Table for PaimonTable {
         Ok(Some(BucketAssigner::squash(&self.state, earlier, later).await?))
     }
 
-    /// An attempt knows its own outcome unless it says otherwise, so only a doubted snapshot needs a look.
+    /// Only an attempt that ended as `Unknown` can have landed unnoticed, so only its snapshot is read.
     async fn has_commit(&self, id: Uuid, _since: Option<i64>) -> Result<bool> {
         let doubted = self.folder.caches.doubt(id).filter(|doubted| Some(*doubted) <= self.snapshot_id());
         let Some(doubted) = doubted else { return Ok(false) };

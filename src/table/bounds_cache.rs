@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 const MAX_FIELDS: usize = 8;
 
-/// It lives as long as its manifest is cached, and has the fields that filters have last asked for.
+/// Lives as long as its manifest is cached, and keeps the fields that were decoded last.
 #[derive(Default)]
 pub struct BoundsCache(Mutex<Vec<(i32, Type, Bounds)>>);
 

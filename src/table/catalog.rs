@@ -21,7 +21,7 @@ impl Display for TableName {
     }
 }
 
-/// Names are exact here: the engine matches their case, through the two lists.
+/// Names are case-sensitive here. The engine finds their spelling in [`Self::databases`] and [`Self::tables`].
 #[async_trait]
 pub trait Catalog: std::any::Any + Send + Sync {
     /// `iceberg` or `paimon`.
@@ -43,7 +43,7 @@ pub trait Catalog: std::any::Any + Send + Sync {
     /// for the one of that name. Its definition has the types that the format stores. Dropped, it leaves nothing.
     async fn stage(&self, name: &TableName, definition: TableDefinition, replace: bool) -> Result<TableRef>;
 
-    /// Waits until the staged tables that were dropped have left nothing, where that takes a request.
+    /// Waits for the cleanup of staged tables that were dropped, in a catalog that does it in the background.
     async fn wait_for_cleanup(&self) {}
 
     /// The state that [`crate::Table::export`] described, to read rows and write data files with. It need not be in the

@@ -33,7 +33,7 @@ pub enum RowChanges {
 #[derive(Clone)]
 pub struct Read {
     pub filter: ScanFilter,
-    /// What the filter chose.
+    /// The splits that passed the filter.
     pub splits: Arc<SplitList>,
 }
 
@@ -55,9 +55,9 @@ pub struct Change {
     pub reads: Vec<Read>,
     /// From [`crate::TableWriter::finish`].
     pub native: Option<Native>,
-    /// Each must be above its writer's last one.
+    /// For idempotent writes. Each token's sequence number must be above its writer's last one.
     pub tokens: Vec<CommitToken>,
-    /// It was made against a remembered state, so an ALTER since then may have come before its statements began.
+    /// Any ALTER since the base is a conflict. Set if the base was cached, and so may be older than the statements.
     pub needs_same_definition: bool,
 }
 

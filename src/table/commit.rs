@@ -12,7 +12,7 @@ use crate::{Change, TableRef};
 /// How long a commit keeps trying while other processes win the race.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How often an unknown outcome is looked into before giving up.
+/// How many times an unknown outcome is checked before giving up.
 const MAX_OUTCOME_CHECKS: u32 = 4;
 
 /// The outcome of one compare-and-swap on a table.
@@ -29,7 +29,7 @@ pub enum Attempt {
 /// Which state a commit tries first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
-    /// The one that the change was made against: a staged table, or one that nobody in this process wrote meanwhile.
+    /// The change's own base: for a staged table, or one that nobody in this process has written since.
     Base,
     /// The latest, which saves an attempt that would probably be lost.
     Latest,
@@ -133,14 +133,14 @@ where
             };
             continue;
         };
-        // A storage client that retries can also report a lost race against its own first try, so always look.
+        // A storage client that retries can lose the race against its own first try, so search the history anyway.
         let latest = match look_for(base, change).await {
             Ok(Found::Landed) => return Ok(()),
             Ok(Found::NotIn(latest)) => latest.filter(|latest| latest.identity() == base.identity()),
             Err(cause) => return Err(may_have_committed(base, &doubt.unwrap_or(cause))),
         };
         if latest.as_ref().is_some_and(|latest| latest.snapshot_id() != current.snapshot_id()) {
-            // Every earlier attempt expected a state that is now gone.
+            // Every earlier attempt expected a state that is now gone, so none of them can still land.
             doubt = None;
         }
         if let Some(cause) = &doubt {
@@ -212,7 +212,7 @@ fn may_have_committed(table: &TableRef, cause: &Error) -> Error {
     Error::new(ErrorKind::CommitUnknown, message)
 }
 
-/// Random waits that grow, so that racing processes drift apart.
+/// Exponential backoff with jitter, so that racing processes drift apart.
 pub struct Backoff {
     started: Instant,
     ceiling_ms: u64,

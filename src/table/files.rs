@@ -137,7 +137,7 @@ impl Split {
         Fingerprint::of(&self.files().first().map(|file| &file.location))
     }
 
-    /// The rows that its statistics count. `None` if merging may leave fewer.
+    /// Deleted rows included. `None` for a merged split, since merging may leave fewer rows.
     pub fn row_count(&self) -> Option<u64> {
         match self {
             Self::File(file) => Some(file.row_count),

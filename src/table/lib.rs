@@ -98,7 +98,7 @@ pub trait Table: History + Any + std::fmt::Debug + Send + Sync {
     /// The rows of `file` that were deleted after it was written.
     async fn deletes(&self, file: &DataFile) -> Result<Deletes>;
 
-    /// The live rows of a merged split, always in the same order, but for those that its base gives.
+    /// The live rows of a merged split, always in the same order. Those of its base are left to the plain scan.
     async fn read_merged(
         &self,
         _split: &MergedSplit,

@@ -86,12 +86,12 @@ pub trait RowFilter: Send + Sync {
     /// The fields whose statistics it looks at.
     fn field_ids(&self) -> Vec<i32>;
 
-    /// All the values that some fields can have, by id. A format finds their buckets.
+    /// By field id, the only values that pass, as for `=` and IN. A format prunes buckets by them.
     fn points(&self) -> Option<&HashMap<i32, Vec<ScalarValue>>> {
         None
     }
 
-    /// For each of `row_counts`, false if none of those rows can meet the condition. `cache` is for these very `stats`.
+    /// For each of `row_counts`, false if none of those rows can meet the condition. `cache` must belong to `stats`.
     fn may_match(&self, row_counts: &[Option<u64>], stats: &StatsOf<'_>, cache: Option<&BoundsCache>) -> Vec<bool>;
 }
 

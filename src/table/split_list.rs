@@ -84,7 +84,7 @@ impl SplitList {
         self.read(table, 0..self.len())
     }
 
-    /// Of their statistics, the splits that were packed have only the counts of NaNs.
+    /// A split that was packed has lost its statistics, except for its counts of NaNs.
     pub fn read(&self, table: &TableRef, wanted: Range<usize>) -> SplitStream {
         let (table, parts): (_, Vec<_>) = (table.clone(), self.parts(wanted).collect());
         let read = move |(block, part): (Block, Range<usize>)| {
@@ -134,6 +134,6 @@ impl SplitList {
 }
 
 fn pack(table: &TableRef, splits: &[Split]) -> Result<Bytes> {
-    // The compressor's buffer has room for the worst case, which a copy leaves behind.
+    // The compressor allocates for the worst case, so a copy takes less memory.
     Ok(Bytes::copy_from_slice(&zstd::bulk::compress(&table.encode_splits(splits)?, ZSTD_LEVEL)?))
 }

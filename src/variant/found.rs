@@ -109,7 +109,7 @@ fn as_group(array: &ArrayRef) -> Result<&StructArray> {
     array.as_struct_opt().ok_or_else(|| malformed("a shredded field is not a group"))
 }
 
-/// A required column has values also where its parents are NULL.
+/// Makes `child` NULL where its parents are. A required column holds values even there.
 fn masked(child: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
     match nulls.filter(|nulls| nulls.null_count() > 0 && child.nulls().is_none_or(|own| !own.contains(nulls))) {
         Some(nulls) if !child.data_type().is_null() => Ok(nullif(child, &BooleanArray::new(!nulls.inner(), None))?),

@@ -11,9 +11,9 @@ const SORTED: u8 = 0x10;
 #[derive(Clone, Copy)]
 pub struct Metadata<'a> {
     pub len: usize,
-    /// Of its encoding, which other bytes may follow.
+    /// The length of the encoded metadata. Other bytes may follow it.
     pub size_bytes: usize,
-    /// What the writer says. Lookups do not rely on it, as writers disagree on the order.
+    /// The header's `sorted_strings` flag. Lookups do not rely on it, as writers disagree on the order.
     pub claims_sorted: bool,
     offsets: Packed<'a>,
     names: &'a [u8],

@@ -84,7 +84,7 @@ impl Reading {
         !typed.is_null() && !typed.is_unsigned_integer() && is_widening(typed, &target.data_type)
     }
 
-    /// What is read for each of the least or greatest shredded values, if that bounds what is read for those between.
+    /// Converts the bounds of a shredded column. `None` if the conversion does not keep the values' order.
     /// A VARIANT has bounds only as a number, by which it is compared with others.
     pub fn of_bounds(&self, typed: &ArrayRef) -> Option<ArrayRef> {
         // Statistics leave NaN out, and nothing tells whether a shredded field has one.
@@ -106,7 +106,7 @@ impl Reading {
 fn unconverted(values: &ArrayRef, target: &Target) -> Result<ArrayRef> {
     let variants = Variants::new(values)?;
     let none = || Ok(new_null_array(&DataType::Utf8, values.len()));
-    // All but binary has a text, and printing it only to learn that would be slow.
+    // Only a binary value can fail to become text, so without one the slow cast is skipped.
     let is_binary = |row| variants.value(row).is_some_and(|value| value.first() == Some(&(type_id::BINARY << 2)));
     if target.data_type.is_string() && !(0..variants.len()).any(is_binary) {
         return none();

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use boathouse_base::error::{Error, Result};
 
 pub const MAX_DEPTH: usize = 128;
-/// Of one value with its metadata.
+/// The limit for one value with its metadata.
 pub const MAX_SIZE_BYTES: usize = 128 << 20;
 
 /// The low bits of a value's first byte, which hold one of the four below.
@@ -87,7 +87,7 @@ fn too_large() -> Error {
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     bytes: &'a [u8],
-    /// A whole word: a copy of a byte and its padding waits for every store before it.
+    /// Not a `u8`: copying a struct with one byte and padding stalls the processor's store forwarding.
     width: usize,
 }
 

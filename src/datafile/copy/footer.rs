@@ -12,7 +12,7 @@ use parquet::file::metadata::{
 use super::SourceFile;
 use crate::assembler::{MAGIC, chunk_start};
 
-/// Enough for most footers, so that one request is.
+/// Most footers fit, and so take one request.
 const FIRST_READ_BYTES: u64 = 64 << 10;
 
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";

@@ -165,7 +165,7 @@ impl Source {
         cpu::run(fill).await.map_err(|error| error.context(&self.file.location))
     }
 
-    /// Of the data columns in these row groups. The table's statistics and the footer's complete each other.
+    /// The statistics of the data columns in these row groups, combined from the manifest's and the footer's.
     pub(super) async fn stats(&self, indexes: Range<usize>) -> Result<FileStats> {
         let row_groups: Vec<_> = self.filled_row_groups(indexes).map(|(_, row_group)| row_group).collect();
         let mut fields = measured_fields(&self.layout.fields, self.footer.file_metadata().schema_descr());

@@ -162,8 +162,8 @@ impl Column {
     }
 }
 
-/// The library gives a dictionary up only when it has filled a page, which every later read of the chunk must then unpack.
-/// Values with this few repeats in a sample would fill it.
+/// Whether the values would overflow a dictionary. The library falls back to plain encoding only after it has filled
+/// a dictionary page, which every read of the chunk must then decode.
 fn rarely_repeats(values: &ArrayRef) -> bool {
     const SAMPLE_ROWS: usize = 4096;
     const MAX_REPEATS: usize = SAMPLE_ROWS / 40;
@@ -226,7 +226,7 @@ impl ColumnEncoder {
         let closed: Vec<(ArrowColumnChunk, u64)> = closed.collect::<Result<_>>()?;
         let size_bytes = |chunk: &ArrowColumnChunk| chunk.close().metadata.compressed_size() as usize;
 
-        // The library gives up a chunk's bytes only to a row group.
+        // The library hands over a chunk's bytes only by writing them to a row group.
         let mut buffer = TrackedWrite::new(Vec::with_capacity(closed.iter().map(|(chunk, _)| size_bytes(chunk)).sum()));
         let mut row_group = SerializedRowGroupWriter::new(schema, properties, &mut buffer, 0, None);
         let mut described = Vec::new();

@@ -72,7 +72,7 @@ struct Slab {
     size_bytes: usize,
 }
 
-/// Of the open row group.
+/// How far the open row group has got.
 #[derive(Default)]
 struct Progress {
     row_count: usize,

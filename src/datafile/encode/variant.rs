@@ -1,7 +1,7 @@
 //! Encodes a top-level VARIANT column.
 //!
-//! Values go from their arrays straight into plain pages, or to the shredder. Metadata goes into a dictionary, and a blob that many rows
-//! share is recognised by its address, so its bytes are read once a slab.
+//! Values go from their arrays straight into plain pages, or to the shredder. Metadata goes into a dictionary, and a
+//! blob that many rows share is recognised by its address, so its bytes are read once a slab.
 
 use arrow::array::{Array, AsArray, BinaryViewArray, StructArray};
 use arrow::buffer::NullBuffer;
@@ -134,7 +134,7 @@ impl VariantEncoder {
         let rows = slab.metadata.rows();
         let mut by_address = HashMap::new();
         let mut index_of = |blob: &[u8]| match blob.len() {
-            // A view holds so short a value inline, at an address of its own.
+            // Such a short value lies inline in its view, so no other row has its address.
             ..=12 => self.dictionary.intern(blob),
             length => *by_address.entry((blob.as_ptr(), length)).or_insert_with(|| self.dictionary.intern(blob)),
         };

@@ -37,7 +37,7 @@ impl Bounds {
         Self { lower, upper, null_counts }
     }
 
-    /// Forgets what the shredded values say of the rows that have others beside them.
+    /// Drops the statistics of the row groups or pages that also have values outside the typed column.
     fn beside(self, untyped: &[Untyped]) -> Option<Self> {
         let above = |least: Untyped| BooleanArray::from_iter(untyped.iter().map(|own| Some(*own > least)));
         let null_counts =
@@ -98,7 +98,7 @@ impl Leaf<'_> {
         self.untyped.map_or(Untyped::None, |leaf| Untyped::of(chunks.column(leaf)))
     }
 
-    /// For each of the leaf's `pages`. Those of its `value` have edges of their own.
+    /// For each of the leaf's `pages`. The pages of its `value` may start at other rows.
     fn untyped_by_page(&self, row_group: usize, pages: &[Range<u64>]) -> Vec<Untyped> {
         let whole = self.untyped_in(row_group);
         let by_page = || {

@@ -101,7 +101,7 @@ impl Mapper<'_> {
         Ok(MappedColumn { path: path.clone(), parents, source, leaves: std::mem::take(&mut self.leaves) })
     }
 
-    /// A struct that has none of its wanted children still tells which rows are NULL, through any other.
+    /// A struct that has none of its wanted children is read through another child, to learn which rows are NULL.
     fn add_leaf_for_nulls(&mut self, parent: &Stored) {
         parent.children.iter().take(1).for_each(|child| self.leaves.add(child));
     }
@@ -179,7 +179,7 @@ impl Mapper<'_> {
         }
     }
 
-    /// A VARIANT's bytes and strings stay in their pages.
+    /// Decodes a VARIANT's bytes and strings as views, which need no copy.
     fn as_views(&mut self, node: &Stored) {
         // Each of many paths would otherwise walk all of a wide group again.
         if node.leaves.is_empty() || self.leaf_types[node.leaves.start].is_some() {

@@ -27,7 +27,7 @@ pub(super) struct Piecemeal {
     runtime: Handle,
     /// In the order of the file.
     chunks: Arc<Mutex<Vec<Chunk>>>,
-    /// The decoder would turn it into text, and a store that is down would pass for a damaged file.
+    /// The first storage error. The decoder keeps only its text, so an outage would look like a damaged file.
     failure: Arc<OnceLock<Error>>,
 }
 

@@ -20,14 +20,14 @@ pub type Shredded = BTreeMap<i32, Arc<Shredding>>;
 /// What a table says about shredding.
 #[derive(Clone, Debug, Default)]
 pub enum ShreddingMode {
-    /// Nothing. We write values whole, and leave other engines' files as they are.
+    /// The table sets no option. We write values whole, and leave other engines' files as they are.
     #[default]
     Unstated,
     /// Each column is as the layout has it, which may be whole.
     Fixed,
     Inferred {
         inference: Arc<Inference>,
-        /// Also in a file that is too small to gain, as compaction does: nothing comes after it.
+        /// Shreds even a file that is too small to gain. Compaction does, since nothing will rewrite its files.
         always: bool,
     },
 }

@@ -1,4 +1,4 @@
-//! What a catalog remembers. All of it is bounded, and none of it is taken for the latest state without a look.
+//! A catalog's caches. All are bounded, and a cached state counts as the latest only once storage confirms it.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -32,9 +32,9 @@ pub struct Caches {
     pub schemas: Cache<(String, Arc<str>, i64), Arc<Schema>>,
     /// Manifests and indexes by location. Their names are never used twice.
     parsed: Cache<String, (Arc<dyn Any + Send + Sync>, usize), BySize>,
-    /// What merges have made of files that never change, by all that it depends on.
+    /// The results of merges, by a fingerprint of their inputs. Data files never change.
     merged: Cache<Fingerprint, (Arc<dyn Any + Send + Sync>, usize), BySize>,
-    /// The id of the snapshot that a change may or may not have become.
+    /// For each commit whose outcome is unknown, the id of the snapshot that it tried to create.
     doubts: Mutex<HashMap<Uuid, (i64, Instant)>>,
 }
 

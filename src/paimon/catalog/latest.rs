@@ -13,7 +13,7 @@ use super::state::TableState;
 use crate::spec::schema::{Schema, SchemaFile};
 use crate::spec::snapshot::{Snapshot, from_json, to_json};
 
-/// How often to look again when files come and go during a look.
+/// How many times the search starts again when files come and go under it.
 const MAX_TRIES: usize = 20;
 
 /// How many steps forward are tried before the folder is listed.
@@ -119,7 +119,7 @@ impl Folder {
             None => self.hinted_id().await?,
         };
         for _ in 0..MAX_PROBES {
-            // The first look lists the folder, since probing from a stale hint would stop at a missing snapshot.
+            // With no cached state, list the folder: probing from a stale hint would stop at a missing snapshot.
             let Some(id) = seen_id.and(guess) else { break };
             if self.exists(&self.snapshot_path(id + 1)).await? {
                 guess = self.hinted_id().await?.max(Some(id + 1));

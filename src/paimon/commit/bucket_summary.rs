@@ -22,7 +22,7 @@ use crate::spec::schema::Schema;
 pub struct BucketSummary {
     /// The number that follows all their sequence numbers.
     pub next_sequence: i64,
-    /// The numbers of buckets that they were hashed for. There is one, but for a moment after the number was changed.
+    /// The bucket counts that they were hashed for. There are several only just after the option 'bucket' changed.
     pub bucket_counts: Vec<i32>,
 }
 

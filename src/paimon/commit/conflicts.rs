@@ -43,8 +43,8 @@ pub fn check_bucket_counts<'a>(
     )))
 }
 
-/// Our rows were numbered above all that their buckets held when the write began. Any write since then has drawn level
-/// with them, which matters if it may have one of our keys. A compaction keeps the numbers that it finds.
+/// Our rows got sequence numbers above all that their buckets held when the write began. A write since then used the
+/// same numbers, which is a conflict if it may have one of our keys. A compaction makes no new numbers.
 pub async fn check_later_wins(
     folder: &Folder,
     state: &Arc<TableState>,
@@ -108,7 +108,8 @@ async fn above_level_0(folder: &Folder, state: &TableState, touched: &Touched) -
     Ok(found)
 }
 
-/// Where a key can be in any partition, a write has looked for its keys in all, and an overwrite in none.
+/// For a primary key that lacks a partition column. A write has searched all partitions for its keys, so any other
+/// write since is a conflict. An overwrite has searched none, so it must replace the whole table.
 pub async fn check_keys_stay_unique(
     folder: &Folder,
     state: &TableState,

@@ -25,7 +25,8 @@ type Partition = Vec<ScalarValue>;
 
 /// A write may rewrite an index of this many keys, which costs about as much as the rest of a commit.
 const FREE_KEYS: u64 = 2048;
-/// More for each bucket, whose entry every commit rewrites too. So buckets grow with the square root of the keys.
+/// The allowance grows with the buckets, whose entries every commit rewrites. So a partition's buckets grow with the
+/// square root of its keys.
 const FREE_KEYS_PER_BUCKET: u64 = 64;
 const FREE_KEYS_PER_ROW: u64 = 16;
 
@@ -49,7 +50,7 @@ pub struct BucketAssigner {
     stored: HashMap<Partition, Vec<Arc<IndexEntry>>>,
     /// The partitions with a bucket that has rows and no index.
     unindexed: HashSet<Partition>,
-    /// Those that the write has reached.
+    /// The partitions that the write has rows for.
     partitions: Mutex<HashMap<Partition, Vec<Bucket>>>,
 }
 

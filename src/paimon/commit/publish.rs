@@ -22,21 +22,21 @@ use crate::spec::snapshot::{
 
 const SNAPSHOT_VERSION: i32 = 3;
 
-/// Creating the same bytes again is safe, and settles most doubts.
+/// Creating the same bytes again is safe, and usually shows whether the first try landed.
 const MAX_CREATE_TRIES: usize = 3;
 
 /// What a snapshot changes.
 pub struct Draft<'a> {
     pub id: Uuid,
     pub commit_kind: &'static str,
-    /// It has been given the snapshot's entries.
+    /// Holds the entries of the snapshot's delta.
     pub entries: ManifestWriter<'a>,
     /// Files that it adds in its base list, where streaming readers do not look.
     pub rewritten: Vec<Arc<Entry>>,
     pub changelog: Vec<Arc<Entry>>,
     /// The whole new index. `None` keeps the parent's.
     pub index: Option<Vec<Arc<IndexEntry>>>,
-    /// Those of all writers. `None` keeps the parent's.
+    /// The sequence numbers of all commit tokens' writers. `None` keeps the parent's.
     pub writers: Option<WriterSequences>,
     /// The snapshot creates or replaces the table: it inherits no file, and carries its schema.
     pub starts_table: bool,
@@ -54,7 +54,7 @@ pub async fn publish(folder: &Folder, state: &TableState, draft: Draft<'_>, file
     publish_written(folder, state, draft.id, write_manifests(folder, state, draft).await, files).await
 }
 
-/// The second half of [`publish`], for the outcome of the first.
+/// Like [`publish`], for a caller that has run [`write_manifests`] itself.
 pub async fn publish_written(
     folder: &Folder,
     state: &TableState,

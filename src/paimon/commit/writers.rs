@@ -15,7 +15,7 @@ use crate::catalog::folder::{Folder, READ_CONCURRENCY};
 use crate::catalog::state::TableState;
 use crate::spec::snapshot::{from_json, to_json};
 
-/// Orphan removal leaves a name that starts so.
+/// Orphan removal skips names that start with an underscore.
 const WRITERS_FILE: &str = "_boathouse_writers";
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl Folder {
         while let Some(Some(snapshot)) = snapshots.try_next().await? {
             match snapshot.carried_writers() {
                 Some(json) => return from_json(&self.snapshot_path(snapshot.id), json.as_bytes()),
-                // A table's first snapshot has all that came before it.
+                // A table's first snapshot would carry the writers of the table that it replaced.
                 None if snapshot.starts_table() => return Ok(Arc::default()),
                 None => {}
             }
@@ -53,7 +53,7 @@ impl Folder {
         Ok(file.filter(|file| file.table == state.identity).map(|file| file.writers).unwrap_or_default())
     }
 
-    /// Before snapshots expire.
+    /// Call this before expiring snapshots, since one of them may be the last that carries the writers.
     pub async fn save_writers(&self, state: &TableState) -> Result<()> {
         match self.writers_file(state).await? {
             Some(bytes) => self.storage.write(&self.path(WRITERS_FILE), bytes).await,

@@ -47,7 +47,7 @@ impl Describer {
         &self.state.schema
     }
 
-    /// Comes before any other use of these entries.
+    /// Call this before describing the entries.
     pub async fn load_schemas(&mut self, entries: &[Arc<Entry>]) -> Result<()> {
         for entry in entries {
             if !self.schemas.contains_key(&entry.file.schema_id) {

@@ -51,7 +51,7 @@ impl Stored {
         self.may_share_keys(&other.min_key, &other.max_key)
     }
 
-    /// Old writers did not count them.
+    /// Old writers did not count tombstones, so their files may hold some.
     pub fn may_hold_tombstones(&self) -> bool {
         self.schema.has_key() && self.entry.file.tombstone_count != Some(0)
     }

@@ -15,7 +15,7 @@ use crate::spec::{partition, row};
 pub struct FormerFolders(HashMap<String, Arc<HashSet<String>>>);
 
 impl FormerFolders {
-    /// Comes before [`Self::data_path`] for this entry.
+    /// Call this before [`Self::data_path`] for the entry.
     pub async fn load(&mut self, table: &Folder, written: &Schema, entry: &Entry) -> Result<()> {
         if let Some(folder) = former_folder(table, written, &entry.partition, entry.bucket)?
             && !self.0.contains_key(&folder)

@@ -69,7 +69,7 @@ impl Planner {
         .await
     }
 
-    /// Each group of files that `entries` has, it has whole.
+    /// Where a split can have several files, `entries` must hold all the files of its bucket.
     pub async fn splits(self, entries: Vec<Arc<Entry>>) -> Result<(Self, Vec<Split>)> {
         let (this, entries) = self.choose(entries).await?;
         cpu::run_if_large(entries.len() * ENTRY_WORK_BYTES, move || {

@@ -93,7 +93,7 @@ impl Pruner {
         Ok(())
     }
 
-    /// Without keys a file's rows are the table's. With them, they count only once they are merged.
+    /// Where files are merged, a file that fails the filter may still change another's rows, so only splits are pruned.
     fn prunes_single_files(&self) -> bool {
         !self.schema.has_key() && !self.schema.has_data_evolution()
     }

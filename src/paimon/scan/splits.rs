@@ -83,7 +83,7 @@ fn base_of(section: Vec<Member<'_>>) -> (Vec<Member<'_>>, Vec<Member<'_>>) {
     section.into_iter().partition(|_| indexes.next().is_some_and(|index| chosen.contains(&index)))
 }
 
-/// Only where a merged row is one of the stored rows do the files' bounds hold for all its columns.
+/// The files' bounds hold for all columns only if each merged row is one of the stored rows.
 fn merged_stats(schema: &Schema, files: &[Arc<DataFile>]) -> FileStats {
     let mut stats = merge_stats(files.iter().map(|file| (&file.stats, file.row_count)));
     if schema.has_data_evolution() || schema.options.merge_engine() != "deduplicate" {

@@ -27,7 +27,7 @@ pub struct BucketWriter {
     reader: FileReader,
     files: Arc<Uncommitted>,
     entry: Entry,
-    /// Above all that the bucket holds. The rows of a layer share a number, since it has each key once.
+    /// The bucket's next sequence number. The rows of a layer share a number, since it has each key once.
     sequence: i64,
     row_count: i64,
     /// `None` while a batch is being merged.
@@ -108,8 +108,8 @@ impl BucketWriter {
         Ok(())
     }
 
-    /// Merges the waiting rows with their keys' stored ones, to see that they can, and for a statement that they win, and to
-    /// log what they replace.
+    /// Merges the buffered rows with their keys' stored ones, to check that the merge does not fail. For a row-level
+    /// statement, it also checks that the new rows win, and logs the rows that they replace.
     async fn compare(&mut self) -> Result<()> {
         let Some(batches) = self.uncompared.as_mut().map(RowBuffer::take).filter(|all| !all.is_empty()) else {
             return Ok(());

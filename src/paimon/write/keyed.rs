@@ -161,7 +161,7 @@ impl KeyedWriter for KeyedWrite {
     }
 }
 
-/// Rows that wait until there are enough to be worth a look at the stored ones.
+/// Gathers rows until there are enough to be worth a lookup among the stored ones.
 #[derive(Default)]
 pub struct RowBuffer {
     batches: Vec<RecordBatch>,

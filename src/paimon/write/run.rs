@@ -18,9 +18,9 @@ use crate::spec::row::RowWriter;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
-    /// Retractions too.
+    /// Every version, retractions included.
     Versions,
-    /// Nothing older is left for a retraction to act on.
+    /// Retractions are dropped, since no older row is left for them to act on.
     LiveRows,
     Changelog,
 }

@@ -14,10 +14,10 @@ use super::{Reader, Shape, Writer, damaged};
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
 const BLOCK_BYTES: usize = 256 << 10;
-/// A file with less is stored as it is: setting up the deflate compressor would cost more than writing it.
+/// A smaller file is not compressed: setting up the deflate compressor would cost more than writing it.
 const MIN_DEFLATED_BYTES: usize = 16 << 10;
 const ZSTD_LEVEL: i32 = 1;
-/// The Python and Rust libraries end a block at this size, and Java's at four times as much.
+/// The Python and Rust Avro libraries end a block at this size, and Java's at four times as much.
 const MIN_FULL_BLOCK_BYTES: usize = 16_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use serde_json::Value;
 
-/// Also bounds how deep references can nest.
+/// Limits a schema's size, and with that how deep its references can nest.
 const MAX_NAMED_TYPES: usize = 256;
 
 #[derive(Clone, Debug)]

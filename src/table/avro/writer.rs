@@ -5,7 +5,7 @@
 pub struct Writer(Vec<u8>);
 
 impl Writer {
-    /// Also an `int`, which has the same encoding.
+    /// Writes a `long` or an `int`, which have the same encoding.
     #[inline]
     pub fn long(&mut self, value: impl Into<i64>) {
         let value = value.into();
@@ -22,13 +22,13 @@ impl Writer {
         self.0.push(value.into());
     }
 
-    /// Also values that are encoded already.
+    /// Writes a `fixed`, or values that are encoded already.
     #[inline]
     pub fn fixed(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
 
-    /// Also a `string`.
+    /// Writes a `bytes` or a `string`.
     #[inline]
     pub fn bytes(&mut self, bytes: impl AsRef<[u8]>) {
         self.long(bytes.as_ref().len() as i64);

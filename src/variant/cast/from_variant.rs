@@ -95,7 +95,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// False if the mode asks for the very value, and `converted` is another number than `value`.
+    /// False if the mode needs an exact result, and `converted` differs from `value`.
     #[inline]
     fn keeps(&self, value: Value<'_>, converted: impl FnOnce() -> Number) -> bool {
         let is_exact = match self.cast.mode {

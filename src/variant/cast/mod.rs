@@ -26,7 +26,7 @@ pub enum CastMode {
     Strict,
     /// TRY_CAST: what cannot convert is NULL.
     Try,
-    /// A write to a column: like CAST, but an integer or a boolean takes only the very value.
+    /// A write to a column: like CAST, but the conversion to an integer or a boolean must be exact.
     Assignment,
     /// A cast that the user did not write: a VARIANT that cannot convert, or would lose digits, is an error.
     Implicit,

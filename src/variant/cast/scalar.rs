@@ -15,7 +15,7 @@ pub fn boolean(value: Value<'_>) -> Option<bool> {
     }
 }
 
-/// With how the value is ordered against that number, which is `Equal` unless it is text of more than 38 digits.
+/// The value as a number, and how it compares with that number: `Equal` unless it is text of over 38 digits.
 #[inline]
 fn number(value: Value<'_>) -> Option<(Number, Ordering)> {
     match value {

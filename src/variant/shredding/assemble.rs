@@ -1,8 +1,8 @@
 //! Writes shredded columns back into Variant bytes, a column at a time.
 //!
 //! A first pass measures every value, so the second writes each byte once, where it belongs. A slot is a place in a
-//! column: a row, or an element of an array. A column costs what its values do, however many rows lack it. The second pass
-//! takes a range of slots at a time, so that the bytes which all columns write to stay in the processor's cache.
+//! column: a row, or an element of an array. Slots that a column lacks cost it no work. The second pass takes a range
+//! of slots at a time, so that the bytes which all columns write to stay in the processor's cache.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -172,7 +172,7 @@ pub fn check_children(group: &StructArray, others: &[&str]) -> Result<()> {
 struct Arrays {
     list: ListArray,
     elements: Pair,
-    /// Of each element.
+    /// These three have an item for each element.
     rows: Vec<u32>,
     sizes: Vec<usize>,
     cursors: Vec<usize>,
@@ -226,10 +226,10 @@ struct Objects {
     /// The objects in `value`, and for each of `fields` and then the end, the fields of theirs that come just before.
     rest: Option<BinaryViewArray>,
     rest_before: Vec<VecDeque<RestField>>,
-    /// Of each slot.
+    /// These two have an item for each slot.
     field_counts: Vec<u32>,
     data_sizes: Vec<usize>,
-    /// All the objects take the widths of the largest, which spares the processor a guess at each field.
+    /// All the objects take the widths of the largest, which avoids a mispredicted branch at each field.
     widths: Widths,
 }
 

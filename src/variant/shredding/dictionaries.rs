@@ -25,7 +25,7 @@ impl<'a> Dictionaries<'a> {
         if index as usize == self.parsed.len() {
             self.parsed.push(Metadata::parse(bytes)?);
         }
-        // A view holds so short a value inline, at an address of its own.
+        // A shorter value lies inline in its view, so no other row has its address.
         if bytes.len() > MAX_INLINE_VIEW_LEN as usize {
             self.by_address.insert(address, index);
         }

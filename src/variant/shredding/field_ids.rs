@@ -66,7 +66,7 @@ impl<'a> FieldIds<'a> {
         Ok(Self { names, numbers, dictionaries: dictionaries.parsed, choices, ids, added, width })
     }
 
-    /// Of a shredded field's name.
+    /// The number of a shredded field's name.
     pub fn number(&self, name: &[u8]) -> usize {
         self.numbers[name]
     }

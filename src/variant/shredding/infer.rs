@@ -12,14 +12,14 @@ use crate::column::Variants;
 use crate::metadata::Metadata;
 use crate::value::Value;
 
-/// A layout changes for a path that this share of the sample has, and this many rows of it.
+/// A path changes an earlier layout only if it is in this share of the sampled rows, and in this many.
 const DRIFT_SHARE: f64 = 0.05;
 const MIN_DRIFT_ROWS: usize = 32;
 
-/// A column inside arrays costs a reader some work for every element, so a field there must be in one of this many.
+/// A column inside arrays costs a reader work for every element, so one element in this many must have the field.
 const MAX_ELEMENTS_PER_VALUE: usize = 10;
 
-/// Where keys are data, as in a map by user, a sample has no end of paths.
+/// Where keys are data, as in a map by user, the number of paths has no other limit.
 const MAX_SEEN_PATHS: usize = 1 << 16;
 const MAX_SEEN_ELEMENTS: usize = 32;
 const MAX_KEY_BYTES: usize = 128;
@@ -29,7 +29,7 @@ const DECIMAL_DIGITS: u8 = 18;
 #[derive(Clone, Copy, Debug)]
 pub struct InferenceLimits {
     pub sample_rows: usize,
-    /// In its place, once there is an earlier layout.
+    /// Replaces `sample_rows` once there is an earlier layout.
     pub later_sample_rows: Option<usize>,
     /// At all depths together.
     pub max_fields: usize,
@@ -62,7 +62,7 @@ pub fn infer_shredding(arrays: &[ArrayRef], earlier: Option<&Shredding>, limits:
     let (row_count, mut root, mut room) = (rows().count(), PathStats::default(), MAX_SEEN_PATHS);
     let sample_rows = earlier.and(limits.later_sample_rows).unwrap_or(limits.sample_rows);
     let sample_count = row_count.min(sample_rows);
-    // A fixed stride would see only one of the shapes that take turns.
+    // Where shapes alternate, a fixed stride could see only one of them.
     let mut wanted = (0..sample_count)
         .map(|nth| {
             let (start, end) = (nth * row_count / sample_count, (nth + 1) * row_count / sample_count);
@@ -77,7 +77,7 @@ pub fn infer_shredding(arrays: &[ArrayRef], earlier: Option<&Shredding>, limits:
 
     let rows_of = |share: f64| (share * sample_count as f64).ceil() as usize;
     let (min_rows, min_retained_rows) = (rows_of(limits.min_share), rows_of(limits.min_retained_share));
-    // A key that only one of many rows has is data.
+    // A key that only one of many rows has is probably data, such as a user's id.
     let min_rows = min_rows.max(if sample_count > 16 { 2 } else { 1 });
     let choose = |admit: &mut dyn FnMut(usize) -> bool| {
         Chooser { min_rows, min_retained_rows, min_values: 0, admit }.layout(
@@ -234,9 +234,9 @@ impl<'a> PathStats<'a> {
 struct Chooser<'a> {
     min_rows: usize,
     min_retained_rows: usize,
-    /// For a new field in the array that is being looked at.
+    /// How many values a new field needs inside the current array.
     min_values: usize,
-    /// Whether there is room for a field of this weight. None weighs more than its parent.
+    /// Whether there is room for a field of this weight. No field weighs more than its parent.
     admit: &'a mut dyn FnMut(usize) -> bool,
 }
 

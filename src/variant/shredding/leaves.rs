@@ -60,7 +60,7 @@ impl ByteArrays {
 ///
 /// A slot is a row, or inside arrays the number of an element among all those of its column.
 pub(super) struct Levels {
-    /// Outside arrays there are none of these two. `places` has the index of each slot's levels.
+    /// Outside arrays, `repetitions` is empty and `places` is `None`. `places` has the index of each slot's levels.
     repetitions: Rc<[u8]>,
     places: Option<Rc<[u32]>>,
     definitions: Rc<[u8]>,

@@ -1,7 +1,7 @@
 //! Splits Variant bytes into the leaf columns of a shredded Parquet group.
 //!
-//! It reads each row once, and a column costs what its values do: a row that lacks a field leaves nothing in it. A value is
-//! typed only if it would come back the same, so nothing is cast or rescaled.
+//! It reads each row once, and a row that lacks a field costs that field's column no work. A value is typed only if it
+//! would come back the same, so nothing is cast or rescaled.
 
 use boathouse_base::error::Result;
 use boathouse_base::schema::Type;
@@ -15,7 +15,7 @@ use crate::validate::check_text;
 use crate::value::{Array, Object, Value, leading_value};
 use crate::wire::{self, malformed, pack, type_id, width_of};
 
-/// After one of this many parts of the rows, the columns are given room for the rest.
+/// The first 1/N of the rows tell how much room each column reserves for the rest.
 const SIZING_PARTS: usize = 16;
 
 /// A number for each name in a layout. Any other name has the next one.
@@ -282,7 +282,7 @@ fn other_integer(bytes: &[u8], data_type: &Type) -> Result<Option<i64>> {
     })
 }
 
-/// Of a decimal that has exactly this scale.
+/// The unscaled value of a decimal that has exactly this scale, and fits the precision.
 #[inline]
 fn digits(value: Value<'_>, precision: u8, wanted_scale: i8) -> Option<i128> {
     let Value::Decimal { unscaled, scale } = value else { return None };

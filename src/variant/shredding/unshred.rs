@@ -58,7 +58,7 @@ fn unshred_column(group: &StructArray, locate: &dyn Fn(usize, Error) -> Error) -
     let (rows, mut sizes): (Vec<u32>, _) = ((0..group.len() as u32).collect(), vec![0; group.len()]);
     let mut root = Pair::measure(group, Slots { reached: &reached, rows: &rows }, &mut sizes, &mut batch)?;
 
-    // Numbers may come back wider than they were, so a row may be above the size that we take in.
+    // Numbers may come back wider than they were written, so a row may exceed the limit on new values.
     if let Some(row) = sizes.iter().position(|&size| size >= MAX_BLOCK_BYTES) {
         return Err(locate(row, malformed("a shredded value is over 1 GiB")));
     }

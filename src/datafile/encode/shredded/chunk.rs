@@ -23,7 +23,7 @@ pub struct LeafEncoder {
     pages: Vec<FinishedPage>,
     summaries: Vec<Summary>,
     dictionary: Option<Dictionary>,
-    /// Readers expect no indexes after the first page without them.
+    /// Once a page is plain, all later ones must be: readers expect no dictionary indexes after it.
     is_plain: bool,
     pages_bytes: usize,
 }

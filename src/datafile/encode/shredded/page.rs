@@ -16,7 +16,7 @@ use crate::stats::{round_down, round_up};
 /// In code points or bytes, as for other columns.
 const BOUND_LENGTH: usize = 64;
 
-/// Strings go into a dictionary if this many of them repeat as often as draws from that many distinct ones would.
+/// Strings go into a dictionary if the first `PROBED_STRINGS` suggest at most `FEW_STRINGS` distinct values.
 const PROBED_STRINGS: usize = 1024;
 const FEW_STRINGS: usize = 4096;
 /// A reader copies a string for each row that has it, so long ones must count toward the size of their pages.
@@ -174,7 +174,7 @@ fn bytes_bounds<'a>(
 ) -> Option<(ScalarValue, ScalarValue)> {
     let bound = |bytes: &[u8]| match column.logical_type_ref() {
         Some(LogicalType::String) => {
-            // This keeps more code points than a bound does, so what a cut does to the last one is dropped.
+            // This cut may split a code point, but only one that lies beyond the bound's length.
             let start = &bytes[..bytes.len().min(4 * (BOUND_LENGTH + 2))];
             ScalarValue::Utf8View(Some(String::from_utf8_lossy(start).into()))
         }

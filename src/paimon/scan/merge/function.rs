@@ -102,7 +102,7 @@ impl MergeFunction {
         self.output.clone()
     }
 
-    /// For an engine that picks rows. These follow its inputs, and then its output.
+    /// Passes `paths` through, as further columns of the inputs and the output. Only for deduplicate and first-row.
     pub fn carrying(mut self, paths: &[ColumnPath]) -> Self {
         self.output_positions.extend(self.inputs.len()..self.inputs.len() + paths.len());
         self.output =

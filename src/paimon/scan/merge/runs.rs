@@ -21,7 +21,7 @@ use crate::catalog::folder::READ_CONCURRENCY;
 /// Batches in key order, none of them empty.
 pub type SortedRun = BoxStream<'static, Result<SortedBatch>>;
 
-/// A run reads on until it has this much. So the end of a small one is known at once, and it costs no step of its own.
+/// A run reads ahead this far, so that a small one reaches its end at once and causes no extra step.
 const MIN_REFILL_BYTES: usize = if cfg!(test) { 1 } else { 96 << 10 };
 
 /// One row for each key of `runs`, in key order.
@@ -93,7 +93,7 @@ impl<T: Send + 'static> Merge<T> {
         let due: Vec<_> = self.runs.iter_mut().filter(|run| run.is_due).map(Run::refill).collect();
         let mut refills = stream::iter(due).buffer_unordered(READ_CONCURRENCY);
         while let Some(size_bytes) = refills.try_next().await? {
-            // A merge cannot do with less, so it is the operators that can spill who make room.
+            // A merge cannot spill, so it takes the memory, and the operators that can spill make room.
             self.reservation.grow(size_bytes);
             if self.reservation.size() > self.limit_bytes {
                 return Err(Error::exhausted(format!(

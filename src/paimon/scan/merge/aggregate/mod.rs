@@ -28,7 +28,7 @@ pub struct Aggregator {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retraction {
     Ignored,
-    /// It still has its effect on them.
+    /// It can be merged now, and still has its effect on the older versions.
     Merges,
     /// It is lost, which matters unless a later value follows.
     Clears,

@@ -116,7 +116,7 @@ impl FileReader {
         Ok(rows.try_filter_map(move |rows| std::future::ready(live(rows))).boxed())
     }
 
-    /// Keeps the rows that `opening` gives under `key`, unless they turn out many.
+    /// Caches the rows that `opening` gives under `key`, unless they turn out too large.
     pub async fn cached(
         &self,
         key: Fingerprint,

@@ -181,7 +181,7 @@ struct Source {
     /// A part of the file, and where it starts.
     held: Bytes,
     start: u64,
-    /// The library would turn it into text, and a store that is down would pass for a damaged file.
+    /// The last storage error. The library keeps only its text, so an outage would look like a damaged file.
     failure: Option<Error>,
 }
 
