@@ -96,8 +96,9 @@ def open_ours(bench: Bench, table_format: str, folder: Path) -> Iterator[Query]:
 
 def measure(bench: Bench, engine: Engine, answers: list[list[Row]]) -> dict[str, Figure]:
     """The first engine's `answers` are kept, and the others' must be the same."""
-    folder = bench.new_folder()
-    values = {LOAD: seconds(partial(engine.load, bench.inputs.activity(), folder))}
+    source, folders = bench.inputs.activity(), [bench.new_folder() for _ in range(bench.runs)]
+    values = {LOAD: median(seconds(partial(engine.load, source, folder)) for folder in folders)}
+    folder = folders[-1]
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / MEGABYTE
     first_runs, rows = [], list[list[Row]]()
     for _ in range(bench.runs):

@@ -16,6 +16,8 @@ use crate::wire::{self, check_size, pack, type_id, width_of};
 /// Leaves room for one more value below the 2 GiB that a view can address.
 pub const MAX_BLOCK_BYTES: usize = 1 << 30;
 
+const SMALL_HEADER_BYTES: usize = 32;
+
 /// The data buffers of a view array.
 #[derive(Default)]
 struct Blocks {
@@ -157,7 +159,7 @@ impl Builder {
     }
 
     /// `text` is UTF-8.
-    #[inline]
+    #[inline(always)]
     pub fn string(&mut self, text: &[u8]) {
         if text.len() <= wire::MAX_SHORT_STRING_BYTES {
             self.bytes().push((text.len() as u8) << 2 | wire::SHORT_STRING);
@@ -165,6 +167,16 @@ impl Builder {
             self.primitive(type_id::STRING, (text.len() as u32).to_le_bytes());
         }
         self.bytes().extend_from_slice(text);
+    }
+
+    /// The first `length` bytes of `block`, which are UTF-8 and not all of it. Copying the whole block takes no call.
+    #[inline(always)]
+    pub fn short_string(&mut self, block: &[u8; wire::MAX_SHORT_STRING_BYTES + 1], length: usize) {
+        let bytes = self.bytes();
+        bytes.push((length as u8) << 2 | wire::SHORT_STRING);
+        let end = bytes.len() + length;
+        bytes.extend_from_slice(block);
+        bytes.truncate(end);
     }
 
     pub fn binary(&mut self, bytes: &[u8]) {
@@ -192,6 +204,15 @@ impl Builder {
         self.element();
     }
 
+    /// Like `field`, if `json` starts with the key that is likely to come next. Returns that key's length.
+    #[inline(always)]
+    pub fn expected_field(&mut self, json: &[u8]) -> Option<usize> {
+        let (name, length) = self.names.intern_expected(json)?;
+        self.field_names.push(name);
+        self.element();
+        Some(length)
+    }
+
     pub fn close_array(&mut self, open: Open) -> Result<()> {
         let starts = &self.member_starts[open.first_member..];
         let size = self.values.open.len() - open.start;
@@ -211,16 +232,16 @@ impl Builder {
         let (starts, fields) = (&self.member_starts[open.first_member..], &self.field_names[open.first_field..]);
         let size = self.values.open.len() - open.start;
         check_size(size)?;
-        let order = self.names.order(fields)?;
         let (id_width, width) = (width_of(self.names.largest_field_id()), width_of(size));
+        let sorted = self.names.sorted(fields)?;
         let first_byte = wire::OBJECT | (width as u8 - 1) << 2 | (id_width as u8 - 1) << 4;
         let tables_size = fields.len() * (id_width + width) + width;
         let tables =
             insert_header(&mut self.values.open, open.start, first_byte, wire::LARGE_OBJECT, fields.len(), tables_size);
         let (ids, offsets) = tables.split_at_mut(fields.len() * id_width);
         let (offsets, end) = offsets.split_at_mut(fields.len() * width);
-        pack(ids, id_width, order.iter().map(|&at| self.names.field_id(fields[at as usize])));
-        pack(offsets, width, order.iter().map(|&at| starts[at as usize] - open.start));
+        pack(ids, id_width, sorted.clone().map(|(id, _)| id));
+        pack(offsets, width, sorted.map(|(_, at)| starts[at] - open.start));
         pack(end, width, [size].into_iter());
         self.pop(open);
         Ok(())
@@ -288,7 +309,7 @@ pub fn rebuild(
 
 /// Moves the contents at `start` up, writes a container's first byte and length there, and returns the room for its
 /// tables.
-#[inline]
+#[inline(always)]
 fn insert_header(
     bytes: &mut Vec<u8>,
     start: usize,
@@ -299,7 +320,13 @@ fn insert_header(
 ) -> &mut [u8] {
     let (first_byte, len_width) = if len > 0xFF { (first_byte | large_flag, 4) } else { (first_byte, 1) };
     let (end, header_size) = (bytes.len(), 1 + len_width + tables_size);
-    bytes.resize(end + header_size, 0);
+    // A constant size takes no call.
+    if header_size <= SMALL_HEADER_BYTES {
+        bytes.extend_from_slice(&[0; SMALL_HEADER_BYTES]);
+        bytes.truncate(end + header_size);
+    } else {
+        bytes.resize(end + header_size, 0);
+    }
     bytes.copy_within(start..end, start + header_size);
     let (front, tables) = bytes[start..start + header_size].split_at_mut(1 + len_width);
     front[0] = first_byte;

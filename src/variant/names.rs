@@ -8,6 +8,7 @@ use std::rc::Rc;
 use boathouse_base::error::{Error, Result};
 use foldhash::HashMap;
 
+use crate::json::JsonKey;
 use crate::metadata;
 use crate::wire::check_size;
 
@@ -22,11 +23,27 @@ const ROW_START: NameId = 0;
 
 struct Name {
     text: Rc<[u8]>,
+    key: JsonKey,
     /// The name that came next the last time.
     successor: NameId,
     /// The last row that used this name, and the id that it has in that row's dictionary.
     row: usize,
     field_id: u32,
+    /// In [`Names::shapes`], the latest object that ended with this name.
+    shape: usize,
+}
+
+/// An object's fields as they were written, and their positions in sorted order.
+#[derive(Default)]
+struct Shape {
+    fields: Box<[NameId]>,
+    order: Box<[u32]>,
+}
+
+impl Name {
+    fn new(text: Rc<[u8]>) -> Self {
+        Self { key: JsonKey::of(&text), text, successor: ROW_START, row: 0, field_id: 0, shape: 0 }
+    }
 }
 
 pub struct Names {
@@ -36,8 +53,9 @@ pub struct Names {
     row: usize,
     /// The current row's names, by field id.
     row_names: Vec<NameId>,
-    /// For the fields of an object, their positions in sorted order.
-    orders: HashMap<Box<[NameId]>, Rc<[u32]>>,
+    /// The first is the empty object's.
+    shapes: Vec<Shape>,
+    by_fields: HashMap<Box<[NameId]>, usize>,
     /// For the names of a row, the view of their dictionary.
     dictionaries: HashMap<Box<[NameId]>, u128>,
     scratch: Vec<u8>,
@@ -46,19 +64,20 @@ pub struct Names {
 impl Names {
     pub fn new() -> Self {
         Self {
-            names: vec![Name { text: Rc::from([0xFF]), successor: ROW_START, row: 0, field_id: 0 }],
+            names: vec![Name::new(Rc::from([0xFF]))],
             by_text: HashMap::default(),
             previous: ROW_START,
             row: 0,
             row_names: Vec::new(),
-            orders: HashMap::default(),
+            shapes: vec![Shape::default()],
+            by_fields: HashMap::default(),
             dictionaries: HashMap::default(),
             scratch: Vec::new(),
         }
     }
 
     pub fn start_row(&mut self) {
-        if self.names.len().max(self.orders.len()).max(self.dictionaries.len()) > MAX_REMEMBERED {
+        if self.names.len().max(self.shapes.len()).max(self.dictionaries.len()) > MAX_REMEMBERED {
             *self = Self::new();
         }
         self.row += 1;
@@ -71,6 +90,19 @@ impl Names {
     pub fn intern(&mut self, text: &[u8]) -> NameId {
         let expected = self.names[self.previous as usize].successor;
         let id = if *self.names[expected as usize].text == *text { expected } else { self.look_up(text) };
+        self.add_to_row(id)
+    }
+
+    /// Interns the likely next name, if `json` starts with it as a key. Returns the key's length too.
+    #[inline(always)]
+    pub fn intern_expected(&mut self, json: &[u8]) -> Option<(NameId, usize)> {
+        let expected = self.names[self.previous as usize].successor;
+        let length = self.names[expected as usize].key.length_in(json)?;
+        Some((self.add_to_row(expected), length))
+    }
+
+    #[inline(always)]
+    fn add_to_row(&mut self, id: NameId) -> NameId {
         self.previous = id;
         let name = &mut self.names[id as usize];
         if name.row != self.row {
@@ -85,26 +117,33 @@ impl Names {
         let id = self.by_text.get(text).copied().unwrap_or_else(|| {
             let (id, text) = (self.names.len() as NameId, Rc::<[u8]>::from(text));
             self.by_text.insert(Rc::clone(&text), id);
-            self.names.push(Name { text, successor: ROW_START, row: 0, field_id: 0 });
+            self.names.push(Name::new(text));
             id
         });
         self.names[self.previous as usize].successor = id;
         id
     }
 
-    #[inline]
-    pub fn field_id(&self, id: NameId) -> usize {
-        self.names[id as usize].field_id as usize
-    }
-
     pub fn largest_field_id(&self) -> usize {
         self.row_names.len().saturating_sub(1)
     }
 
-    /// The positions of an object's `fields` in the order of their names.
-    pub fn order(&mut self, fields: &[NameId]) -> Result<Rc<[u32]>> {
-        if let Some(order) = self.orders.get(fields) {
-            return Ok(Rc::clone(order));
+    /// For each of an object's `fields` in the order of their names, its field id and its position among them.
+    #[inline]
+    pub fn sorted(&mut self, fields: &[NameId]) -> Result<impl Iterator<Item = (usize, usize)> + Clone> {
+        let last = fields.last().map_or(ROW_START, |last| *last) as usize;
+        let mut shape = self.names[last].shape;
+        if !self.shapes[shape].fields.iter().eq(fields) {
+            shape = self.look_up_shape(fields)?;
+            self.names[last].shape = shape;
+        }
+        let (Shape { fields, order }, names) = (&self.shapes[shape], &self.names);
+        Ok(order.iter().map(move |&at| (names[fields[at as usize] as usize].field_id as usize, at as usize)))
+    }
+
+    fn look_up_shape(&mut self, fields: &[NameId]) -> Result<usize> {
+        if let Some(&shape) = self.by_fields.get(fields) {
+            return Ok(shape);
         }
         let text = |position: u32| &*self.names[fields[position as usize] as usize].text;
         let mut order: Vec<u32> = (0..fields.len() as u32).collect();
@@ -112,9 +151,9 @@ impl Names {
         if let Some(pair) = order.windows(2).find(|pair| fields[pair[0] as usize] == fields[pair[1] as usize]) {
             return Err(duplicate_key(text(pair[0])));
         }
-        let order = Rc::<[u32]>::from(order);
-        self.orders.insert(fields.into(), Rc::clone(&order));
-        Ok(order)
+        self.by_fields.insert(fields.into(), self.shapes.len());
+        self.shapes.push(Shape { fields: fields.into(), order: order.into() });
+        Ok(self.shapes.len() - 1)
     }
 
     /// The view of the current row's dictionary. `store` keeps one that is new.

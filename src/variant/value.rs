@@ -124,7 +124,7 @@ pub struct Object<'a> {
 
 impl<'a> Object<'a> {
     /// `None` for any other kind of value.
-    #[inline]
+    #[inline(always)]
     pub fn of(bytes: &'a [u8]) -> Result<Option<Self>> {
         let (&header, body) = bytes.split_first().ok_or_else(cut_short)?;
         let is_object = header & wire::BASIC_TYPE == wire::OBJECT;
@@ -146,7 +146,7 @@ impl<'a> Object<'a> {
         self.ids.get(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, index: usize) -> Result<&'a [u8]> {
         leading_value(self.offsets.get(index).and_then(|offset| self.data.get(offset..)).unwrap_or_default())
     }
@@ -158,11 +158,15 @@ impl<'a> Object<'a> {
     #[inline]
     pub fn entries(self) -> impl Iterator<Item = Result<(usize, &'a [u8])>> {
         let mut unclaimed = self.data.len();
-        (0..self.len).map(move |index| {
-            let value = self.value(index)?;
-            unclaimed = unclaimed.checked_sub(value.len()).ok_or_else(|| malformed("an object's fields overlap"))?;
-            Ok((self.id(index).ok_or_else(cut_short)?, value))
-        })
+        (0..self.len).map(
+            #[inline(always)]
+            move |index| {
+                let value = self.value(index)?;
+                unclaimed =
+                    unclaimed.checked_sub(value.len()).ok_or_else(|| malformed("an object's fields overlap"))?;
+                Ok((self.id(index).ok_or_else(cut_short)?, value))
+            },
+        )
     }
 
     /// Each field's name and value, in UTF-8 order whatever the writer's was.

@@ -126,7 +126,7 @@ pub fn width_of(largest: usize) -> usize {
 }
 
 /// Fills `target` with `values`, each `width` bytes wide.
-#[inline]
+#[inline(always)]
 pub fn pack(target: &mut [u8], width: usize, values: impl Iterator<Item = usize>) {
     #[inline]
     fn fill<const WIDTH: usize>(target: &mut [u8], values: impl Iterator<Item = usize>) {

@@ -89,11 +89,7 @@ impl Json {
     fn parse_document(&mut self, record: &mut Record) -> serde_json::Result<usize> {
         let text = self.window.rest();
         record.clear(self.window.line());
-        let is_trusted = self.is_whole && self.lines == JsonLines::Trusted && self.place == Place::TopLevel;
-        let document = match is_trusted.then(|| braced_line(text)).flatten() {
-            Some(line) => line,
-            None => <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text))?.get(),
-        };
+        let document = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text))?.get();
         if self.is_whole {
             record.set(0, Some(Cell { kind: CellKind::JsonText, text: document }));
         } else if document.starts_with('{') {
@@ -153,6 +149,14 @@ impl Records for Json {
     fn read(&mut self, record: &mut Record) -> Result<bool> {
         if !self.seek_document()? {
             return Ok(false);
+        }
+        let is_trusted = self.is_whole && self.lines == JsonLines::Trusted && self.place == Place::TopLevel;
+        if is_trusted && let Some(line) = braced_line(self.window.rest()) {
+            record.clear(self.window.line());
+            record.set(0, Some(Cell { kind: CellKind::JsonText, text: line }));
+            record.keep_source(line);
+            self.window.consume_in_line(line.len());
+            return Ok(true);
         }
         // The window may end inside the document. An error is real if it stays in its place when there is more text.
         let mut last_fault = None;

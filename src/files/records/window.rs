@@ -43,6 +43,11 @@ impl Window {
         self.start += bytes;
     }
 
+    /// For `bytes` that hold no line end.
+    pub fn consume_in_line(&mut self, bytes: usize) {
+        self.start += bytes;
+    }
+
     /// At least doubles `rest`, so that parsing a long record again after each call takes linear time.
     pub fn extend(&mut self) -> Result<()> {
         self.text.drain(..std::mem::take(&mut self.start));

@@ -80,6 +80,8 @@ impl<'a> ColumnBuilder<'a> {
             return Ok(cast(&self.ticks.finish(), self.target.data_type())?);
         }
         let texts = self.texts.finish();
+        // The next batch is about as large, and growing would copy it twice.
+        self.texts = StringBuilder::with_capacity(texts.len(), texts.values().len() + texts.values().len() / 16);
         let convert = |texts: &StringArray| match self.target.data_type() {
             nested if nested.is_nested() => to_nested(texts, &Type::from_arrow(self.target)?, self.column),
             bytes if bytes.is_binary() => {

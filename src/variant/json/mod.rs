@@ -22,3 +22,33 @@ fn plain_run(text: &[u8]) -> usize {
     }
     blocks.len() * 16 + tail.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
 }
+
+/// A short name as JSON usually spells it, with its quotes and the colon, so that one comparison finds it.
+pub struct JsonKey {
+    bytes: u8x16,
+    /// 0 for a name that is too long, needs an escape, or is no text.
+    length: usize,
+}
+
+impl JsonKey {
+    pub fn of(name: &[u8]) -> Self {
+        let mut bytes = [0; 16];
+        let is_plain = plain_run(name) == name.len() && str::from_utf8(name).is_ok();
+        let length = match bytes.get_mut(..name.len() + 3) {
+            Some([open, inner @ .., close, colon]) if is_plain => {
+                (*open, *close, *colon) = (b'"', b'"', b':');
+                inner.copy_from_slice(name);
+                name.len() + 3
+            }
+            _ => 0,
+        };
+        Self { bytes: u8x16::new(bytes), length }
+    }
+
+    /// Its length, if `json` starts with it.
+    #[inline(always)]
+    pub fn length_in(&self, json: &[u8]) -> Option<usize> {
+        let equal_bytes = u8x16::new(*json.first_chunk()?).cmp_eq(self.bytes).move_mask().trailing_ones() as usize;
+        (self.length > 0 && equal_bytes >= self.length).then_some(self.length)
+    }
+}

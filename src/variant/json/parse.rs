@@ -86,7 +86,13 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn value(&mut self, at: usize) -> Result<usize> {
         match self.token(at) {
-            (at, b'"') => self.string(at + 1, Builder::string),
+            (at, b'"') => match self.rest(at + 1).first_chunk().map(|block| (block, plain_run(block))) {
+                Some((block, length)) if block.get(length) == Some(&b'"') => {
+                    self.builder.short_string(block, length);
+                    Ok(at + length + 2)
+                }
+                _ => self.string(at + 1, Builder::string),
+            },
             (at, b'-' | b'0'..=b'9') => self.number(at),
             (at, b'{') => self.object(at + 1),
             (at, b'[') => self.array(at + 1),
@@ -107,21 +113,18 @@ impl<'a> Parser<'a> {
 
     fn object(&mut self, at: usize) -> Result<usize> {
         let open = self.builder.open()?;
-        let (mut at, mut byte) = self.token(at);
-        if byte != b'}' {
+        let (mut at, first) = self.token(at);
+        if first != b'}' {
             loop {
-                if byte != b'"' {
-                    return Err(invalid(at, "expected a key in double quotes"));
-                }
-                at = self.string(at + 1, Builder::field)?;
-                (at, byte) = self.token(at);
-                if byte != b':' {
-                    return Err(invalid(at, "expected ':'"));
-                }
-                at = self.value(at + 1)?;
+                at = match self.builder.expected_field(self.rest(at)) {
+                    Some(length) => at + length,
+                    None => self.key(at)?,
+                };
+                at = self.value(at)?;
+                let byte;
                 (at, byte) = self.token(at);
                 match byte {
-                    b',' => (at, byte) = self.token(at + 1),
+                    b',' => at = self.token(at + 1).0,
                     b'}' => break,
                     _ => return Err(invalid(at, "expected ',' or '}'")),
                 }
@@ -129,6 +132,19 @@ impl<'a> Parser<'a> {
         }
         self.builder.close_object(open)?;
         Ok(at + 1)
+    }
+
+    /// A field's name and its colon.
+    #[inline(never)]
+    fn key(&mut self, at: usize) -> Result<usize> {
+        if self.byte(at) != b'"' {
+            return Err(invalid(at, "expected a key in double quotes"));
+        }
+        let end = self.string(at + 1, Builder::field)?;
+        match self.token(end) {
+            (at, b':') => Ok(at + 1),
+            (at, _) => Err(invalid(at, "expected ':'")),
+        }
     }
 
     fn array(&mut self, at: usize) -> Result<usize> {
