@@ -90,6 +90,14 @@ impl Binder<'_> {
             Some(ExcludeSelectItem::Multiple(names)) => names,
             None => Vec::new(),
         };
+        let (excluded, qualified): (Vec<_>, Vec<_>) = excluded.into_iter().partition(|name| name.0.len() == 1);
+        for name in qualified {
+            let parts = Vec::from_iter(name.0.iter().filter_map(ast::ObjectNamePart::as_ident).cloned());
+            let column = scope.resolve(&parts)?;
+            let is_it = |output: &Output| column.parts_used == parts.len() && output.value.expr == column.value.expr;
+            let missing = || Error::invalid(format!("* has no column '{name}' to leave out"));
+            outputs.remove(outputs.iter().position(is_it).ok_or_else(missing)?);
+        }
         let excluded = excluded.iter().filter_map(|name| name.0.last()?.as_ident());
         let excepted = options
             .opt_except
