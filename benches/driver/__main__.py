@@ -23,6 +23,7 @@ from . import (
     planning,
     streams,
     tpch,
+    wide,
     workers,
 )
 from .bench import FORMATS, Bench
@@ -58,6 +59,7 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "planning-partition": planning.one_partition,
     "planning-million": planning.million_files,
     "planning-deletes": planning.equality_deletes,
+    "planning-wide": wide.merge,
     "memory": memory.four_times_the_limit,
     "crowd-memory": crowd.under_the_limit,
     "crowd-latency": crowd.beside_endless_joins,

@@ -8,3 +8,4 @@ pub mod binder;
 pub mod exec;
 pub mod optimizer;
 pub mod plan;
+mod wide;

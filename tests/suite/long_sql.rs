@@ -122,3 +122,48 @@ fn a_plan_grows_with_the_number_of_its_correlated_subqueries() {
         assert_eq!(client.rows(&query(4)).await, ["4"]);
     });
 }
+
+#[test]
+fn writes_to_a_wide_table_put_each_value_in_its_column() {
+    const WIDTH: usize = 300;
+    harness::run(async {
+        let server = TestServer::start().await;
+        let columns = list(WIDTH, ", ", |n| format!("c{n} BIGINT"));
+        for (catalog, name, key) in
+            [("iceberg", "t", ""), ("paimon", "t", ""), ("paimon", "k", ", PRIMARY KEY (id) NOT ENFORCED")]
+        {
+            let client = server.client(catalog).await;
+            // Its columns are INTs, in the other order.
+            let values = list(WIDTH, ", ", |n| format!("(value * 1000 + {0})::INT AS c{0}", WIDTH - 1 - n));
+            client.run(&format!("CREATE OR REPLACE TABLE s AS SELECT {values}, value AS id FROM range(1, 6)")).await;
+            client.run(&format!("CREATE TABLE {name} (id BIGINT, {columns}{key})")).await;
+            let (names, sums) = (list(WIDTH, ", ", |n| format!("c{n}")), |n| format!("c{n} = t.c{n} + s.c{n}"));
+            let merge = format!("MERGE INTO {name} t USING s ON t.id = s.id");
+            let add_up = format!(
+                "{merge} WHEN MATCHED AND s.id = 1 THEN DELETE WHEN MATCHED AND s.id = 2 THEN UPDATE SET {} \
+                 WHEN NOT MATCHED AND s.id = 4 THEN INSERT *",
+                list(WIDTH, ", ", sums)
+            );
+            for (sql, count, factors) in [
+                (
+                    format!("INSERT INTO {name} SELECT id, {names} FROM s WHERE id < 4"),
+                    3,
+                    &[(1, 1), (2, 1), (3, 1)][..],
+                ),
+                (add_up, 3, &[(2, 2), (3, 1), (4, 1)]),
+                (format!("UPDATE {name} SET c7 = c7 + (SELECT min(id) - 1 FROM s)"), 3, &[(2, 2), (3, 1), (4, 1)]),
+                (format!("UPDATE {name} SET c9 = c8 + 1 WHERE id = 3"), 1, &[(2, 2), (3, 1), (4, 1)]),
+                (
+                    format!("{merge} WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"),
+                    5,
+                    &[(1, 1), (2, 1), (3, 1), (4, 1), (5, 1)],
+                ),
+            ] {
+                assert_eq!(client.run(&sql).await, count, "{name} in {catalog}: {sql:.60}");
+                let row = |(id, factor): &(usize, usize)| list(WIDTH, " ", |n| ((id * 1000 + n) * factor).to_string());
+                let stored = client.rows(&format!("SELECT {names} FROM {name} ORDER BY id")).await;
+                assert_eq!(stored, Vec::from_iter(factors.iter().map(row)), "{name} in {catalog}: {sql:.60}");
+            }
+        }
+    });
+}

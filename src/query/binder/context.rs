@@ -8,7 +8,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue, TableReference};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::scope::{Relation, Scope};
 use super::{Purpose, QueryPlanner};
@@ -156,7 +156,7 @@ pub fn as_written(name: &str) -> &str {
 }
 
 pub fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs, plan.into())?))
+    Ok(crate::wide::projection(exprs, plan.into())?)
 }
 
 /// Replaces the outermost parts of `expr` for which `replacement` has something.

@@ -8,33 +8,17 @@ use arrow::datatypes::DataType;
 use boathouse_base::error::Error;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery, TableScan};
-use datafusion::optimizer::AnalyzerRule;
 
 use super::kernel::implicit_target;
 use super::types::type_name;
 use crate::plan::assign::as_assignment;
 
-#[derive(Debug)]
-pub struct LineageRule {
-    /// The outputs that become a new table's columns, with their names. Assignments are guarded in any case.
-    pub new_columns: Vec<(Column, String)>,
-}
-
-impl AnalyzerRule for LineageRule {
-    fn name(&self) -> &str {
-        "variant_lineage"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut tracer = Tracer::default();
-        tracer.plan(&plan)?;
-        for (column, name) in &self.new_columns {
-            guard(name, &tracer.column(column))?;
-        }
-        Ok(plan)
-    }
+/// `new_columns` are the outputs that become a new table's columns, with their names. Assignments are guarded in any case.
+pub fn check<'a>(plan: &LogicalPlan, mut new_columns: impl Iterator<Item = (&'a Column, &'a str)>) -> Result<()> {
+    let mut tracer = Tracer::default();
+    tracer.plan(plan)?;
+    new_columns.try_for_each(|(column, name)| guard(name, &tracer.column(column)))
 }
 
 pub fn unsafe_write(column: &str, target: &DataType) -> Error {

@@ -43,7 +43,6 @@ pub(crate) use self::expr::balanced;
 pub(crate) use self::functions::unit_argument;
 pub use self::functions::{FunctionInfo, list_functions};
 pub(crate) use self::kernel::Kernel;
-use self::lineage::LineageRule;
 pub(crate) use self::parameters::placeholder_index;
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
@@ -181,13 +180,18 @@ impl QueryPlanner<'_> {
         relation.plan = relation::finish_sharing(relation.plan)?;
         relation::refuse_endless_recursion(&relation.plan)?;
 
-        let mut analyzer = Analyzer::new();
+        let plan = finish(relation.plan)?;
         if purpose != Purpose::Read {
             let targets = relation.columns.iter().filter(|_| purpose == Purpose::CreateTable);
-            let new_columns = targets.map(|output| (output.column.clone(), output.spelling.clone())).collect();
-            analyzer.rules.insert(0, Arc::new(LineageRule { new_columns }));
+            lineage::check(&plan, targets.map(|output| (&output.column, output.spelling.as_str())))?;
         }
-        let plan = analyzer.execute_and_check(finish(relation.plan)?, self.state.config_options(), |_, _| {})?;
+        let analyze = |plan| Analyzer::new().execute_and_check(plan, self.state.config_options(), |_, _| {});
+        // The types of parameters, and of a new table's columns, are read from the plan's projections.
+        let plan = if purpose == Purpose::Write && binder.parameter_count == 0 {
+            crate::wide::hide_from_optimizer(plan, None, analyze)?
+        } else {
+            analyze(plan)?
+        };
         if let Some(refusal) = binder.late_refusal {
             return Err(refusal);
         }

@@ -7,6 +7,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use foldhash::HashMap;
 use sqlparser::ast::{Ident, WindowSpec};
 
 use super::context::Typed;
@@ -125,6 +126,8 @@ pub struct Output {
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub columns: &'a [Named],
+    /// Spares each item of a SELECT list a search of all `columns`.
+    pub by_name: Option<&'a ByName<'a>>,
     /// The SELECT list, for the clauses that may name its columns.
     pub outputs: &'a [Output],
     pub outputs_first: bool,
@@ -133,6 +136,14 @@ pub struct Scope<'a> {
     /// The WINDOW clause, by folded name.
     pub windows: &'a [(String, WindowSpec)],
     pub outer: Outer<'a>,
+}
+
+pub type ByName<'a> = HashMap<&'a str, Vec<&'a Named>>;
+
+pub fn by_name(columns: &[Named]) -> ByName<'_> {
+    let mut by_name = ByName::default();
+    columns.iter().for_each(|column| by_name.entry(&column.name).or_default().push(column));
+    by_name
 }
 
 /// The scope of the query around a subquery.
@@ -148,7 +159,7 @@ pub struct Resolved<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(columns: &'a [Named], outer: Outer<'a>) -> Self {
-        Self { columns, outputs: &[], outputs_first: false, earlier_outputs: &[], windows: &[], outer }
+        Self { columns, by_name: None, outputs: &[], outputs_first: false, earlier_outputs: &[], windows: &[], outer }
     }
 
     pub fn resolve(&self, name: &[Ident]) -> Result<Resolved<'a>> {
@@ -160,14 +171,14 @@ impl<'a> Scope<'a> {
         if let Some(output) = output().filter(|_| self.outputs_first && parts.len() == 1) {
             return Ok(output);
         }
-        if let Some((column, parts_used)) = find(self.columns, &parts)? {
+        if let Some((column, parts_used)) = self.find(&parts)? {
             return Ok(Resolved { value: column.value(), spelling: &column.spelling, parts_used });
         }
         if let Some(output) = output() {
             return Ok(output);
         }
         for outer in std::iter::successors(self.outer, |scope| scope.outer) {
-            if let Some((column, parts_used)) = find(outer.columns, &parts)? {
+            if let Some((column, parts_used)) = outer.find(&parts)? {
                 return Ok(Resolved { value: column.outer_value(), spelling: &column.spelling, parts_used });
             }
         }
@@ -182,6 +193,13 @@ impl<'a> Scope<'a> {
             return Ok(Resolved { value: value.clone(), spelling, parts_used: 1 });
         }
         Err(self.unknown(name))
+    }
+
+    fn find(&self, parts: &[String]) -> Result<Option<(&'a Named, usize)>> {
+        match self.by_name {
+            Some(by_name) => find_among(|name| by_name.get(name).into_iter().flatten().copied(), parts),
+            None => find(self.columns, parts),
+        }
     }
 
     fn by_synonym(&self, parts: &[String]) -> Option<Resolved<'a>> {
@@ -215,8 +233,15 @@ impl<'a> Scope<'a> {
 
 /// The column that `parts` starts with, by its longest qualifier, and the number of parts that name it.
 pub fn find<'a>(columns: &'a [Named], parts: &[String]) -> Result<Option<(&'a Named, usize)>> {
+    find_among(|_| columns.iter(), parts)
+}
+
+fn find_among<'a, Columns: Iterator<Item = &'a Named>>(
+    candidates: impl Fn(&str) -> Columns,
+    parts: &[String],
+) -> Result<Option<(&'a Named, usize)>> {
     for (index, name) in parts.iter().enumerate().rev() {
-        let mut matches = columns.iter().filter(|column| column.answers_to(&parts[..index], name));
+        let mut matches = candidates(name).filter(|column| column.answers_to(&parts[..index], name));
         let Some(first) = matches.next() else { continue };
         if let Some(second) = matches.next() {
             let (first, second) = (first.full_name(), second.full_name());

@@ -26,6 +26,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder,
 use datafusion::prelude::SessionConfig;
 
 use self::checkpoints::Checked;
+pub(crate) use self::paths::reads_path;
 use self::planner::Planner;
 use crate::exec::functions;
 

@@ -11,6 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use crate::exec::SharedPlanner;
+use crate::wide::WidePlanner;
 
 #[derive(Debug)]
 pub struct Planner;
@@ -19,7 +20,10 @@ pub struct Planner;
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         // A new one each time, since it holds what the copies of a shared plan have in common.
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(SharedPlanner::default())]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
+            Arc::new(SharedPlanner::default()),
+            Arc::new(WidePlanner),
+        ]);
         planner.create_physical_plan(plan, session).await
     }
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Case, Expr, Filter, LogicalPlan, Projection, ScalarUDF, lit};
+use datafusion::logical_expr::{Case, Expr, Filter, LogicalPlan, ScalarUDF, lit};
 
 use super::stored_keys::KeyCheck;
 use crate::binder::as_written;
 use crate::exec::Action;
+use crate::wide;
 
 pub(super) struct Branch {
     pub action: Action,
@@ -65,7 +66,7 @@ impl Output {
             // DataFusion looks a column up from the first one on, and every value asks for the branch.
             let branch = self.pick_branch(&selected).alias_qualified(Some(BRANCH_COLUMN), BRANCH_COLUMN);
             let columns = [branch].into_iter().chain(input.schema().columns().into_iter().map(Expr::from)).collect();
-            let with_branch = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input)?));
+            let with_branch = Arc::new(wide::projection(columns, input)?);
             input = Arc::new(LogicalPlan::Filter(Filter::try_new(branch_column().is_not_null(), with_branch)?));
         }
         let mut outputs = vec![self.by_branch(|branch| Some(lit(branch.action as i8)))];
@@ -76,8 +77,7 @@ impl Output {
         }
         outputs.extend(self.row_id.map(|index| selected[index].clone()));
         let named = outputs.into_iter().enumerate().map(|(index, output)| output.alias(format!("$c{index}")));
-        // The builder would walk the whole plan once for each column.
-        let changes = LogicalPlan::Projection(Projection::try_new(named.collect(), input)?);
+        let changes = wide::projection(named.collect(), input)?;
         match &self.key_check {
             Some(check) if !check.is_implied(&self, &selected, projection.input.schema()) => {
                 let stored = check.key.iter().map(|(column, _)| selected[self.columns[*column].selected].clone());

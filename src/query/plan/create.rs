@@ -8,7 +8,7 @@ use boathouse_sql::to_type;
 use datafusion::catalog::TableProvider;
 use datafusion::common::Column;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use sqlparser::ast::{self, SelectItem, SetExpr};
 
 use super::Target;
@@ -34,7 +34,7 @@ pub fn assign_all(plan: LogicalPlan, mut target: Target<'_>) -> Result<LogicalPl
     let outputs = plan.schema().columns().into_iter().enumerate().map(|(index, column)| {
         target.assignment(target.inserted(index)).call(vec![column.into()]).alias(format!("$c{index}"))
     });
-    Ok(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)
+    Ok(crate::wide::projection(outputs.collect(), plan.into())?)
 }
 
 fn cast_type(query: &ast::Query, name: &str) -> Option<Type> {

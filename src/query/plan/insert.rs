@@ -8,7 +8,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::arrow_schema;
 use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF, lit};
 use sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier};
 
 use super::lowered::parameter_index;
@@ -158,7 +158,7 @@ impl<'a> InsertPlanner<'a> {
                 };
                 value.alias(format!("$c{column}"))
             });
-            Ok(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)
+            Ok(crate::wide::projection(outputs.collect(), plan.into())?)
         };
         Ok(Lowered { query, functions: self.target.functions, purpose: Purpose::Write, finish: Box::new(finish) })
     }

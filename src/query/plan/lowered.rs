@@ -42,11 +42,14 @@ pub struct Target<'a> {
     pub settings: &'a Settings,
     pub(super) functions: Functions,
     assignments: HashMap<AssignmentCast, Arc<ScalarUDF>>,
+    /// By the exact name, which most statements use.
+    positions: HashMap<&'a str, usize>,
 }
 
 impl<'a> Target<'a> {
     pub fn new(definition: &'a TableDefinition, settings: &'a Settings) -> Self {
-        Self { definition, settings, functions: Functions::new(), assignments: HashMap::new() }
+        let positions = definition.fields.iter().enumerate().map(|(at, field)| (field.name.as_str(), at)).collect();
+        Self { definition, settings, functions: Functions::new(), assignments: HashMap::new(), positions }
     }
 
     pub fn fields(&self) -> &'a [Field] {
@@ -54,7 +57,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        find_field(self.fields(), name).ok_or_else(|| {
+        self.positions.get(name).copied().or_else(|| find_field(self.fields(), name)).ok_or_else(|| {
             let names: Vec<_> = self.fields().iter().map(|field| field.name.as_str()).collect();
             Error::invalid(format!("the table has no column '{name}'. Its columns are {}.", names.join(", ")))
         })

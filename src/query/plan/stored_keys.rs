@@ -85,7 +85,8 @@ impl KeyCheck {
         }
         let marked = when(Expr::from(name(0)).is_not_null(), lit(Action::Reinsert as i8)).otherwise(action)?;
         outputs[0] = marked.alias("$action");
-        Ok(LogicalPlanBuilder::from(changes).join_on(keys.build()?, JoinType::Left, on)?.project(outputs)?.build()?)
+        let joined = LogicalPlanBuilder::from(changes).join_on(keys.build()?, JoinType::Left, on)?.build()?;
+        Ok(crate::wide::projection(outputs, joined.into())?)
     }
 }
 

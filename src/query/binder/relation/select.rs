@@ -14,7 +14,7 @@ use super::refuse_clauses;
 use super::select_list::output;
 use crate::binder::context::{Binder, Typed, project};
 use crate::binder::functions::window_spec;
-use crate::binder::scope::{Outer, Output, Relation, Scope};
+use crate::binder::scope::{Outer, Output, Relation, Scope, by_name};
 use crate::binder::types::refuse_variant;
 
 /// What a SELECT computes for each row that it returns.
@@ -82,7 +82,8 @@ impl Binder<'_> {
             source.plan = self.filter(source.plan, condition)?;
         }
         let (Relation { mut plan, columns }, items) = self.lift_generators(source, select.projection, outer)?;
-        let scope = Scope { windows: &windows, ..Scope::new(&columns, outer) };
+        let by_name = by_name(&columns);
+        let scope = Scope { windows: &windows, by_name: Some(&by_name), ..Scope::new(&columns, outer) };
 
         let mut outputs = self.select_list(items, &scope)?;
         let grouping = self.grouping(select.group_by, &Scope { outputs: &outputs, ..scope })?;

@@ -16,6 +16,7 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use super::Plan;
+use crate::wide::is_wide;
 
 /// Runs `rule` with a gate above each node for which `gate` gives the columns that filters may still use.
 pub fn with_gates(
@@ -90,7 +91,8 @@ impl ExecutionPlan for Gate {
 
     /// A projection stays above, but a filter need not copy the columns that it leaves out.
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
-        self.input.downcast_ref::<FilterExec>().map_or(Ok(None), |filter| try_embed_projection(projection, filter))
+        let filter = self.input.downcast_ref::<FilterExec>().filter(|_| !is_wide(projection.expr().len()));
+        filter.map_or(Ok(None), |filter| try_embed_projection(projection, filter))
     }
 
     fn gather_filters_for_pushdown(

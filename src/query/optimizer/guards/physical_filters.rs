@@ -4,18 +4,27 @@
 //! a column by its name alone, and passes limits.
 
 use arrow::datatypes::Schema;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use foldhash::HashMap;
 
 use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
+use crate::wide::is_wide;
 
 pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    // No filter starts in these, and the rule would search a projection's columns once for each of them.
+    let passes_rows_on = plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<RepartitionExec>();
+    if passes_rows_on && is_wide(plan.schema().fields().len()) {
+        return plan.map_children(|input| guard(rule, input, config).map(Transformed::yes)).data();
+    }
     // The filter that a join hands down lets no NULL through, even if the join matches NULLs.
     let matches_nulls = |join: &HashJoinExec| join.null_equality == NullEquality::NullEqualsNull;
     let without_join_filters = plan.exists(|node| Ok(node.downcast_ref().is_some_and(matches_nulls)))?.then(|| {

@@ -11,6 +11,7 @@ use datafusion::physical_plan::projection::remove_unnecessary_projections;
 
 use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
+use crate::wide::is_wide;
 
 pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     // Such a join's condition would be left with the old column numbers.
@@ -20,7 +21,8 @@ pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<
     let leaves_joins_alone = plan.exists(joins_on_case)?;
     with_gates(
         plan,
-        |node| drops_rows(node).then(Vec::new),
+        // To move a projection, the rule searches all of its columns for each of them.
+        |node| (drops_rows(node) || is_wide(node.schema().fields().len())).then(Vec::new),
         |plan| match leaves_joins_alone {
             true => plan.transform_down(remove_unnecessary_projections).data(),
             false => rule.optimize(plan, config),

@@ -195,3 +195,8 @@ fn read(scan: TableScan, wanted: Vec<Request>) -> Result<Transformed<LogicalPlan
 fn untraced() -> datafusion::error::DataFusionError {
     internal_datafusion_err!("a path was asked of a column that comes from no table")
 }
+
+/// Whether `expr` is a constant part of a column, which a scan can read alone.
+pub fn reads_path(expr: &Expr) -> bool {
+    Part::of(expr).is_some_and(|(_, part)| !part.is_whole())
+}
