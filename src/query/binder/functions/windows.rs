@@ -231,8 +231,18 @@ pub fn window_spec(window: WindowType, named: &[(String, WindowSpec)]) -> Result
         .iter()
         .find(|(defined, _)| *defined == fold(&name.value))
         .ok_or_else(|| Error::invalid(format!("window {name} is not defined. Add it to the WINDOW clause.")))?;
-    spec.partition_by.splice(0..0, base.partition_by.iter().cloned());
-    spec.order_by.splice(0..0, base.order_by.iter().cloned());
+    if !spec.partition_by.is_empty() {
+        return Err(Error::invalid(format!("PARTITION BY cannot be added to window {name}. Define another window.")));
+    }
+    let refuse =
+        |clause: &str| Err(Error::invalid(format!("window {name} has {clause} already. Define another window.")));
+    if !spec.order_by.is_empty() && !base.order_by.is_empty() {
+        return refuse("an ORDER BY");
+    } else if spec.window_frame.is_some() && base.window_frame.is_some() {
+        return refuse("a frame");
+    }
+    spec.partition_by.clone_from(&base.partition_by);
+    spec.order_by.extend_from_slice(&base.order_by);
     spec.window_frame = spec.window_frame.or_else(|| base.window_frame.clone());
     Ok(spec)
 }
