@@ -166,12 +166,29 @@ impl<'a> InsertPlanner<'a> {
 
 /// The rows of a query that is VALUES and nothing else.
 pub fn values_of(query: &ast::Query) -> Option<Vec<&[ast::Expr]>> {
-    let is_bare = query.with.is_none()
-        && query.order_by.is_none()
-        && query.limit_clause.is_none()
-        && query.fetch.is_none()
-        && query.locks.is_empty();
-    match query.body.as_ref() {
+    // Every field is named, so that a clause that the parser gains cannot be skipped.
+    let ast::Query {
+        with,
+        body,
+        order_by,
+        limit_clause,
+        fetch,
+        locks,
+        for_clause,
+        settings,
+        format_clause,
+        pipe_operators,
+    } = query;
+    let is_bare = with.is_none()
+        && order_by.is_none()
+        && limit_clause.is_none()
+        && fetch.is_none()
+        && locks.is_empty()
+        && for_clause.is_none()
+        && settings.is_none()
+        && format_clause.is_none()
+        && pipe_operators.is_empty();
+    match body.as_ref() {
         SetExpr::Values(values) if is_bare => Some(values.rows.iter().map(|row| row.as_slice()).collect()),
         SetExpr::Query(inner) if is_bare => values_of(inner),
         _ => None,

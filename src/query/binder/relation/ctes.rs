@@ -13,8 +13,8 @@ use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
 use super::from::rename_columns;
 use super::recursion::check_step;
-use super::refuse_clauses;
 use super::subquery_joins::plain_filter;
+use super::{refuse_clauses, refuse_query_clauses};
 use crate::binder::context::{Binder, Typed, project};
 use crate::binder::growth::check_repeats;
 use crate::binder::lineage::unsafe_write;
@@ -57,6 +57,7 @@ impl Binder<'_> {
         query: ast::Query,
         outer: Outer<'_>,
     ) -> Result<Relation> {
+        refuse_query_clauses(&query)?;
         refuse_clauses(&[
             (query.with.is_some(), "WITH inside a recursive CTE"),
             (query.order_by.is_some(), "ORDER BY in a recursive CTE"),

@@ -70,13 +70,14 @@ impl Generator {
 
     pub fn of_view(view: ast::LateralView) -> Result<Self> {
         let column = |name| ast::TableAliasColumnDef { name, data_type: None };
-        let alias =
-            view.lateral_view_name.0.last().and_then(ast::ObjectNamePart::as_ident).map(|name| ast::TableAlias {
-                explicit: false,
-                name: name.clone(),
-                columns: view.lateral_col_alias.into_iter().filter(|name| !name.value.is_empty()).map(column).collect(),
-                at: None,
-            });
+        let name = Some(&view.lateral_view_name).filter(|name| !name.0.is_empty());
+        let name = name.map(|name| super::unqualified(name, "LATERAL VIEW")).transpose()?;
+        let alias = name.map(|name| ast::TableAlias {
+            explicit: false,
+            name: name.clone(),
+            columns: view.lateral_col_alias.into_iter().filter(|name| !name.value.is_empty()).map(column).collect(),
+            at: None,
+        });
         let generator = match &view.lateral_view {
             ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) => {
                 Self::new(name, &list.args, alias)?

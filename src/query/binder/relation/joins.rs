@@ -10,6 +10,7 @@ use super::explode::Generator;
 use super::from::is_lateral;
 use super::grouping::refuse_aggregates;
 use super::subquery_joins::has_subquery;
+use super::unqualified;
 use crate::binder::context::Binder;
 use crate::binder::expr::balanced;
 use crate::binder::growth::check_join;
@@ -75,8 +76,8 @@ impl Binder<'_> {
                 self.using_condition(&shared)?
             }
             JoinConstraint::Using(names) => {
-                let name = |name: &ast::ObjectName| name.0.last()?.as_ident().map(|name| fold(&name.value));
-                shared = using_pairs(names.iter().filter_map(name), &left, &right)?;
+                let names = names.iter().map(|name| Ok(fold(&unqualified(name, "USING")?.value)));
+                shared = using_pairs(names.collect::<Result<Vec<_>>>()?.into_iter(), &left, &right)?;
                 self.using_condition(&shared)?
             }
         };

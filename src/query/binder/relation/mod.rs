@@ -40,17 +40,30 @@ fn refuse_clauses(clauses: &[(bool, &str)]) -> Result<()> {
     present.map_or(Ok(()), |(_, clause)| Err(Error::unsupported(format!("{clause} is not supported"))))
 }
 
+/// Refuses the clauses that no query can have.
+fn refuse_query_clauses(query: &ast::Query) -> Result<()> {
+    refuse_clauses(&[
+        (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+        (query.for_clause.is_some(), "FOR XML or FOR JSON"),
+        (query.settings.is_some(), "SETTINGS"),
+        (query.format_clause.is_some(), "FORMAT"),
+        (!query.pipe_operators.is_empty(), "the pipe operator |>"),
+    ])
+}
+
+/// The only part of a name in `clause`.
+fn unqualified<'a>(name: &'a ast::ObjectName, clause: &str) -> Result<&'a ast::Ident> {
+    match name.0.as_slice() {
+        [ast::ObjectNamePart::Identifier(only)] => Ok(only),
+        _ => Err(Error::invalid(format!("{clause} takes a name with no qualifier, unlike {name}"))),
+    }
+}
+
 impl Binder<'_> {
     /// The result's plan has exactly the result's columns.
     pub fn query(&mut self, query: ast::Query, outer: Outer<'_>) -> Result<Relation> {
-        refuse_clauses(&[
-            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
-            (query.for_clause.is_some(), "FOR XML or FOR JSON"),
-            (query.settings.is_some(), "SETTINGS"),
-            (!self.lambdas.is_empty(), "a subquery in a lambda"),
-            (query.format_clause.is_some(), "FORMAT"),
-            (!query.pipe_operators.is_empty(), "the pipe operator |>"),
-        ])?;
+        refuse_query_clauses(&query)?;
+        refuse_clauses(&[(!self.lambdas.is_empty(), "a subquery in a lambda")])?;
         let ctes_before = self.ctes.len();
         if let Some(with) = query.with {
             self.with(with, outer)?;
