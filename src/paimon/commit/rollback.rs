@@ -80,7 +80,7 @@ impl<'a> Copier<'a> {
     async fn copy_data(&self, entry: &Entry) -> Result<Entry> {
         let written = self.folder.schema(self.state, entry.file.schema_id).await?;
         let mut copy = entry.clone();
-        copy.file.name = format!("{}.{}", new_name("data"), entry.file.name.rsplit('.').next().unwrap_or_default());
+        copy.file.name = name_of_copy(&entry.file.name);
         copy.file.external_path = None;
         copy.file.extra_files.clear();
         let (from, to) = (self.folder.find_data_file(&written, entry).await?, self.folder.data_path(&written, &copy)?);
@@ -97,5 +97,25 @@ impl<'a> Copier<'a> {
     async fn copy(&self, from: &str, to: &str, size_bytes: i64) -> Result<()> {
         self.files.track(to);
         self.folder.copy(from, to, size_bytes as u64).await
+    }
+}
+
+/// Keeps every extension, since readers take both the format and the codec from a name such as `data-1.csv.gz`.
+fn name_of_copy(name: &str) -> String {
+    new_name("data") + name.find('.').map_or("", |dot| &name[dot..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_keeps_every_extension() {
+        for extensions in ["parquet", "csv.gz", "zstd.orc"] {
+            let copy = name_of_copy(&format!("data-1.{extensions}"));
+            let (stem, kept) = copy.split_once('.').unwrap();
+            assert_ne!(stem, "data-1");
+            assert_eq!(kept, extensions);
+        }
     }
 }
