@@ -5,14 +5,14 @@ use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::comparison::ilike;
 use arrow::datatypes::SchemaRef;
 use boathouse_base::error::{ErrorKind, Result};
-use boathouse_base::schema::Field;
+use boathouse_base::schema::{Field, Type, fold};
 use boathouse_query::binder::{FunctionInfo, list_functions};
-use boathouse_sql::Show;
+use boathouse_sql::{Name, Show};
 use boathouse_table::TableDefinition;
 
 use super::show_create::{create_statement, create_view_statement, literal, shown_properties};
 use super::text::{Row, text_rows, text_schema};
-use super::{catalog_tables, processes};
+use super::{catalog_tables, metadata_tables, processes};
 use crate::catalogs::DEFAULT_DATABASE;
 use crate::listings::sorted;
 use crate::names::{self, Lookup, database_address};
@@ -88,9 +88,10 @@ async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<RecordBatch>
         Show::Columns(name) => {
             let address = refs::address(&engine, &session, name).await?;
             let definition = match address.definition().await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    catalog_tables::definition(&address).ok_or(error)?
-                }
+                Err(error) if error.kind() == ErrorKind::NotFound => metadata_definition(planner, name)
+                    .await?
+                    .or_else(|| catalog_tables::definition(&address))
+                    .ok_or(error)?,
                 found => found?,
             };
             definition.fields.iter().map(|field| describe(field, &definition)).collect()
@@ -110,6 +111,19 @@ async fn rows_to_show(planner: &mut Planner, what: &Show) -> Result<RecordBatch>
         }
     };
     text_rows(schema(what), rows)
+}
+
+/// `None` unless `name` is that of a metadata table, such as `t$files`.
+async fn metadata_definition(planner: &mut Planner, name: &Name) -> Result<Option<TableDefinition>> {
+    let Some((table, suffix)) = name.last().rsplit_once('$') else { return Ok(None) };
+    let mut table_name = name.clone();
+    table_name.0.pop();
+    table_name.0.push(table.into());
+    let address = refs::address(&planner.engine, &planner.session, &table_name).await?;
+    let opened = planner.open_committed(&address).await?;
+    let schema = metadata_tables::provider(&opened.table, &fold(suffix)).await?.schema();
+    let fields = schema.fields().iter().map(|field| Ok(Field::new(field.name(), Type::from_arrow(field)?)));
+    Ok(Some(TableDefinition { fields: fields.collect::<Result<_>>()?, ..Default::default() }))
 }
 
 fn describe(field: &Field, definition: &TableDefinition) -> Row {
