@@ -88,7 +88,7 @@ impl Caller {
 
     /// JDBC, whose URL properties come as headers, shifts a timestamp by the offset of the zone that labels it.
     pub fn result_form(&self) -> ResultForm {
-        let in_utc = self.option_headers.iter().any(|(name, _)| *name == "time_zone");
+        let in_utc = self.option_header("time_zone").is_some();
         ResultForm { native_variant: self.session.state.settings().native_variant, in_utc }
     }
 
@@ -103,14 +103,42 @@ impl Caller {
     /// until a command needs them.
     pub async fn apply_option_headers(&mut self, engine: &Engine) -> Result<()> {
         let mut applied_headers = self.session.applied_headers.lock().await;
-        for (name, value) in &self.option_headers {
-            if applied_headers.get(name) != Some(value) {
-                let applied = engine.set_option(&self.session.state, name, Some(value)).await;
-                applied.map_err(|error| error.context(format!("header '{name}'")))?;
-                applied_headers.insert(name, value.clone());
-            }
+        for header in &self.option_headers {
+            self.apply_header(engine, header, &mut applied_headers).await?;
         }
         self.commit_token = self.session.state.settings().commit_token;
+        Ok(())
+    }
+
+    /// Sets an option so that no header of this call undoes it later.
+    pub async fn set_option(&self, engine: &Engine, name: &str, value: Option<&str>) -> Result<()> {
+        let mut applied_headers = self.session.applied_headers.lock().await;
+        // A schema lies in a catalog, so that header cannot wait.
+        if name.eq_ignore_ascii_case("schema")
+            && let Some(catalog) = self.option_header("catalog")
+        {
+            self.apply_header(engine, catalog, &mut applied_headers).await?;
+        }
+        engine.set_option(&self.session.state, name, value).await?;
+        applied_headers.extend(self.option_header(name).cloned());
+        Ok(())
+    }
+
+    fn option_header(&self, name: &str) -> Option<&(&'static str, String)> {
+        self.option_headers.iter().find(|(header, _)| header.eq_ignore_ascii_case(name))
+    }
+
+    async fn apply_header(
+        &self,
+        engine: &Engine,
+        (name, value): &(&'static str, String),
+        applied_headers: &mut HashMap<&'static str, String>,
+    ) -> Result<()> {
+        if applied_headers.get(name) != Some(value) {
+            let applied = engine.set_option(&self.session.state, name, Some(value)).await;
+            applied.map_err(|error| error.context(format!("header '{name}'")))?;
+            applied_headers.insert(name, value.clone());
+        }
         Ok(())
     }
 }

@@ -80,7 +80,7 @@ impl ServerState {
             Some(Kind::List(_)) => return Err(Cause::InvalidValue),
         };
         let is_known = || session.options().iter().any(|(known, _)| known.eq_ignore_ascii_case(name));
-        self.engine.set_option(session, name, text.as_deref()).await.map_err(|error| match error.kind() {
+        caller.set_option(&self.engine, name, text.as_deref()).await.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !is_known() => Cause::InvalidName,
             ErrorKind::NotFound | ErrorKind::Invalid => Cause::InvalidValue,
             _ => Cause::Other,
