@@ -68,7 +68,10 @@ pub(crate) async fn run(mut planner: Planner, prepared: Arc<Prepared>) -> Result
         Statement::Use(name) => use_name(&planner.engine, &planner.session, name).await?,
         Statement::Set { name, value } => {
             let set = session.set_option(catalogs, name, value.as_deref()).await;
-            set.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
+            set.map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied => error,
+                _ => error.with_kind(ErrorKind::Invalid),
+            })?;
         }
         Statement::KillQuery(id) => kill_query(&mut planner, id).await?,
         ddl => {

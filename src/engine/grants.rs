@@ -100,6 +100,11 @@ impl Grants {
         check(highest, role, || action.into())
     }
 
+    pub(crate) fn require_catalog(&self, catalog: &str) -> Result<()> {
+        let held = if self.sees_catalog(catalog) { Role::Reader } else { Role::None };
+        check(held, Role::Reader, || format!("using catalog {catalog}"))
+    }
+
     pub fn require_in(&self, role: Role, catalog: &str, database: &str) -> Result<()> {
         let verb = if role == Role::Reader { "reading" } else { "changing" };
         check(self.role_in(catalog, database), role, || format!("{verb} database {catalog}.{database}"))

@@ -12,20 +12,20 @@ impl Engine {
     }
 
     pub async fn database_names(&self, session: &Session, catalog: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
+        let catalog = session.open_catalog(&self.catalogs, catalog).await?;
         let mut names = sorted(catalog.tables.databases().await?);
         names.retain(|name| session.grants.role_in(&catalog.name, name) >= Role::Reader);
         Ok(names)
     }
 
     pub async fn table_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
+        let catalog = session.open_catalog(&self.catalogs, catalog).await?;
         session.grants.require_in(Role::Reader, &catalog.name, database)?;
         catalog.tables.tables(&names::database_in(&catalog, database).await?).await.map(sorted)
     }
 
     pub async fn view_names(&self, session: &Session, catalog: &str, database: &str) -> Result<Vec<String>> {
-        let catalog = self.catalogs.get(catalog).await?;
+        let catalog = session.open_catalog(&self.catalogs, catalog).await?;
         session.grants.require_in(Role::Reader, &catalog.name, database)?;
         catalog.tables.views(&names::database_in(&catalog, database).await?).await.map(sorted)
     }

@@ -58,14 +58,14 @@ pub(super) async fn address(engine: &Engine, session: &Session, name: &Name) -> 
 }
 
 pub(super) async fn permanent_address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
-    refuse_ref(engine, name).await?;
+    refuse_ref(engine, session, name).await?;
     let (catalog, database) = match name.0.as_slice() {
         [_] => session.place(None),
         [database, _] => (session.catalog(), database.clone()),
         [catalog, database, _] => (catalog.clone(), database.clone()),
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database.table"))),
     };
-    let address = Address::new(engine, engine.catalogs.get(&catalog).await?, &database, name.last());
+    let address = Address::new(engine, session.open_catalog(&engine.catalogs, &catalog).await?, &database, name.last());
     match session.grants.require_in(Role::Reader, &address.catalog.name, &database) {
         // A listing shows each user only what that user may read. A real table of its name does not.
         Err(_)
@@ -112,7 +112,7 @@ pub(super) async fn database_address(
         [catalog, _] => catalog.clone(),
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database"))),
     };
-    let catalog = engine.catalogs.get(&catalog).await?;
+    let catalog = session.open_catalog(&engine.catalogs, &catalog).await?;
     session.grants.require_in(needed, &catalog.name, name.last())?;
     Ok((catalog, name.last().into()))
 }

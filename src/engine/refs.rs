@@ -16,13 +16,13 @@ pub(crate) struct RefName {
 }
 
 /// Takes the branch or the tag off the end of `name`. A name that starts with a catalog has one only as a fourth part,
-/// since a table may be called `branch_office`.
-pub(crate) async fn take_ref(engine: &Engine, name: &mut Name) -> Result<Option<RefName>> {
+/// since a table may be called `branch_office`. A hidden catalog counts as none, so that no error tells of it.
+pub(crate) async fn take_ref(engine: &Engine, session: &Session, name: &mut Name) -> Result<Option<RefName>> {
     let last = fold(name.last());
     let parse = |kind: RefKind| Some(RefName { kind, name: last.strip_prefix(&format!("{kind}_"))?.into() });
     let Some(found) = parse(RefKind::Branch).or_else(|| parse(RefKind::Tag)) else { return Ok(None) };
     let is_ref = match name.0.as_slice() {
-        [first, _, _] => names::spelled(engine.catalogs.names().await?, first).is_none(),
+        [first, _, _] => names::spelled(engine.catalog_names(session).await?, first).is_none(),
         parts => parts.len() == 4,
     };
     Ok(name.0.pop_if(|_| is_ref).map(|_| found))
@@ -31,14 +31,14 @@ pub(crate) async fn take_ref(engine: &Engine, name: &mut Name) -> Result<Option<
 /// Like [`names::address`], for a statement that reads or writes rows, and so may name a branch or a tag.
 pub(crate) async fn address(engine: &Engine, session: &Session, name: &Name) -> Result<Address> {
     let mut name = name.clone();
-    let reference = take_ref(engine, &mut name).await?;
+    let reference = take_ref(engine, session, &mut name).await?;
     Ok(names::address(engine, session, &name).await?.at(reference))
 }
 
 /// Any other statement would change the whole table, which is not what such a name asks for.
-pub(crate) async fn refuse_ref(engine: &Engine, name: &Name) -> Result<()> {
+pub(crate) async fn refuse_ref(engine: &Engine, session: &Session, name: &Name) -> Result<()> {
     let mut table = name.clone();
-    take_ref(engine, &mut table).await?.map_or(Ok(()), |RefName { kind, .. }| {
+    take_ref(engine, session, &mut table).await?.map_or(Ok(()), |RefName { kind, .. }| {
         Err(Error::invalid(format!("{name} names a {kind} of table {table}, and this statement takes a table")))
     })
 }

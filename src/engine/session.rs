@@ -127,15 +127,24 @@ impl Session {
         )
     }
 
+    /// The grants come first, so that a refusal does not tell whether the catalog exists. The default one always does,
+    /// and every session starts there.
+    pub(super) async fn open_catalog(&self, catalogs: &Catalogs, name: &str) -> Result<Arc<OpenCatalog>> {
+        if fold(name) != DEFAULT_CATALOG {
+            self.grants.require_catalog(name)?;
+        }
+        catalogs.get(name).await
+    }
+
     pub(super) async fn switch(&self, catalogs: &Catalogs, catalog: &str) -> Result<()> {
-        let catalog = catalogs.get(catalog).await?;
+        let catalog = self.open_catalog(catalogs, catalog).await?;
         let database = self.database_in(&catalog.name);
         self.move_to(&catalog, database);
         Ok(())
     }
 
     pub(super) async fn use_database(&self, catalogs: &Catalogs, catalog: &str, database: &str) -> Result<()> {
-        let catalog = catalogs.get(catalog).await?;
+        let catalog = self.open_catalog(catalogs, catalog).await?;
         self.grants.require_in(Role::Reader, &catalog.name, database)?;
         self.move_to(&catalog, database_in(&catalog, database).await?);
         Ok(())

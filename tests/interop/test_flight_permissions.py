@@ -35,6 +35,7 @@ USERS = {
     "lowered_to_none": f'role = "writer"\n{grants("none")}',
     "granted_elsewhere": 'grants = { "iceberg.default" = "writer", "paimon.default" = "writer" }',
     "granted_iceberg": 'grants = { "iceberg.*" = "reader" }',
+    "granted_paimon": 'grants = { "paimon.*" = "reader" }',
 }
 READERS = ["reader", "granted_reader", "lowered_to_reader"]
 OUTSIDERS = ["lowered_to_none", "granted_elsewhere"]
@@ -265,6 +266,67 @@ def test_a_catalog_without_a_grant_is_hidden(server):
             it = Session(client, user)
             assert it.query(command("CommandGetCatalogs"))["catalog_name"].to_pylist() == catalogs
             assert bool(it.query(command("CommandGetDbSchemas", "paimon"))) == ("paimon" in catalogs)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SWITCH {}",
+        "USE {}",
+        "USE {}.gold",
+        "SET catalog = '{}'",
+        "SHOW DATABASES IN {}",
+        "SHOW TABLES IN {}.gold",
+        "SELECT * FROM {}.gold.t",
+        "SELECT * FROM {}.gold.branch_office",
+        "SELECT * FROM {}.information_schema.tables",
+    ],
+)
+def test_a_hidden_catalog_answers_as_a_missing_one_does(server, sql):
+    def answer(name):
+        with pytest.raises((flight.FlightError, pa.ArrowException)) as refusal:
+            Session(client, "granted_iceberg").get(sql.format(name))
+        # What follows the message differs from call to call.
+        return refusal.type, str(refusal.value).split("gRPC client debug context")[0].replace(name, "")
+
+    with flight.connect(server.url) as client:
+        assert answer("paimon") == answer("absent")
+
+
+def test_a_session_cannot_enter_a_hidden_catalog(server):
+    with flight.connect(server.url) as client:
+        for name in ("paimon", "absent"):
+            it = Session(client, "granted_iceberg")
+            assert not it.set_option("catalog", name)
+            for sql in (f"SWITCH {name}", f"SET catalog = '{name}'"):
+                with refused():
+                    it.get(sql)
+            with refused():
+                Session(client, "granted_iceberg", catalog=name).get("SELECT 1")
+
+
+def test_a_session_needs_no_grant_in_the_default_catalog(server):
+    with flight.connect(server.url) as client:
+        it = Session(client, "granted_paimon")
+        it.get("SELECT 1")
+        it.get("SWITCH paimon")
+        assert it.get(SELECT).num_rows
+        it.get("SWITCH iceberg")
+        with refused():
+            it.get(SELECT)
+
+
+def test_a_session_option_outlasts_the_headers_of_its_call(server):
+    with flight.connect(server.url) as client:
+        for headers, name, value in [
+            ({"catalog": "paimon"}, "schema", "gold"),
+            ({"catalog": "paimon", "schema": "default"}, "schema", "gold"),
+            ({"catalog": "iceberg", "schema": "gold"}, "catalog", "paimon"),
+        ]:
+            it = Session(client, "reader", **headers)
+            assert it.set_option(name, value)
+            options = it.act("GetSessionOptions")
+            assert b"paimon" in options and b"gold" in options, headers
 
 
 def primary_key(session):

@@ -52,7 +52,7 @@ pub(crate) async fn use_name(engine: &Engine, session: &Session, name: &Name) ->
         [catalog, database] => return session.use_database(catalogs, catalog, database).await,
         _ => return Err(Error::invalid(format!("{name} has too many parts for catalog.database"))),
     };
-    if chosen.is_err() && spelled(catalogs.names().await?, name.last()).is_some() {
+    if chosen.is_err() && spelled(engine.catalog_names(session).await?, name.last()).is_some() {
         return session.switch(catalogs, name.last()).await;
     }
     chosen

@@ -113,7 +113,7 @@ async fn ingest_rows(
     let address = if request.temporary {
         names::temporary_address(engine, session, &boathouse_sql::Name(vec![request.table.clone()])).await?
     } else {
-        let branch = take_ref(engine, &mut name).await?.or(branch);
+        let branch = take_ref(engine, session, &mut name).await?.or(branch);
         names::permanent_address(engine, session, &name).await?.at(branch).writable(session)?
     };
     let transaction = planner.process.transaction();

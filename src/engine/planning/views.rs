@@ -31,7 +31,7 @@ impl NameContext {
     }
 
     pub(super) async fn address(&self, planner: &Planner, mut name: Name) -> Result<Address> {
-        let reference = take_ref(&planner.engine, &mut name).await?;
+        let reference = take_ref(&planner.engine, &planner.session, &mut name).await?;
         if let Some((catalog, database)) = &self.defaults {
             // A permanent view means the same to every session.
             let sees_temporary = self.views.last().is_some_and(|view| view.catalog.is_temporary);
