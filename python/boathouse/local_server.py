@@ -16,6 +16,7 @@ USER = "owner"
 
 # These would change who can reach the server, or how. The other variables, such as the memory limit, apply to it.
 _IGNORED_VARIABLES = {
+    "BOATHOUSE_ICEBERG_REST_LISTEN",
     "BOATHOUSE_METRICS_LISTEN",
     "BOATHOUSE_NO_AUTH",
     "BOATHOUSE_NO_TLS",

@@ -52,6 +52,13 @@ def test_it_is_on_loopback_behind_a_random_password(tmp_path, monkeypatch):
             assert server.password.encode() not in Path(f"/proc/{server.process.pid}/{shown}").read_bytes()
 
 
+@pytest.mark.parametrize("variable", ["BOATHOUSE_ICEBERG_REST_LISTEN", "BOATHOUSE_METRICS_LISTEN"])
+def test_it_opens_no_other_port(tmp_path, monkeypatch, variable):
+    monkeypatch.setenv(variable, "127.0.0.1:0")
+    with boathouse.connect(tmp_path) as db:
+        assert variable.encode() not in Path(f"/proc/{db._server.process.pid}/environ").read_bytes()
+
+
 @pytest.mark.parametrize("ending", ["exit", "kill"])
 def test_it_ends_with_its_program(tmp_path, ending):
     program = """
