@@ -13,7 +13,7 @@ pub struct LogArguments {
     /// How to write log lines
     #[arg(long, global = true, env = "BOATHOUSE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
-    /// off, error, warn, info or debug [default: info for `serve`, else off]
+    /// off, error, warn, info or debug [default: info for `serve` and `worker`, else off]
     #[arg(long, global = true, env = "BOATHOUSE_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
 }
