@@ -11,7 +11,7 @@ const UPSERT: &str = "write.upsert.enabled";
 const UNIQUE: &str = "identifier-fields.rely";
 pub const FLAGS: [&str; 3] = [AUDIT, UPSERT, UNIQUE];
 
-pub const LOCATION_PROVIDER: &str = "write.location-provider.impl";
+const LOCATION_PROVIDER: &str = "write.location-provider.impl";
 pub const PATH_PROPERTIES: [&str; 3] = [LOCATION_PROVIDER, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH];
 
 pub fn is_encryption(key: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Snapshots and tags: time travel, rollback, expiry, and the files that a table reaches.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,14 +10,14 @@ use boathouse_table::{
     self as table, AsOf, Attempt, ChangedSplits, FileVisitor, History, RefKind, RefRetention, Retention, SnapshotRef,
     TableRef, broken_history,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use crate::catalog::{is_metadata_file, is_other_tables_metadata};
 use crate::spec::metadata::{MAIN_BRANCH, Reference, ReferenceKind, Snapshot};
 use crate::spec::update::Update;
 use crate::state::{StateKind, TableState};
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, define, refs, scan};
+use crate::{define, refs, scan};
 
 impl IcebergTable {
     pub fn find_snapshot(&self, id: i64) -> Result<&Snapshot> {
@@ -182,15 +182,9 @@ impl History for IcebergTable {
         statistics.filter_map(|file| file["statistics-path"].as_str()).try_for_each(&mut add)?;
         metadata.snapshots.iter().filter_map(|snapshot| snapshot.manifest_list.as_deref()).try_for_each(&mut add)?;
 
-        let mut manifests = HashMap::new();
-        let reads: Vec<_> =
-            metadata.snapshots.iter().map(|snapshot| scan::read_list(&version.storage, metadata, snapshot)).collect();
-        let mut lists = stream::iter(reads).buffer_unordered(IO_CONCURRENCY);
-        while let Some(listed) = lists.try_next().await? {
-            manifests.extend(listed.into_iter().map(|manifest| (manifest.path.clone(), manifest)));
-        }
-        manifests.keys().try_for_each(|path| add(path))?;
-        let mut contents = self.manifests(manifests.into_values().collect());
+        let manifests = self.all_manifests().await?;
+        manifests.iter().try_for_each(|manifest| add(&manifest.path))?;
+        let mut contents = self.manifests(manifests);
         while let Some((_, manifest)) = contents.try_next().await? {
             manifest.entries.iter().try_for_each(|entry| add(&entry.file.path))?;
         }

@@ -30,5 +30,9 @@ fn path_segment(name: &str) -> String {
     if safe.is_empty() { "_".into() } else { safe[..safe.floor_char_boundary(MAX_BYTES)].into() }
 }
 
+fn parent(location: &str) -> &str {
+    location.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
 /// How many files are read or written at once.
 const IO_CONCURRENCY: usize = 16;

@@ -31,6 +31,8 @@ pub const DATA_PATH: &str = "write.data.path";
 pub const FOLDER_STORAGE_PATH: &str = "write.folder-storage.path";
 pub const OBJECT_STORAGE_PATH: &str = "write.object-storage.path";
 pub const METADATA_PATH: &str = "write.metadata.path";
+/// The properties whose value is a folder.
+pub const FOLDER_PROPERTIES: [&str; 4] = [DATA_PATH, METADATA_PATH, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH];
 pub const DELETE_MODE: &str = "write.delete.mode";
 pub const UPDATE_MODE: &str = "write.update.mode";
 pub const MERGE_MODE: &str = "write.merge.mode";

@@ -19,7 +19,7 @@ use crate::location::AZURE_PREFIX;
 use crate::transport::Connector;
 use crate::{StoreOptions, StoreWrapper, Vendor, azure, gcs, s3};
 
-const PARALLEL_DELETES: usize = 16;
+pub(super) const PARALLEL_DELETES: usize = 16;
 
 pub(super) struct Stores {
     pub lease: Arc<Lease>,

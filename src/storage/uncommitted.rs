@@ -6,8 +6,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::Storage;
-
-const PARALLEL_DELETES: usize = 16;
+use crate::place::PARALLEL_DELETES;
 
 /// Files that no commit references yet. They are deleted, also on drop, unless kept.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use boathouse_table::{Attempt, TableName, View};
 use bytes::Bytes;
 use futures::future::join_all;
 
-use super::folders::parent;
 use super::sql::SqlBackend;
+use crate::parent;
 use crate::spec::metadata::Metadata;
 use crate::spec::update::Update;
 use crate::spec::view::ViewMetadata;
@@ -133,6 +133,11 @@ pub async fn read_version(storage: &Storage, file: &str, moved: bool) -> Result<
         return Ok(Some(version));
     }
     version.copied_to(parent(parent(&normalize(file)?))).map(Some)
+}
+
+/// A dot separates the levels of a nested namespace.
+pub fn levels(database: &str) -> Vec<&str> {
+    database.split('.').collect()
 }
 
 pub fn no_table(name: &TableName) -> Error {

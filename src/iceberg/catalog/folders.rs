@@ -12,14 +12,10 @@ use uuid::Uuid;
 
 use super::Shared;
 use super::backend::{no_table, read_version, table_exists};
-use crate::IO_CONCURRENCY;
 use crate::spec::metadata::Metadata;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
-
-pub(super) fn parent(location: &str) -> &str {
-    location.rsplit_once('/').map_or("", |(parent, _)| parent)
-}
+use crate::{IO_CONCURRENCY, parent};
 
 /// Whether a file of this name marks a table: Iceberg's metadata, or the first schema of a table in another format.
 pub fn is_metadata_file(location: &str) -> bool {

@@ -5,27 +5,24 @@
 
 mod deletes;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use boathouse_base::cpu;
 use boathouse_base::error::{Error, Result};
 use boathouse_storage::{Storage, Uncommitted, is_within, normalize};
 use boathouse_table::Attempt;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::catalog::{Outcome, Proposal};
-use crate::guards::{LOCATION_PROVIDER, PATH_PROPERTIES};
-use crate::properties::{DATA_PATH, METADATA_PATH};
+use crate::properties::FOLDER_PROPERTIES;
 use crate::spec::manifest;
 use crate::spec::manifest_list::ManifestFile;
 use crate::spec::metadata::{Metadata, MetadataLogEntry, Snapshot};
 use crate::spec::paths::{self, NewDeleteFiles, NewManifests};
 use crate::state::Version;
 use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, guards, scan};
+use crate::{IO_CONCURRENCY, guards, parent};
 
 pub async fn try_relocate(table: &IcebergTable) -> Result<Attempt> {
     let version = &table.state.version;
@@ -90,7 +87,7 @@ impl Relocation<'_> {
     /// Writes all that the new metadata names.
     async fn metadata(&self) -> Result<Metadata> {
         let mut metadata = self.with_moved_paths()?;
-        let manifests = self.all_manifests().await?;
+        let manifests = self.table.all_manifests().await?;
         let deletes = Arc::new(deletes::rewrite_all(self, &manifests).await?);
         let writes = manifests.iter().map(|manifest| self.rewrite_manifest(manifest, &deletes)).collect();
         let manifests = Arc::new(run_all(writes).await?.into_iter().collect());
@@ -103,8 +100,7 @@ impl Relocation<'_> {
     fn with_moved_paths(&self) -> Result<Metadata> {
         let mut metadata = self.table.state.metadata().clone();
         metadata.location = self.table.state.version.folder.to_string();
-        for key in [DATA_PATH, METADATA_PATH].into_iter().chain(PATH_PROPERTIES).filter(|key| *key != LOCATION_PROVIDER)
-        {
+        for key in FOLDER_PROPERTIES {
             if let Some(path) = metadata.properties.get_mut(key) {
                 *path = self.moved(path).map_err(|error| error.context(format_args!("property '{key}'")))?;
             }
@@ -124,17 +120,6 @@ impl Relocation<'_> {
 
     fn moved(&self, path: &str) -> Result<String> {
         self.table.state.storage().actual_location(path)
-    }
-
-    /// Each once, though many snapshots may list it.
-    async fn all_manifests(&self) -> Result<Vec<ManifestFile>> {
-        let (storage, metadata) = (self.table.state.storage(), self.table.state.metadata());
-        let reads: Vec<_> = metadata.snapshots.iter().map(|it| scan::read_list(storage, metadata, it)).collect();
-        let (mut lists, mut manifests) = (stream::iter(reads).buffer_unordered(IO_CONCURRENCY), HashMap::new());
-        while let Some(listed) = lists.try_next().await? {
-            manifests.extend(listed.into_iter().map(|manifest| (manifest.path.clone(), manifest)));
-        }
-        Ok(manifests.into_values().collect())
     }
 
     async fn rewrite_manifest(
@@ -167,9 +152,7 @@ impl Relocation<'_> {
 
     /// The path of a file that is about to be written, in the folder where `old_path` lies now.
     fn new_file_beside(&self, old_path: &str, prefix: &str, ending: &str) -> Result<String> {
-        let moved = self.moved(old_path)?;
-        let folder = moved.rsplit_once('/').map_or("", |(folder, _)| folder);
-        let path = format!("{folder}/{prefix}{}{ending}", Uuid::new_v4());
+        let path = format!("{}/{prefix}{}{ending}", parent(&self.moved(old_path)?), Uuid::new_v4());
         self.files.track(&path);
         Ok(path)
     }

@@ -1,5 +1,6 @@
 //! Reads a table's manifests, through the catalog's cache.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use boathouse_base::cpu;
@@ -45,6 +46,17 @@ impl IcebergTable {
             }
         };
         self.state.manifests.get_or_try_init(read).await.cloned()
+    }
+
+    /// The manifests of every snapshot. Each comes once, though many snapshots may list it.
+    pub async fn all_manifests(&self) -> Result<Vec<ManifestFile>> {
+        let (storage, metadata) = (self.state.storage(), self.state.metadata());
+        let reads: Vec<_> = metadata.snapshots.iter().map(|snapshot| read_list(storage, metadata, snapshot)).collect();
+        let (mut lists, mut manifests) = (stream::iter(reads).buffer_unordered(IO_CONCURRENCY), HashMap::new());
+        while let Some(listed) = lists.try_next().await? {
+            manifests.extend(listed.into_iter().map(|manifest| (manifest.path.clone(), manifest)));
+        }
+        Ok(manifests.into_values().collect())
     }
 
     /// The live entries of `listed`, in their order and in batches.

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::auth::{Identity, OAuth, check_all_used};
 use super::config::{Config, extended, headers_in, parse_url};
 use super::reply::{Reply, exchange, not_a_commit, transport_failure, while_throttled};
-use super::requests::levels;
+use crate::catalog::backend::levels;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);

@@ -30,10 +30,10 @@ use self::client::Client;
 pub use self::config::is_rest_key;
 pub use self::creation::Placeholder;
 use self::reply::Reply;
-use self::requests::{identifier, levels};
+use self::requests::identifier;
 use self::vending::{Handout, TableStores};
 use super::backend::{
-    Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, table_exists,
+    Backend, Outcome, Proposal, database_exists, database_not_empty, levels, no_database, no_table, table_exists,
 };
 use crate::IO_CONCURRENCY;
 use crate::spec::metadata::Metadata;

@@ -5,15 +5,10 @@ use boathouse_table::TableName;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::catalog::Proposal;
+use crate::catalog::backend::{Proposal, levels};
 use crate::properties::FORMAT_VERSION;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata};
 use crate::spec::update::{LAST_ADDED, Update};
-
-/// A dot separates the levels of a nested namespace.
-pub fn levels(database: &str) -> Vec<&str> {
-    database.split('.').collect()
-}
 
 pub fn identifier(name: &TableName) -> Value {
     json!({"namespace": levels(&name.database), "name": name.table})

@@ -14,15 +14,13 @@ use futures::TryStreamExt;
 use super::RestService;
 use super::body::field;
 use crate::path_segment;
-use crate::properties::{DATA_PATH, FOLDER_STORAGE_PATH, METADATA_PATH, OBJECT_STORAGE_PATH};
+use crate::properties::FOLDER_PROPERTIES;
 use crate::scan::read_list;
 use crate::spec::manifest_list::ManifestFile;
 use crate::spec::metadata::Snapshot;
 use crate::spec::update::Update;
 use crate::state::Version;
 use crate::table::IcebergTable;
-
-const PATH_PROPERTIES: [&str; 4] = [DATA_PATH, METADATA_PATH, FOLDER_STORAGE_PATH, OBJECT_STORAGE_PATH];
 
 pub struct Boundary {
     folders: Vec<String>,
@@ -87,7 +85,7 @@ impl Boundary {
     pub async fn check_properties(&self, updates: &[Update]) -> Result<()> {
         for update in updates {
             if let Update::SetProperties { updates } = update {
-                self.check(PATH_PROPERTIES.iter().filter_map(|key| updates.get(*key).cloned()).collect()).await?;
+                self.check(FOLDER_PROPERTIES.iter().filter_map(|key| updates.get(*key).cloned()).collect()).await?;
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::call::{RestCall, RestRefusal};
 use self::call::{Subject, Verb};
-use super::backend::{ViewBackend, no_database};
+use super::backend::{ViewBackend, levels, no_database};
 use super::sql::SqlBackend;
 use super::{IcebergCatalog, Shared};
 
@@ -122,10 +122,6 @@ fn new_name(database: &str, request: &Value) -> Result<TableName> {
     let table: String = body::field(request, "name")?;
     body::check_new_name(&table)?;
     Ok(TableName { database: database.into(), table })
-}
-
-fn levels(database: &str) -> Vec<&str> {
-    database.split('.').collect()
 }
 
 fn reply(content: &impl Serialize) -> Result<Reply> {

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::body::{self, MAX_NAME_CHARS};
 use super::call::{LEVEL_SEPARATOR, SET_AND_REMOVED, database_of};
-use super::{Reply, RestService, levels, reply, stale};
-use crate::catalog::backend::{Backend, database_exists, no_database};
+use super::{Reply, RestService, reply, stale};
+use crate::catalog::backend::{Backend, database_exists, levels, no_database};
 use crate::catalog::sql::EXISTS_PROPERTY;
 
 const MAX_VALUE_CHARS: usize = 1_000;

@@ -8,7 +8,7 @@ use super::address::Address;
 use super::damage::SqliteFile;
 use super::database::Database;
 use super::homes::WarehouseLocations;
-use crate::catalog::folders::parent;
+use crate::parent;
 
 const CREATE_TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -24,6 +24,7 @@ const CREATE_TABLES: [&str; 2] = [
 /// Takes the catalog, the database and the table as its first three arguments.
 const THE_TABLE: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 
+const ONLY_VIEWS: &str = "AND iceberg_type = 'VIEW'";
 /// Java lets a table imply its database.
 const DATABASES: &str = "SELECT namespace AS name FROM iceberg_namespace_properties WHERE catalog_name = $1
     UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = $1";
@@ -223,18 +224,11 @@ impl Rows {
     }
 
     pub async fn delete_table(&self, name: &TableName) -> Result<bool> {
-        self.keep_database(&name.database).await?;
-        let sql = format!("DELETE FROM iceberg_tables WHERE {THE_TABLE} {}", self.no_views());
-        self.database.change(&sql, &[&self.catalog, &name.database, &name.table]).await
+        self.delete(name, self.no_views()).await
     }
 
     pub async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<bool> {
-        self.keep_database(&from.database).await?;
-        let sql = format!(
-            "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5 WHERE {THE_TABLE} {}",
-            self.no_views()
-        );
-        self.database.change(&sql, &[&self.catalog, &from.database, &from.table, &to.database, &to.table]).await
+        self.rename(from, to, self.no_views()).await
     }
 
     /// The name and the metadata file of each view.
@@ -263,16 +257,23 @@ impl Rows {
     }
 
     pub async fn delete_view(&self, name: &TableName) -> Result<bool> {
-        self.keep_database(&name.database).await?;
-        let sql = format!("DELETE FROM iceberg_tables WHERE {THE_TABLE} AND iceberg_type = 'VIEW'");
-        self.database.change(&sql, &[&self.catalog, &name.database, &name.table]).await
+        self.delete(name, ONLY_VIEWS).await
     }
 
     pub async fn rename_view(&self, from: &TableName, to: &TableName) -> Result<bool> {
+        self.rename(from, to, ONLY_VIEWS).await
+    }
+
+    async fn delete(&self, name: &TableName, type_filter: &str) -> Result<bool> {
+        self.keep_database(&name.database).await?;
+        let sql = format!("DELETE FROM iceberg_tables WHERE {THE_TABLE} {type_filter}");
+        self.database.change(&sql, &[&self.catalog, &name.database, &name.table]).await
+    }
+
+    async fn rename(&self, from: &TableName, to: &TableName, type_filter: &str) -> Result<bool> {
         self.keep_database(&from.database).await?;
-        let sql = format!(
-            "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5 WHERE {THE_TABLE} AND iceberg_type = 'VIEW'"
-        );
+        let sql =
+            format!("UPDATE iceberg_tables SET table_namespace = $4, table_name = $5 WHERE {THE_TABLE} {type_filter}");
         self.database.change(&sql, &[&self.catalog, &from.database, &from.table, &to.database, &to.table]).await
     }
 
