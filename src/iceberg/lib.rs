@@ -9,6 +9,7 @@ mod cache;
 mod catalog;
 mod commit;
 mod define;
+mod expiry;
 mod export;
 mod guards;
 mod history;

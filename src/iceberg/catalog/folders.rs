@@ -1,21 +1,18 @@
-//! Keeps each table in a folder of its own, and decides which files go when a table is dropped.
+//! Keeps each table in a folder of its own.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use boathouse_base::cpu;
-use boathouse_base::error::{Error, ErrorKind, Result};
+use boathouse_base::error::{Error, Result};
 use boathouse_storage::{Entry, Storage, collapse, is_within, normalize};
-use boathouse_table::{Change, History, TableName};
-use futures::{StreamExt, TryStreamExt, stream};
+use boathouse_table::{Change, TableName};
 use uuid::Uuid;
 
 use super::Shared;
-use super::backend::{no_table, read_version, table_exists};
+use super::backend::table_exists;
+use crate::parent;
 use crate::spec::metadata::Metadata;
-use crate::state::{StateKind, TableState, Version};
-use crate::table::IcebergTable;
-use crate::{IO_CONCURRENCY, parent};
+use crate::state::Version;
 
 /// Whether a file of this name marks a table: Iceberg's metadata, or the first schema of a table in another format.
 pub fn is_metadata_file(location: &str) -> bool {
@@ -41,7 +38,7 @@ pub async fn is_other_tables_metadata(ours: &Version, location: &str) -> Result<
     Ok(theirs.is_none_or(|theirs| theirs.table_uuid != ours.metadata.table_uuid))
 }
 
-async fn holds_other_table(ours: &Version, files: &[Entry]) -> Result<bool> {
+pub(super) async fn holds_other_table(ours: &Version, files: &[Entry]) -> Result<bool> {
     for file in files.iter().filter(|file| is_metadata_file(&file.location)) {
         if is_other_tables_metadata(ours, &file.location).await? {
             return Ok(true);
@@ -60,15 +57,6 @@ async fn holds_table(storage: &Storage, folder: &str, own_file: &str) -> Result<
         }
     }
     Ok(false)
-}
-
-/// What a table has in common with the catalog's others.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Sharing {
-    Nothing,
-    Folder,
-    /// It has a second name, or nothing tells.
-    Files,
 }
 
 impl Shared {
@@ -127,121 +115,6 @@ impl Shared {
                     "the folder of {name} was emptied meanwhile. Nothing was written."
                 )));
             }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn drop_table(self: &Arc<Self>, name: &TableName, purge: bool) -> Result<()> {
-        // A table that we cannot read can still be dropped, but we cannot tell which files are its own.
-        let table = match self.load(name).await {
-            Ok(table) => Some(table.ok_or_else(|| no_table(name))?),
-            Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported) => None,
-            Err(error) => return Err(error),
-        };
-        let table = table.filter(|table| {
-            let version = &table.state.version;
-            version.options().may_delete_files().unwrap_or(false)
-                && (self.is_in_warehouse(version) || (purge && !version.is_copy))
-        });
-        let sharing = match &table {
-            Some(table) => self.sharing(name, &table.state.version).await,
-            None => Ok(Sharing::Files),
-        };
-        let sharing = match sharing {
-            Ok(sharing) => sharing,
-            Err(error) if purge => {
-                return Err(error.context(format_args!(
-                    "{name} was not dropped, since another table may need its files. Drop it without PURGE to keep them"
-                )));
-            }
-            Err(error) => {
-                tracing::warn!(table = %name, error = boathouse_base::status::loggable(&error), "a dropped table's files stay, since another may need them");
-                Sharing::Files
-            }
-        };
-        // A service that purges may take the whole folder.
-        self.backend.unregister(name, purge && sharing == Sharing::Nothing).await?;
-        self.caches.states.remove(name);
-        if let Some(table) = table.filter(|_| sharing != Sharing::Files)
-            && let Err(error) = self.delete_files(&table, purge, sharing).await
-        {
-            tracing::warn!(table = %name, error = boathouse_base::status::loggable(&error), "the table was dropped, but not all of its files were deleted");
-        }
-        self.backend.refill_reserve().await;
-        Ok(())
-    }
-
-    fn is_in_warehouse(&self, version: &Version) -> bool {
-        let holds =
-            |warehouse: &String| is_within(&version.folder, warehouse) && !is_within(warehouse, &version.folder);
-        self.warehouse.as_ref().is_some_and(holds)
-    }
-
-    /// The other tables whose current metadata file lies among this one's files.
-    async fn neighbours(&self, name: &TableName, version: &Version) -> Result<Vec<(TableName, String)>> {
-        let mut neighbours = self.backend.all_metadata_files().await?;
-        let folders = [version.folder.to_string(), version.metadata_folder()];
-        neighbours.retain(|(_, file)| folders.iter().any(|folder| is_within(file, folder)));
-        // Only one is the table itself. Another catalog in the same database may have the same name for it.
-        if let Some(own) = neighbours.iter().position(|(other, _)| other == name) {
-            neighbours.swap_remove(own);
-        }
-        Ok(neighbours)
-    }
-
-    /// The same table under its other names, as far as the catalog lets us see them.
-    pub async fn other_names(self: &Arc<Self>, name: &TableName, version: &Version) -> Result<Vec<IcebergTable>> {
-        let neighbours = self.neighbours(name, version).await.unwrap_or_else(|error| {
-            // One table that we may not load must not stop the maintenance of all the others.
-            tracing::warn!(table = %name, error = boathouse_base::status::loggable(&error), "could not look for other names of the table");
-            Vec::new()
-        });
-        let mut tables = Vec::new();
-        for (other, file) in neighbours {
-            if !is_other_tables_metadata(version, &normalize(&file)?).await?
-                && let Some(theirs) = read_version(&version.storage, &file, false).await?
-            {
-                tables.push(self.table(&other, Arc::new(TableState::new(theirs, StateKind::Current)?)));
-            }
-        }
-        Ok(tables)
-    }
-
-    async fn sharing(&self, name: &TableName, version: &Version) -> Result<Sharing> {
-        let neighbours = self.neighbours(name, version).await?;
-        for (_, file) in &neighbours {
-            if !is_other_tables_metadata(version, &normalize(file)?).await? {
-                return Ok(Sharing::Files);
-            }
-        }
-        let is_in_folder = neighbours.iter().any(|(_, file)| is_within(file, &version.folder));
-        Ok(if is_in_folder { Sharing::Folder } else { Sharing::Nothing })
-    }
-
-    async fn delete_files(&self, table: &IcebergTable, purge: bool, sharing: Sharing) -> Result<()> {
-        let version = &table.state.version;
-        let folder = &*version.folder;
-        // A copy's own storage is read-only.
-        let storage = if version.is_copy { &self.storage } else { &version.storage };
-        let listed = storage.list(folder).await?;
-        let takes_folder = self.is_in_warehouse(version)
-            && sharing == Sharing::Nothing
-            && !holds_other_table(version, &listed).await?;
-        if purge || !takes_folder {
-            let mut files = HashSet::new();
-            let mut choose = |file: String| {
-                let is_deleted = if is_within(&file, folder) { !takes_folder } else { purge };
-                files.extend(is_deleted.then_some(file));
-            };
-            match table.visit_files(&mut choose).await {
-                Err(_) if takes_folder => files.clear(),
-                outcome => outcome?,
-            }
-            let deletions: Vec<_> = files.iter().map(|file| storage.delete(file)).collect();
-            stream::iter(deletions).buffer_unordered(IO_CONCURRENCY).try_collect::<()>().await?;
-        }
-        if takes_folder || storage.list(folder).await?.is_empty() {
-            storage.delete_folder(folder).await?;
         }
         Ok(())
     }

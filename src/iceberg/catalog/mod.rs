@@ -1,6 +1,7 @@
 //! An Iceberg catalog: what SQL and REST catalogs share, over a backend that keeps each table's current metadata.
 
 mod backend;
+mod dropping;
 mod folders;
 mod rest;
 mod service;
