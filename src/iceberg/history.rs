@@ -79,10 +79,10 @@ impl History for IcebergTable {
                 let reference = metadata.refs.get(name).ok_or_else(|| self.no_tag(name))?;
                 (reference.snapshot_id, reference.kind == ReferenceKind::Branch)
             }
-            // The log says what was current, which after a rollback is not the newest snapshot.
             AsOf::Watermark(_) => {
                 return Err(Error::unsupported("an Iceberg table has no watermarks for 'scan.watermark'"));
             }
+            // The log says what was current, which after a rollback is not the newest snapshot.
             AsOf::TimeMs(time_ms) => {
                 let entry = metadata.snapshot_log.iter().rev().find(|entry| entry.timestamp_ms <= *time_ms);
                 let too_early = || Error::not_found(format!("table {} has no snapshot as old as that time", self.name));

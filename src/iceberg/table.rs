@@ -185,7 +185,7 @@ impl Table for IcebergTable {
     async fn writer(&self, _: Operation, extra: ExtraColumns) -> Result<Arc<dyn TableWriter>> {
         self.check_writable()?;
         self.check_format_version()?;
-        // Every write is refused where a compaction is.
+        // The guards that refuse a compaction refuse every other write too.
         self.check_guards(Operation::Compact)?;
         Ok(Arc::new(Writer::new(self, extra)?))
     }

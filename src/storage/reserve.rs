@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 const MIN_SIZE_BYTES: u64 = 1 << 20;
 
-/// The hidden file `.reserve` in a folder. It holds nothing, and a folder on S3 has none.
+/// The hidden file `.reserve` in a folder. It holds nothing, and a folder in an object store has none.
 pub struct Reserve {
     file: Option<PathBuf>,
     /// Held while the space is lent, so that nobody takes it back too soon.

@@ -37,7 +37,7 @@ impl SigV4 {
         Ok(Self { credentials: store.credentials().clone(), options, service: service.into(), region })
     }
 
-    /// Signs all of `headers`, and adds the signature to them. Returns what a reply must not be seen to repeat.
+    /// Signs all of `headers`, and adds the signature to them. Returns the secrets to mask in error messages.
     pub async fn sign(&self, method: &Method, url: &Url, headers: &mut HeaderMap, body: Bytes) -> Result<Vec<String>> {
         let failed = |error| Error::unavailable(self.options.redact(format!("cannot get keys for SigV4: {error}")));
         let credential = self.credentials.get_credential().await.map_err(failed)?;

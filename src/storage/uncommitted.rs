@@ -26,7 +26,7 @@ impl Uncommitted {
         self.locations.lock().push(location.into());
     }
 
-    /// Makes `heir` answer for the files that pass `test`.
+    /// Moves the files that pass `test` to `heir`, which then keeps or deletes them.
     pub fn hand_over(&self, heir: &Self, test: impl Fn(&str) -> bool) {
         let moved: Vec<_> = self.locations.lock().extract_if(.., |location| test(location)).collect();
         heir.locations.lock().extend(moved);

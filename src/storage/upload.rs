@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use crate::Place;
 
 const LOCAL_PART_BYTES: usize = 1 << 20;
-/// S3 takes 10,000 parts, and some of its likes want them all of one size.
+/// S3 takes 10,000 parts, and some compatible stores want them all of one size.
 const REMOTE_PART_BYTES: usize = 8 << 20;
 const MAX_PARTS_UNDER_WAY: usize = 4;
 

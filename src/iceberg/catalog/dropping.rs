@@ -20,7 +20,7 @@ use crate::table::IcebergTable;
 enum Sharing {
     Nothing,
     Folder,
-    /// It has a second name, or nothing tells.
+    /// It has a second name, or we cannot rule that out.
     Files,
 }
 

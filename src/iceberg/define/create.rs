@@ -105,7 +105,8 @@ impl NewTable {
     }
 }
 
-/// Some guard the files, as `gc.enabled` does. Java refuses to alter a table with one for a column that is gone.
+/// A replacement keeps the old properties, since some guard the files, as `gc.enabled` does. Those of a column that is
+/// gone are dropped, or Java would refuse to alter the table.
 fn inherited_properties(old: &Metadata, fields: &[Field]) -> Properties {
     let columns = columns(fields);
     let still_applies = |key: &str| {

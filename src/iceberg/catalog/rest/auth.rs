@@ -14,7 +14,7 @@ use super::config::{extended, flag, parse_url};
 use super::reply::{Reply, exchange, not_a_commit, transport_failure, while_throttled};
 
 const SIGNING_NAME: &str = "rest.signing-name";
-/// Each with the key for S3 that it stands in for.
+/// The keys for SigV4, each with the key for S3 that it overrides.
 const SIGNING_KEYS: [(&str, &str); 4] = [
     ("rest.signing-region", "s3.region"),
     ("rest.access-key-id", "s3.access-key-id"),
@@ -49,7 +49,7 @@ pub struct Identity {
     pub token: Option<String>,
     basic: Option<(String, String)>,
     signer: Option<SigV4>,
-    /// What a reply must not be seen to repeat.
+    /// Masked in error messages, since a reply may quote them.
     secrets: Vec<String>,
 }
 
@@ -167,7 +167,7 @@ impl OAuth {
         &self,
         http: &Http,
         identity: &Identity,
-        patience: Duration,
+        max_wait: Duration,
         refused: Option<&str>,
     ) -> Result<String> {
         let mut held = self.token.lock().await;
@@ -182,7 +182,7 @@ impl OAuth {
             secrets.push(self.secret.clone());
             exchange(http, request, &secrets).await
         };
-        let token = while_throttled(patience, ask).await.and_then(|reply| granted(&reply, asked_at));
+        let token = while_throttled(max_wait, ask).await.and_then(|reply| granted(&reply, asked_at));
         let token = token.map_err(|error| not_a_commit(error).context("cannot get a token"))?;
         Ok(held.insert(token).value.clone())
     }

@@ -78,7 +78,7 @@ impl Client {
     }
 
     /// Loads a table with as little of its history as the service allows.
-    pub async fn get_briefly(&self, name: &TableName) -> Result<Reply> {
+    pub async fn get_without_history(&self, name: &TableName) -> Result<Reply> {
         let mut url = self.table_url(name).await?;
         url.query_pairs_mut().append_pair("snapshots", "refs");
         self.get(url).await

@@ -12,7 +12,7 @@ use serde_json::Value;
 const HEADER_PREFIX: &str = "header.";
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 
-/// Those that no other kind of catalog takes.
+/// The keys that only a REST catalog takes.
 const KEYS: &[&str] = &[
     "audience",
     "resource",
@@ -55,7 +55,7 @@ impl Config {
         let stores =
             StoreOptions::from_service(&overrides)?.over(&own_stores).over(&StoreOptions::from_service(&defaults)?);
         let mut headers = HeaderMap::new();
-        // One who has keys may lack the right to vended ones, and the service would then refuse each table.
+        // A user with keys of their own may lack the right to vended ones, and the service would then refuse each table.
         if !own_stores.is_self_sufficient() {
             headers.insert(DELEGATION, HeaderValue::from_static("vended-credentials"));
         }

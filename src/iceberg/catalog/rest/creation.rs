@@ -58,7 +58,7 @@ impl RestBackend {
 
 /// The specification has no status for this, so the service's words must tell.
 fn refuses_staging(reply: &Reply) -> bool {
-    let words = reply.complaint.to_ascii_lowercase().replace(['-', '_', ' '], "");
+    let words = reply.error_message.to_ascii_lowercase().replace(['-', '_', ' '], "");
     matches!(reply.status.as_u16(), 400 | 405 | 406 | 422)
         && ["stagecreat", "stagedcreat", "stagedtable"].iter().any(|phrase| words.contains(phrase))
 }
@@ -74,7 +74,7 @@ pub struct Placeholder {
 }
 
 impl Placeholder {
-    /// Says whether a commit has filled the table or may have, and returns what was said before.
+    /// Records whether a commit has filled the table or may have. Returns the previous value.
     pub fn set_wanted(&self, is_wanted: bool) -> bool {
         self.is_wanted.swap(is_wanted, Ordering::SeqCst)
     }

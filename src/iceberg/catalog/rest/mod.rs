@@ -31,7 +31,7 @@ pub use self::config::is_rest_key;
 pub use self::creation::Placeholder;
 use self::reply::Reply;
 use self::requests::identifier;
-use self::vending::{Handout, TableStores};
+use self::vending::{TableStores, VendedKeys};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, levels, no_database, no_table, table_exists,
 };
@@ -84,23 +84,23 @@ impl RestBackend {
         known: Option<&Version>,
         mut staged: Option<Value>,
     ) -> Result<Version> {
-        let (version, handout) = parse_version(reply, known, &self.storage).await?;
+        let (version, vended) = parse_version(reply, known, &self.storage).await?;
         // Staged again for new keys, the table must get the same place.
         staged.iter_mut().for_each(|request| request["location"] = (*version.folder).into());
-        Ok(Version { storage: self.stores.of(name, &version.folder, handout, staged).await?, ..version })
+        Ok(Version { storage: self.stores.of(name, &version.folder, vended, staged).await?, ..version })
     }
 }
 
 /// It does not parse the metadata, so it also serves a table that we cannot read.
 async fn metadata_file(client: &Client, name: &TableName) -> Result<Option<String>> {
-    let reply = client.get_briefly(name).await?;
+    let reply = client.get_without_history(name).await?;
     if reply.status == StatusCode::NOT_FOUND {
         return Ok(None);
     }
     cpu::run_if_large(reply.body.len(), move || Ok(reply.json::<LoadedTable>()?.metadata_location)).await
 }
 
-async fn parse_version(reply: Reply, known: Option<&Version>, storage: &Storage) -> Result<(Version, Handout)> {
+async fn parse_version(reply: Reply, known: Option<&Version>, storage: &Storage) -> Result<(Version, VendedKeys)> {
     let (known, storage) = (known.cloned(), storage.clone());
     cpu::run_if_large(reply.body.len(), move || {
         let LoadedTable { metadata_location, metadata, config, storage_credentials } = reply.json()?;
@@ -111,7 +111,7 @@ async fn parse_version(reply: Reply, known: Option<&Version>, storage: &Storage)
                 Version::new(&metadata_location.unwrap_or_default(), metadata, &storage)
             }
         };
-        Ok((version, Handout { config, storage_credentials }))
+        Ok((version, VendedKeys { config, storage_credentials }))
     })
     .await
 }

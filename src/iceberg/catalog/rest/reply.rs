@@ -18,7 +18,7 @@ pub struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
     /// What the service says of a failure, without our secrets.
-    pub complaint: String,
+    pub error_message: String,
     pub retry_after: Option<Duration>,
 }
 
@@ -27,16 +27,16 @@ pub async fn exchange(http: &Http, request: Request, secrets: &[String]) -> Resu
     let status = response.status();
     let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| wait_in(value.to_str().ok()?, Utc::now()));
     let body = response.bytes().await.map_err(transport_failure)?;
-    let mut complaint = String::new();
+    let mut error_message = String::new();
     if !status.is_success() {
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();
         let places = [&json["error"]["message"], &json["error_description"], &json["error"], &json["message"]];
-        complaint = places.iter().find_map(|place| place.as_str()).unwrap_or_default().into();
+        error_message = places.iter().find_map(|place| place.as_str()).unwrap_or_default().into();
         for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
-            complaint = complaint.replace(secret, "***");
+            error_message = error_message.replace(secret, "***");
         }
     }
-    Ok(Reply { status, body, complaint: complaint.chars().take(MAX_MESSAGE_CHARS).collect(), retry_after })
+    Ok(Reply { status, body, error_message: error_message.chars().take(MAX_MESSAGE_CHARS).collect(), retry_after })
 }
 
 /// `Retry-After` holds seconds or a date.
@@ -45,8 +45,8 @@ fn wait_in(header: &str, now: DateTime<Utc>) -> Option<Duration> {
     header.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
-/// Sends again for as long as the service asks for that, and the waits end within `patience`.
-pub async fn while_throttled<Sent>(patience: Duration, send: impl Fn() -> Sent) -> Result<Reply>
+/// Sends again for as long as the service asks for that, and the waits end within `max_wait`.
+pub async fn while_throttled<Sent>(max_wait: Duration, send: impl Fn() -> Sent) -> Result<Reply>
 where
     Sent: Future<Output = Result<Reply>>,
 {
@@ -55,7 +55,7 @@ where
         let reply = send().await?;
         let backoff = (FIRST_BACKOFF * (1 << tries)).mul_f64(rand::random_range(0.5..1.0));
         let wait = reply.retry_after.map_or(backoff, |asked| asked.max(FIRST_BACKOFF));
-        if !reply.is_throttled() || wait > patience.saturating_sub(started.elapsed()) {
+        if !reply.is_throttled() || wait > max_wait.saturating_sub(started.elapsed()) {
             return Ok(reply);
         }
         tokio::time::sleep(wait).await;
@@ -95,8 +95,11 @@ impl Reply {
             _ => ErrorKind::Unavailable,
         };
         let wait = self.retry_after.map(|wait| format!(" (retry after {} s)", wait.as_secs())).unwrap_or_default();
-        let separator = if self.complaint.is_empty() { "" } else { ": " };
-        Err(Error::new(kind, format!("the REST catalog answered {}{wait}{separator}{}", self.status, self.complaint)))
+        let separator = if self.error_message.is_empty() { "" } else { ": " };
+        Err(Error::new(
+            kind,
+            format!("the REST catalog answered {}{wait}{separator}{}", self.status, self.error_message),
+        ))
     }
 }
 

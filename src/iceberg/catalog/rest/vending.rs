@@ -16,19 +16,19 @@ use super::client::Client;
 use super::config::{Config, properties};
 use super::reply::not_a_commit;
 
-/// Each has its own connections. A table that drops out opens new ones.
+/// Each table's storage has its own connections. A table that was evicted opens new ones.
 const MAX_TABLES: usize = 256;
 const CREDENTIALS_ENDPOINT: &str = "namespaces/{namespace}/tables/{table}/credentials";
 
 /// What comes with a table's metadata. Not `Debug`, since it holds secrets.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
-pub struct Handout {
+pub struct VendedKeys {
     pub config: Value,
     pub storage_credentials: Value,
 }
 
-impl Handout {
+impl VendedKeys {
     fn scoped(&self) -> &[Value] {
         self.storage_credentials.as_array().map_or(&[], Vec::as_slice)
     }
@@ -75,17 +75,17 @@ impl TableStores {
         &self,
         name: &TableName,
         location: &str,
-        handout: Handout,
+        vended: VendedKeys,
         staged: Option<Value>,
     ) -> Result<Storage> {
         let config = self.client.config().await?;
-        let common = handout.common(config)?;
-        let has_credentials = config.asks_for_credentials() && !handout.scoped().is_empty();
+        let common = vended.common(config)?;
+        let has_credentials = config.asks_for_credentials() && !vended.scoped().is_empty();
         if !has_credentials && !config.changes_stores && common == config.stores {
             return Ok(self.own.clone());
         }
         let (storage, vendor) = self.entry(name, location);
-        storage.renew(handout.options(config, common.clone())?);
+        storage.renew(vended.options(config, common.clone())?);
         *vendor.known.lock().await = Known { common: has_credentials.then_some(common), staged };
         Ok(storage)
     }
@@ -127,17 +127,17 @@ impl Vendor for TableVendor {
         if let Some(common) = common.filter(|_| config.lists(&Method::GET, CREDENTIALS_ENDPOINT) == Some(true)) {
             let url = client.in_database(&name.database, &["tables", &name.table, "credentials"]).await?;
             // A service may refuse this for a table that it would load or stage.
-            let handout: Handout = client.get(url).await?.json().unwrap_or_default();
-            if !handout.scoped().is_empty() {
-                return handout.options(config, common.without_credentials());
+            let vended: VendedKeys = client.get(url).await?.json().unwrap_or_default();
+            if !vended.scoped().is_empty() {
+                return vended.options(config, common.without_credentials());
             }
         }
-        let mut reply = client.get_briefly(name).await?;
+        let mut reply = client.get_without_history(name).await?;
         if let Some(request) = staged.filter(|_| reply.status == StatusCode::NOT_FOUND) {
             let url = client.in_database(&name.database, &["tables"]).await?;
             reply = client.change(Method::POST, url, Some(&request)).await.map_err(not_a_commit)?;
         }
-        let handout: Handout = reply.json()?;
-        handout.options(config, handout.common(config)?)
+        let vended: VendedKeys = reply.json()?;
+        vended.options(config, vended.common(config)?)
     }
 }

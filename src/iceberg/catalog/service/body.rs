@@ -14,7 +14,7 @@ pub fn parse(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body).map_err(|error| Error::invalid(format!("the request's body is not JSON: {error}")))
 }
 
-/// A key that is left out reads as `null`. It goes through text, since a snapshot keeps its own.
+/// A key that is left out reads as `null`. The value is parsed from text, since a `Snapshot` keeps its raw JSON.
 pub fn field<T: DeserializeOwned>(json: &Value, key: &str) -> Result<T> {
     serde_json::from_str(&json[key].to_string()).map_err(|error| match json[key] {
         Value::Null => Error::invalid(format!("the request lacks '{key}'")),

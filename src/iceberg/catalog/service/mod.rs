@@ -24,7 +24,7 @@ use super::backend::{ViewBackend, levels, no_database};
 use super::sql::SqlBackend;
 use super::{IcebergCatalog, Shared};
 
-/// Of a commit that other writers keep getting ahead of, without breaking its requirements.
+/// How often a commit is tried when it loses a race but its requirements still hold.
 const MAX_ATTEMPTS: usize = 16;
 
 /// What the engine knows of a call's user and catalog.

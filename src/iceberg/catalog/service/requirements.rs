@@ -1,4 +1,4 @@
-//! What a client's commit takes for granted.
+//! Checks the requirements of a client's commit against the table or view.
 
 use boathouse_base::error::{Error, Result};
 use serde_json::Value;

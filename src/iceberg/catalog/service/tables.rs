@@ -165,7 +165,7 @@ impl RestService<'_> {
         let purge = purge.map_or(Ok(false), |text| text.to_lowercase().parse());
         if purge.map_err(|_| Error::invalid("'purgeRequested' must be true or false"))? {
             self.current(name).await?;
-            // This takes the table's folder. A purge of ours would also follow its manifests out of it.
+            // A plain drop deletes the table's folder. Our PURGE would also delete listed files outside it.
             self.shared.drop_table(name, false).await?;
         } else {
             self.sql.unregister(name, false).await?;

@@ -249,7 +249,7 @@ fn check_transform(name: &str) -> Result<()> {
     transform::parse(name).map(drop).ok_or_else(|| Error::invalid(format!("the transform '{name}' is unknown")))
 }
 
-/// Java cannot open a table with any other.
+/// Java cannot open a table that has a retention which this refuses.
 fn check_retention(reference: &Reference) -> Result<()> {
     let Reference { kind, min_snapshots_to_keep: count, max_snapshot_age_ms: age, max_ref_age_ms, .. } = *reference;
     if kind == ReferenceKind::Tag && (count.is_some() || age.is_some()) {
@@ -269,12 +269,12 @@ fn statistics_file(json: &Value, key: &str) -> Result<Value> {
     Ok(file)
 }
 
-/// What no single update shows, and what would leave a table that no engine opens.
+/// Refuses updates that are each valid, but together leave a table that no engine opens.
 fn check_whole(table: &Metadata) -> Result<()> {
     if table.format_version < 2 {
         return Err(Error::unsupported("Iceberg format-version 1 cannot be written: use 2 or 3"));
     }
-    // Such as a tag that was made while the client expired its snapshot.
+    // This happens if a tag was made while the client expired its snapshot.
     if let Some((name, _)) = table.refs.iter().find(|(_, reference)| table.snapshot(reference.snapshot_id).is_none()) {
         return Err(stale(format!("{name} would point to a snapshot that the table does not have")));
     }

@@ -80,7 +80,7 @@ impl Database {
         Ok(())
     }
 
-    /// SQLite has done nothing of a statement that it could not get the lock for.
+    /// Retrying is safe, since SQLite runs no part of a statement that it could not get the lock for.
     async fn when_unlocked<T, F: Future<Output = sqlx::Result<T>>>(&self, run: impl Fn() -> F) -> sqlx::Result<T> {
         let started = Instant::now();
         loop {
@@ -205,7 +205,7 @@ async fn run_all(connection: &mut AnyConnection, sql: &str, runs: &[Vec<&str>]) 
     transaction.commit().await.map(|()| true)
 }
 
-/// SQLite syncs the folder that it lies in, but not the way there.
+/// SQLite syncs the folder of its file, but not that folder's parents.
 async fn create_folder(folder: &str) -> Result<()> {
     boathouse_storage::Storage::new(Default::default(), None)
         .create_folder(if folder.is_empty() { "/" } else { folder })

@@ -10,7 +10,7 @@ use super::{SqlBackend, path_segment};
 use crate::catalog::backend::{ViewBackend, no_database};
 use crate::spec::view::ViewMetadata;
 
-/// Of a replacement that other writers keep getting ahead of.
+/// How often replacing a view is tried when it loses a race.
 const MAX_ATTEMPTS: usize = 8;
 
 impl SqlBackend {
