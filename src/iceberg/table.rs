@@ -87,7 +87,7 @@ impl IcebergTable {
     }
 
     /// Not part of `check_writable`, which would also stop the ALTER that upgrades the table.
-    pub fn check_format_version(&self) -> Result<()> {
+    fn check_format_version(&self) -> Result<()> {
         if self.state.metadata().format_version > 1 {
             return Ok(());
         }
