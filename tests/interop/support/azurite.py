@@ -55,7 +55,8 @@ def azurite_server(oracles, folder):
         unavailable("Azurite is not installed: run tests/oracles/setup-azurite.sh")
     azure = Azurite(free_port())
     command = [program, "--blobHost", "127.0.0.1", "--blobPort", azure.port, "--silent", "--disableTelemetry"]
-    environment = {**os.environ, "AZURITE_ACCOUNTS": f"lake:{azure.key}"}
+    path = f"{oracles.peers / 'node/bin'}:{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "AZURITE_ACCOUNTS": f"lake:{azure.key}"}
     with service([*command, "--inMemoryPersistence"], azure.port, folder / "log", env=environment, cwd=folder):
         azure.container("PUT")
         yield azure
