@@ -77,7 +77,7 @@ def beside_peers(bench: Bench) -> None:
 
 
 class Restorer:
-    """Puts a table back as it is now, and removes what a compaction or a byte copy has written since."""
+    """Each call puts a table back as it was at the start, and removes what a compaction or a byte copy wrote."""
 
     def __init__(self, bench: Bench, server: Server, table_format: str, table: str) -> None:
         self.server, self.table, self.snapshot = server, table, server.last_snapshot(table)
@@ -116,10 +116,8 @@ def shredded(bench: Bench) -> None:
     """32 commits of shredded JSON documents, beside a byte copy."""
     lines = pa.array(bench.inputs.activity().read_text().splitlines(), pa.large_string())
     documents, commit_rows = pa.table({"doc": lines}), -(-len(lines) // FILE_COUNT)
-    check, figure = (
-        "SELECT count(*), sum(doc:id::BIGINT) FROM activity",
-        partial(bench.report.figure, "Compaction of JSON"),
-    )
+    check = "SELECT count(*), sum(doc:id::BIGINT) FROM activity"
+    figure = partial(bench.report.figure, "Compaction of JSON")
     for table_format in bench.formats:
         with bench.boathouse() as server:
             server.query(f"SWITCH {table_format}")

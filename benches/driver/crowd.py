@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import pyarrow as pa
+
 from .bench import Bench, agree, seconds
 from .report import Figure
 from .servers import MEGABYTE, Server
@@ -31,9 +33,15 @@ def heavy_queries(clients: list[Server], rows: int) -> None:
     together(ask)
 
 
+def prepare_writes(server: Server, rows: int) -> pa.Table:
+    """Makes the empty table u, and returns the rows that each client is to send."""
+    data = server.query(f"SELECT id, s FROM t WHERE id < {rows // 8}").combine_chunks()
+    server.query("CREATE OR REPLACE TABLE u (id BIGINT, s STRING)")
+    return data
+
+
 def prepared_inserts(clients: list[Server], rows: int) -> None:
-    data = clients[0].query(f"SELECT id, s FROM t WHERE id < {rows // 8}").combine_chunks()
-    clients[0].query("CREATE OR REPLACE TABLE u (id BIGINT, s STRING)")
+    data = prepare_writes(clients[0], rows)
 
     def insert(number: int) -> None:
         with clients[number].connection.cursor() as cursor:
@@ -44,8 +52,7 @@ def prepared_inserts(clients: list[Server], rows: int) -> None:
 
 
 def ingests(clients: list[Server], rows: int) -> None:
-    data = clients[0].query(f"SELECT id, s FROM t WHERE id < {rows // 8}").combine_chunks()
-    clients[0].query("CREATE OR REPLACE TABLE u (id BIGINT, s STRING)")
+    data = prepare_writes(clients[0], rows)
     together(lambda number: clients[number].ingest("u", data.schema, data.to_batches() * 2))
     agree("ingests", clients[0].rows("SELECT count(*) FROM u"), [(2 * CLIENTS * len(data),)])
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pyarrow.fs
 
-S3_SERVER = Path(__file__).resolve().parents[2] / "tests/oracles/s3-server"
+from .peers import ORACLES
+
+S3_SERVER = ORACLES / "s3-server"
 S3_PORT, ACCESS_KEY, SECRET_KEY, REGION = 18333, "peerkey", "peersecret123", "us-east-1"
 DELAY_SECONDS = 0.03
 

@@ -56,7 +56,7 @@ def queries_and_merge(bench: Bench) -> None:
                 agree("Spark's MERGE", server.rows(TOTALS), merged)
                 spark = report.figure(MERGE, "Spark, merge-on-read", elapsed)
     if spark:
-        # Paimon's append tables have no merge-on-read, so the target is Iceberg's alone.
+        # Without deletion vectors, Paimon's append table rewrites its files, so the target is Iceberg's alone.
         for ours in merges:
             report.faster(ours, spark, at_least=5 if ours.who == "iceberg" else None)
 
