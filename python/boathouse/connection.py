@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any
 
 import adbc_driver_flightsql
+import pyarrow as pa
 from adbc_driver_flightsql import DatabaseOptions
 from adbc_driver_manager import AdbcConnection, AdbcDatabase, AdbcStatement, AdbcStatusCode, dbapi
 
@@ -326,6 +327,9 @@ class Cursor(dbapi.Cursor):
         self.execute(operation)
 
     def adbc_ingest(self, table_name: str, data: Any, *arguments: Any, **options: Any) -> int:
+        if isinstance(data, pa.Table) and not data.num_rows:
+            # For a table with no batch, ADBC would send nothing, not even its name.
+            data = pa.RecordBatch.from_arrays([column.combine_chunks() for column in data.columns], schema=data.schema)
         ingest = partial(super().adbc_ingest, table_name, data, *arguments, **options)
         self._connection._require_open()
         try:

@@ -265,3 +265,11 @@ def test_pandas(db, schema):
     frame = pd.DataFrame({"n": [1, 2], "text": ["a", None]})
     assert frame.to_sql("frame", db, index=False) == 2
     pd.testing.assert_frame_equal(pd.read_sql("SELECT * FROM frame ORDER BY n", db), frame)
+
+
+def test_an_empty_frame_replaces_the_columns_too(db):
+    pd.DataFrame({"old": [1]}).to_sql("emptied", db, index=False)
+    empty = pd.DataFrame({"new": pd.Series([], dtype="float64"), "text": pd.Series([], dtype="string")})
+    assert empty.to_sql("emptied", db, index=False, if_exists="replace") == 0
+    stored = pd.read_sql("SELECT * FROM emptied", db)
+    assert (list(stored.columns), len(stored)) == (["new", "text"], 0)
