@@ -32,7 +32,10 @@ pub fn fields_of(query: &ast::Query, planned: &PlannedQuery, tables: FieldsOf<'_
 /// Casts an analyzed plan's columns to those of the table that was made for it.
 pub fn assign_all(plan: LogicalPlan, mut target: Target<'_>) -> Result<LogicalPlan> {
     let outputs = plan.schema().columns().into_iter().enumerate().map(|(index, column)| {
-        target.assignment(target.inserted(index)).call(vec![column.into()]).alias(format!("$c{index}"))
+        // The format, not the user, may have given a TIME fewer digits. So losing any is an error, as in an ingest.
+        let has_time = target.fields()[index].data_type.any(&|inner| matches!(inner, Type::Time(_)));
+        let cast = target.inserted(index).for_client_data(has_time);
+        target.assignment(cast).call(vec![column.into()]).alias(format!("$c{index}"))
     });
     Ok(crate::wide::projection(outputs.collect(), plan.into())?)
 }
