@@ -56,7 +56,7 @@ def test_it_is_on_loopback_behind_a_random_password(tmp_path, monkeypatch):
 def test_it_opens_no_other_port(tmp_path, monkeypatch, variable):
     monkeypatch.setenv(variable, "127.0.0.1:0")
     with boathouse.connect(tmp_path) as db:
-        assert variable.encode() not in Path(f"/proc/{db._server.process.pid}/environ").read_bytes()
+        assert f"{variable}=".encode() not in Path(f"/proc/{db._server.process.pid}/environ").read_bytes()
 
 
 @pytest.mark.parametrize("ending", ["exit", "kill"])
