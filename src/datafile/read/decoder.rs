@@ -11,6 +11,7 @@ use boathouse_base::memory::BatchSize;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowSelection};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::Type as PhysicalType;
 
 use super::convert::Decoded;
 use super::file::expanded_bytes;
@@ -19,6 +20,8 @@ use super::{BatchStream, ParquetFile};
 
 /// How many rows writers put into a page at most, unless they are told otherwise.
 const USUAL_PAGE_ROWS: u64 = 20_000;
+/// Smaller batches would be slow where the picked rows lie close together.
+const MIN_SPARSE_BATCH_ROWS: usize = 16;
 
 /// Rows of one row group, by their positions in the file.
 pub enum Selection {
@@ -149,10 +152,14 @@ impl Decoder {
     fn configure<T>(&self, builder: ArrowReaderBuilder<T>, selection: Selection) -> ArrowReaderBuilder<T> {
         let whole = &self.file.row_groups()[self.row_group];
         let row_count = whole.end - whole.start;
+        let batch_rows = match &selection {
+            Selection::Ranges(_) => self.batch_rows(row_count),
+            Selection::Mask(mask) => self.batch_rows(row_count).min(self.sparse_batch_rows(mask, row_count)),
+        };
         let builder = builder
             .with_projection(ProjectionMask::leaves(self.file.footer.parquet_schema(), self.leaves.iter().copied()))
             .with_row_groups(vec![self.row_group])
-            .with_batch_size(self.batch_rows(row_count));
+            .with_batch_size(batch_rows);
         let inside = |position: u64| (position - whole.start) as usize;
         if self.rows_left == row_count {
             return builder;
@@ -164,6 +171,21 @@ impl Decoder {
             }
             Selection::Mask(mask) => RowSelection::from_boolean_buffer(mask),
         })
+    }
+
+    /// Strings are views, so a batch holds every page that its rows come from. With this many, those are a few
+    /// batches' worth of pages, wherever in the row group the picked rows are sparsest.
+    fn sparse_batch_rows(&self, mask: &BooleanBuffer, row_count: u64) -> usize {
+        let chunks = self.file.footer.metadata().row_group(self.row_group);
+        let strings = self.leaves.iter().map(|&leaf| chunks.column(leaf));
+        let strings = strings.filter(|chunk| chunk.column_type() == PhysicalType::BYTE_ARRAY);
+        let size_bytes = strings.map(|chunk| chunk.uncompressed_size().unsigned_abs()).fold(0, u64::saturating_add);
+        let stretch_count = size_bytes.div_ceil(self.batch_size.batch_bytes as u64).max(1);
+        let stretch_rows = row_count.div_ceil(stretch_count).max(1) as usize;
+        let picked_in = |start: usize| mask.slice(start, stretch_rows.min(mask.len() - start)).count_set_bits();
+        let counts = Vec::from_iter((0..mask.len()).step_by(stretch_rows).map(picked_in).filter(|count| *count > 0));
+        let fewest = counts.windows(2).map(|pair| pair[0] + pair[1]).min();
+        fewest.map_or(usize::MAX, |rows| 1 << rows.max(MIN_SPARSE_BATCH_ROWS).ilog2())
     }
 
     /// A power of two, so that the batches of two decoders end together.

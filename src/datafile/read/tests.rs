@@ -199,3 +199,35 @@ async fn a_large_row_group_is_read_piecemeal() {
         assert!(error.to_string().ends_with(".parquet is missing"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn sparse_rows_hold_few_pages_at_a_time() {
+    const ROWS: usize = 16_384;
+    let ids = HashMap::from([("PARQUET:field_id".to_owned(), "1".to_owned())]);
+    let schema = Arc::new(Schema::new(vec![ArrowField::new("text", DataType::Utf8, true).with_metadata(ids)]));
+    let texts = StringArray::from_iter_values((0..ROWS).map(|row| format!("{row:0>500}")));
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).set_write_batch_size(32);
+    let properties = properties.set_data_page_row_count_limit(32).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties)).unwrap();
+    writer.write(&RecordBatch::try_new(schema, vec![Arc::new(texts)]).unwrap()).unwrap();
+    let (bytes, folder) = (writer.into_inner().unwrap(), tempfile::tempdir().unwrap());
+    let location = format!("{}/the.parquet", folder.path().display());
+    std::fs::write(&location, &bytes).unwrap();
+    let file = FileRef::new(&Storage::new(Default::default(), None), &location, bytes.len() as u64).unwrap();
+    let paths = [ColumnPath::whole(field(1, "text", Type::String).into())];
+    let file = ParquetFile::open(file, &BY_ID, &paths, &[]).await.unwrap();
+
+    for dense_rows in [0, ROWS / 4] {
+        let picked = Vec::from_iter((0..ROWS).filter(|row| *row < dense_rows || row % 64 == 0));
+        let mask = (0..ROWS).map(|row| picked.binary_search(&row).is_ok()).collect();
+        let batch_size = BatchSize { batch_bytes: 256 << 10, ..BatchSize::DEFAULT };
+        let (mut decoder, mut read) = (file.decoder(0, vec![0], Selection::Mask(mask), batch_size), Vec::new());
+        while let count @ 1.. = decoder.available().await.unwrap() {
+            let texts = decoder.take(count).await.unwrap().remove(0);
+            let held_bytes = texts.get_buffer_memory_size();
+            assert!(held_bytes < bytes.len() / 8, "{held_bytes} bytes after {dense_rows} dense rows");
+            read.extend(texts.as_string_view().iter().flatten().map(|text| text.parse::<usize>().unwrap()));
+        }
+        assert_eq!(read, picked);
+    }
+}
