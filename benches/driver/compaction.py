@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pyarrow as pa
 
@@ -142,7 +143,7 @@ def duckdb_rewrite(bench: Bench, shape: str, expected: list[Row]) -> Figure:
 
 
 def page_index(bench: Bench) -> None:
-    """Point and range reads after compaction, with the page index kept and dropped."""
+    """First point and range reads after compaction, with the page index kept and dropped."""
     files = bench.inputs.files("narrow")
     middle = bench.inputs.scaled(400_000) * 33 // 2
     reads = {
@@ -152,16 +153,28 @@ def page_index(bench: Bench) -> None:
     duckdb, source = open_duckdb(), f"read_parquet({list(map(str, files))})"
     for table_format in bench.formats:
         figures = dict[str, list[Figure]]()
-        with bench.boathouse() as server:
+        start = partial(bench.boathouse, warehouse=bench.new_folder())
+        with start() as server:
             server.query(f"SWITCH {table_format}")
             snapshot = load(server, "narrow", files)
-            for keeps_index in (True, False):
+        for keeps_index in (True, False):
+            with start() as server:
+                server.query(f"SWITCH {table_format}")
                 server.roll_back("narrow", snapshot)
                 compact(server, "narrow", keeps_index=keeps_index)
-                who = f"{table_format}, index {'kept' if keeps_index else 'dropped'}"
-                for work, sql in reads.items():
-                    agree(who, server.rows(sql.format("narrow")), duckdb.execute(sql.format(source)).fetchall())
-                    elapsed = bench.median(partial(server.query, sql.format("narrow")), repeats=7)
-                    figures.setdefault(work, []).append(bench.report.figure(work, who, elapsed))
+            who = f"{table_format}, index {'kept' if keeps_index else 'dropped'}"
+            for work, sql in reads.items():
+                ours, expected = (
+                    sql.format(f"{table_format}.default.narrow"),
+                    duckdb.execute(sql.format(source)).fetchall(),
+                )
+                times = []
+                # A repeated read would come from the column cache.
+                for _ in range(bench.runs):
+                    with start() as server:
+                        server.query(f"SELECT * FROM {table_format}.default.narrow LIMIT 0")
+                        times.append(seconds(partial(server.query, ours)))
+                        agree(who, server.rows(ours), expected)
+                figures.setdefault(work, []).append(bench.report.figure(work, who, median(times)))
         for kept, dropped in figures.values():
             bench.report.faster(kept, dropped)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from . import events
 from .bench import Bench, agree, seconds
+from .json_queries import UNSHREDDED
 from .peers import open_duckdb
 from .report import Figure
 from .servers import MEGABYTE, Row, Server
@@ -30,13 +31,14 @@ def expected_rows(bench: Bench) -> list[Row]:
     return open_duckdb().execute(path_query(text, "CAST(doc ->> '$.{0}' AS {1})")).fetchall()
 
 
-def new_table(server: Server) -> None:
+def new_table(server: Server, properties: str = "") -> None:
     server.query("DROP TABLE IF EXISTS events")
-    server.query("CREATE TABLE events (doc VARIANT)")
+    server.query(f"CREATE TABLE events (doc VARIANT) {properties}")
 
 
-def timed_ingest(bench: Bench, server: Server, table: pa.Table) -> float:
-    return bench.median(lambda: server.ingest("events", table.schema, table.to_batches()), partial(new_table, server))
+def timed_ingest(bench: Bench, server: Server, table: pa.Table, properties: str = "") -> float:
+    prepare = partial(new_table, server, properties)
+    return bench.median(lambda: server.ingest("events", table.schema, table.to_batches()), prepare)
 
 
 def json_text(bench: Bench) -> None:
@@ -54,7 +56,13 @@ def json_text(bench: Bench) -> None:
             memory = report.figure(MEMORY, table_format, server.peak_megabytes(), "MB")
             agree(f"{table_format} events", server.rows(PATH_QUERY), expected)
             query = report.figure(QUERY, table_format, bench.median(partial(server.query, PATH_QUERY)))
-        report.faster(ingest, sail_ingest, at_least=2.5)
+            whole = timed_ingest(bench, server, table, UNSHREDDED[table_format])
+            agree(f"{table_format} events, unshredded", server.rows(PATH_QUERY), expected)
+        # Sail does not shred.
+        unshredded = report.figure(INGEST, f"{table_format}, unshredded", whole)
+        report.faster(unshredded, sail_ingest, at_least=2.5)
+        report.within(unshredded, pyarrow, at_most=1.2)
+        report.faster(ingest, sail_ingest)
         report.within(ingest, pyarrow, at_most=1.5)
         report.faster(ingest, duckdb_ingest)
         report.within(memory, Figure(MEMORY, "the budget", 450, "MB"), at_most=1)

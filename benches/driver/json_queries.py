@@ -21,6 +21,10 @@ from .servers import MEGABYTE, Row, Server
 LOAD, SIZE = "Load of JSON Lines", "Size of the loaded documents"
 FIRST, REPEATED = "Five JSON queries, first run", "Five JSON queries, repeated"
 WHOLE, LOOKUP = "Reading every document, first run", "Bytes read for one document"
+UNSHREDDED = {
+    "iceberg": "TBLPROPERTIES ('write.parquet.shred-variants' = 'false')",
+    "paimon": "TBLPROPERTIES ('variant.inferShreddingSchema' = 'false')",
+}
 
 DONE = "FROM activity WHERE {source} = 'site' AND {action} = 'done'"
 COMMENTS = DONE + " AND {type} = 'forge.repository.comment'"
@@ -135,10 +139,9 @@ def beside_peers(bench: Bench) -> None:
 def whole_documents(bench: Bench) -> None:
     """Every document from shredded and from unshredded files, and the bytes that are read for one."""
     report, source = bench.report, bench.inputs.activity()
-    off = {"iceberg": "'write.parquet.shred-variants'", "paimon": "'variant.inferShreddingSchema'"}
     for name in bench.formats:
         figures, lengths = [], list[Row]()
-        for who, properties in [("unshredded", f"TBLPROPERTIES ({off[name]} = 'false')"), ("shredded", "")]:
+        for who, properties in [("unshredded", UNSHREDDED[name]), ("shredded", "")]:
             load_ours(bench, name, source, folder := bench.new_folder(), properties)
             times = []
             for _ in range(bench.runs):
