@@ -186,12 +186,7 @@ impl QueryPlanner<'_> {
             lineage::check(&plan, targets.map(|output| (&output.column, output.spelling.as_str())))?;
         }
         let analyze = |plan| Analyzer::new().execute_and_check(plan, self.state.config_options(), |_, _| {});
-        // The types of parameters, and of a new table's columns, are read from the plan's projections.
-        let plan = if purpose == Purpose::Write && binder.parameter_count == 0 {
-            crate::wide::hide_from_optimizer(plan, None, analyze)?
-        } else {
-            analyze(plan)?
-        };
+        let plan = if self.settings.optimize { crate::wide::analyze(plan, analyze)? } else { analyze(plan)? };
         if let Some(refusal) = binder.late_refusal {
             return Err(refusal);
         }

@@ -1,6 +1,7 @@
 //! The DataFusion session that optimizes and runs our plans. Only the rewrites in [`rules`] run.
 
 mod checkpoints;
+mod common_exprs;
 mod conditions;
 mod distinct;
 mod distinct_sets;
@@ -26,7 +27,6 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder,
 use datafusion::prelude::SessionConfig;
 
 use self::checkpoints::Checked;
-pub(crate) use self::paths::reads_path;
 use self::planner::Planner;
 use crate::exec::functions;
 
@@ -59,7 +59,7 @@ pub fn session_state(runtime: Arc<RuntimeEnv>, time_zone: &str, optimizes: bool)
         .with_analyzer_rules(Vec::new())
         .with_optimizer_rules(logical_rules.into_iter().map(|rule| Arc::new(Checked(rule)) as _).collect())
         .with_physical_optimizer_rules(physical_rules.into_iter().map(|rule| Arc::new(Checked(rule)) as _).collect())
-        .with_query_planner(Arc::new(Planner))
+        .with_query_planner(Arc::new(Planner { optimizes }))
         .build();
     register_functions(&mut state)?;
     Ok(state)

@@ -11,10 +11,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use crate::exec::SharedPlanner;
-use crate::wide::WidePlanner;
+use crate::wide::{self, WidePlanner};
 
 #[derive(Debug)]
-pub struct Planner;
+pub struct Planner {
+    pub optimizes: bool,
+}
 
 #[async_trait]
 impl QueryPlanner for Planner {
@@ -24,6 +26,7 @@ impl QueryPlanner for Planner {
             Arc::new(SharedPlanner::default()),
             Arc::new(WidePlanner),
         ]);
-        planner.create_physical_plan(plan, session).await
+        let plan = if self.optimizes { wide::prepare_for_planner(plan.clone())? } else { plan.clone() };
+        planner.create_physical_plan(&plan, session).await
     }
 }

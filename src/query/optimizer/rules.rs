@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
@@ -22,6 +21,7 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
+use super::common_exprs::EliminateCommonExprs;
 use super::conditions::ORDER_CONDITIONS;
 use super::distinct::{DISTINCT_AS_GROUPING, DISTINCT_CALLS_AS_GROUPING};
 use super::distinct_sets::DISTINCT_SETS_AS_GROUPING;
@@ -52,7 +52,7 @@ pub fn logical() -> Vec<LogicalRule> {
         Arc::new(GuardedPushDown::default()),
         Arc::new(DISTINCT_CALLS_AS_GROUPING),
         Arc::new(DISTINCT_SETS_AS_GROUPING),
-        Arc::new(CommonSubexprEliminate::new()),
+        Arc::new(EliminateCommonExprs::default()),
         Arc::new(PruneColumns::default()),
         Arc::new(ORDER_CONDITIONS),
     ]

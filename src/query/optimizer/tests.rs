@@ -76,7 +76,8 @@ fn condition(rng: &mut StdRng, depth: usize) -> String {
 /// The physical plan, and its rows in their order.
 async fn run(state: &SessionState, tables: &Sources, sql: &str) -> (String, Vec<String>) {
     let Statement::Query(query) = boathouse_sql::parse(sql).unwrap().statement else { unreachable!() };
-    let (settings, parameters, functions) = (&Settings::default(), Parameters::Bound(&[]), HashMap::new());
+    let settings = &Settings { optimize: state.optimizers().len() > 2, ..Settings::default() };
+    let (parameters, functions) = (Parameters::Bound(&[]), HashMap::new());
     let planned = QueryPlanner {
         state,
         settings,
@@ -270,6 +271,33 @@ async fn no_sort_is_dropped_for_an_order_that_was_only_inferred() {
         );
         let rows = pick(rng, &["t", "(SELECT * FROM t ORDER BY j NULLS FIRST, i, d OFFSET 2)"]);
         twice(format!("SELECT {key} FROM {rows} a LEFT JOIN t b ON a.i = b.i AND b.j = 1 ORDER BY 1"))
+    };
+    check(session_state(Arc::default(), "UTC", true).unwrap(), statement).await;
+}
+
+#[tokio::test]
+async fn wide_projections_give_the_same_rows() {
+    fn wide(rng: &mut StdRng, depth: usize) -> String {
+        if depth == 0 {
+            let values = ["j", "s", "abs(j) + #", "#", "CASE WHEN j > 0 THEN 2 / j END", "upper(s) || '#'"];
+            let mut values = [(); 3].map(|()| pick(rng, &values));
+            values[0] = pick(rng, &["j", "abs(j)", "(SELECT max(j) FROM t) - j"]);
+            let column = |n: usize| format!("{} AS c{n}", values[n.min(1 + n % 2)].replace('#', &n.to_string()));
+            return format!("SELECT *, {} FROM t", Vec::from_iter((0..251).map(column)).join(", "));
+        }
+        let (inner, test) = (wide(rng, depth - 1), condition(rng, 0));
+        let forms = [
+            format!("SELECT * FROM ({inner}) WHERE {test}"),
+            format!("SELECT * REPLACE (c0 + j AS c0) FROM ({inner})"),
+            format!("WITH w AS ({inner}) SELECT * FROM w UNION ALL SELECT * FROM w WHERE {test}"),
+            format!("SELECT a.* FROM ({inner}) a {} JOIN t b ON a.c0 + 1 = b.j", pick(rng, &["", "FULL", "ANTI"])),
+            format!("SELECT * FROM ({inner}) QUALIFY rank() OVER (PARTITION BY o ORDER BY c0) = 1"),
+        ];
+        forms.choose(rng).unwrap().clone()
+    }
+    let statement = |rng: &mut StdRng| {
+        let (columns, depth) = (pick(rng, &["*", "c7, c0, s", "count(*)"]), rng.random_range(0..=2));
+        twice(format!("SELECT {columns} FROM ({})", wide(rng, depth)))
     };
     check(session_state(Arc::default(), "UTC", true).unwrap(), statement).await;
 }

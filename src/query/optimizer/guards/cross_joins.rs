@@ -13,6 +13,8 @@ use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use foldhash::HashMap;
 
+use crate::wide;
+
 /// About how many names DataFusion may have to compare for one chain.
 const MAX_COMPARISONS: usize = 30_000_000;
 
@@ -31,7 +33,7 @@ impl OptimizerRule for FindJoinKeys {
             Ok(if comparisons > MAX_COMPARISONS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         })?;
         if walk != TreeNodeRecursion::Stop {
-            return self.0.rewrite(plan, config);
+            return wide::hidden_from(plan, |plan| self.0.rewrite(plan, config));
         }
         plan.transform_down_with_subqueries(|node| match node {
             LogicalPlan::Filter(filter) => in_linked_order(filter),

@@ -10,6 +10,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
+use crate::wide;
+
 /// Takes the place of the rule that it wraps.
 #[derive(Debug, Default)]
 pub struct PruneColumns(OptimizeProjections);
@@ -35,6 +37,6 @@ impl OptimizerRule for PruneColumns {
             }
             other => Ok(Transformed::no(other)),
         });
-        hidden?.transform_data(|plan| self.0.rewrite(plan, config))
+        hidden?.transform_data(|plan| wide::prune(plan, |plan| self.0.rewrite(plan, config)))
     }
 }

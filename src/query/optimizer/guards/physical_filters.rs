@@ -8,11 +8,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use foldhash::HashMap;
 
 use super::gate::with_gates;
@@ -20,9 +18,9 @@ use super::{PhysicalRule, Plan};
 use crate::wide::is_wide;
 
 pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-    // No filter starts in these, and the rule would search a projection's columns once for each of them.
-    let passes_rows_on = plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<RepartitionExec>();
-    if passes_rows_on && is_wide(plan.schema().fields().len()) {
+    // The rule searches a projection's columns once for each of them, so it starts where a filter can.
+    let starts_filter = plan.is::<HashJoinExec>() || plan.is::<SortExec>();
+    if !starts_filter && is_wide(plan.schema().fields().len()) {
         return plan.map_children(|input| guard(rule, input, config).map(Transformed::yes)).data();
     }
     // The filter that a join hands down lets no NULL through, even if the join matches NULLs.

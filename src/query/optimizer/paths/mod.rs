@@ -16,9 +16,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScan, TableSc
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use foldhash::HashMap;
 
-use self::origins::{comes_from_table, in_inputs, in_table, origins, table_of};
+use self::origins::{Origin, comes_from_table, in_inputs, in_table, origins, table_of};
 use self::part::Part;
 use crate::exec::PathColumn;
+use crate::wide::{self, ColumnIndex};
 
 #[derive(Debug)]
 pub struct PathsInScan;
@@ -65,11 +66,12 @@ fn supply(plan: LogicalPlan, wanted: Vec<Request>, config: &dyn OptimizerConfig)
         return if wanted.is_empty() { Ok(Transformed::no(LogicalPlan::TableScan(scan))) } else { read(scan, wanted) };
     }
     let mut requests: Vec<_> = plan.inputs().iter().map(|_| Requests::default()).collect();
-    let mut handed_on = Vec::new();
+    let (mut handed_on, mut traced) = (Vec::new(), HashMap::default());
     for request in &wanted {
         let mut name = request.name.clone();
-        for origin in origins(&plan, request.column).ok_or_else(untraced)? {
-            name = requests[origin.input].add(origin.column, origin.part.then(&request.part), |_| request.name.clone());
+        let origins = traced.entry(request.column).or_insert_with(|| origins(&plan, request.column));
+        for Origin { input, column, part } in origins.as_ref().ok_or_else(untraced)? {
+            name = requests[*input].add(*column, part.clone().then(&request.part), |_| request.name.clone());
         }
         handed_on.push(name);
     }
@@ -85,10 +87,9 @@ fn supply(plan: LogicalPlan, wanted: Vec<Request>, config: &dyn OptimizerConfig)
     }
 
     let inputs: Vec<_> = below.data.inputs().iter().map(|input| input.schema().clone()).collect();
-    let from_input = |name: &str| {
-        let found = inputs.iter().find_map(|schema| schema.qualified_field_with_unqualified_name(name).ok());
-        found.map(Expr::from).ok_or_else(untraced)
-    };
+    let inputs: Vec<_> = inputs.iter().map(|schema| ColumnIndex::new(schema)).collect();
+    let from_input =
+        |name: &str| inputs.iter().find_map(|input| input.named(name)).map(Expr::Column).ok_or_else(untraced);
     let names = NamePreserver::new(&below.data);
     let replaced = below.data.map_expressions(|expr| {
         let name = names.save(&expr);
@@ -102,15 +103,16 @@ fn supply(plan: LogicalPlan, wanted: Vec<Request>, config: &dyn OptimizerConfig)
             for (source, request) in handed_on.iter().zip(&wanted) {
                 expr.push(named(from_input(source)?, &request.name));
             }
-            LogicalPlan::Projection(Projection::try_new(expr, input)?)
+            wide::projection(expr, input)?
         }
         other => {
             let node = other.recompute_schema()?;
             let mut columns: Vec<_> = before.columns().into_iter().map(Expr::Column).collect();
+            let outputs = ColumnIndex::new(node.schema());
             for (source, request) in handed_on.iter().zip(&wanted) {
-                columns.push(named(node.schema().qualified_field_with_unqualified_name(source)?.into(), &request.name));
+                columns.push(named(outputs.named(source).ok_or_else(untraced)?.into(), &request.name));
             }
-            LogicalPlan::Projection(Projection::try_new(columns, Arc::new(node))?)
+            wide::projection(columns, Arc::new(node))?
         }
     };
     Ok(Transformed::yes(plan))
@@ -194,9 +196,4 @@ fn read(scan: TableScan, wanted: Vec<Request>) -> Result<Transformed<LogicalPlan
 
 fn untraced() -> datafusion::error::DataFusionError {
     internal_datafusion_err!("a path was asked of a column that comes from no table")
-}
-
-/// Whether `expr` is a constant part of a column, which a scan can read alone.
-pub fn reads_path(expr: &Expr) -> bool {
-    Part::of(expr).is_some_and(|(_, part)| !part.is_whole())
 }
