@@ -91,6 +91,11 @@ impl Cursor {
         &self.parser.peek_nth_token_ref(ahead).token
     }
 
+    /// All further tokens, and then EOF for ever. [`Self::peek`] counts from the next one at each call.
+    pub fn upcoming(&self) -> impl Iterator<Item = &Token> {
+        (self.parser.index()..).map(|index| &self.parser.token_at(index).token)
+    }
+
     pub fn advance(&mut self) {
         self.parser.advance_token();
     }

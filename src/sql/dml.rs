@@ -4,7 +4,7 @@ use boathouse_base::error::{Error, Result};
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{Query, SetExpr, TableWithJoins, With};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Word};
 
 use crate::cursor::Cursor;
 use crate::{ChangeForm, ChangeRows, Insert, Matching, MergeAction, MergeClause, SetColumn, Statement};
@@ -16,14 +16,15 @@ impl Cursor {
             return Ok(None);
         }
         let mut depth = 0;
-        for ahead in 1.. {
-            match self.peek(ahead) {
+        let is = |found: &Word, word: &str| found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word);
+        for token in self.upcoming() {
+            match token {
                 Token::LParen => depth += 1,
                 Token::RParen => depth -= 1,
                 Token::EOF => return Ok(None),
                 _ if depth != 0 => {}
-                _ if self.is_any(ahead, &["SELECT", "VALUES"]) => return Ok(None),
-                _ if self.is_word(ahead, "INSERT") => break,
+                Token::Word(word) if is(word, "SELECT") || is(word, "VALUES") => return Ok(None),
+                Token::Word(word) if is(word, "INSERT") => break,
                 _ => {}
             }
         }

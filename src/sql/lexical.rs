@@ -4,6 +4,8 @@ use boathouse_base::error::{Error, Result};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
+use crate::tokens::keyword;
+
 /// `tokens` still have their white space and comments.
 pub(super) fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut last_significant = &Token::EOF;
@@ -49,6 +51,12 @@ pub(super) fn disambiguate(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     for mut token in tokens {
         match &mut token.token {
             Token::Number(digits, _) => digits.retain(|c| c != '_'),
+            // sqlparser would read `f(CASE value …` as the argument CASE, named as in `json_object(k VALUE v)`.
+            Token::Word(word)
+                if word.keyword == Keyword::VALUE && matches!(keyword(done.last()), Keyword::CASE | Keyword::NOT) =>
+            {
+                word.keyword = Keyword::NoKeyword;
+            }
             Token::LBracket => open.push(done.last().is_some_and(|before| ends_operand(&before.token))),
             Token::LParen | Token::LBrace => open.push(false),
             Token::RBracket | Token::RParen | Token::RBrace => _ = open.pop(),

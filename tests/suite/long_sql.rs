@@ -17,6 +17,9 @@ fn long_lists_and_chains_run() {
         let values = list(50_000, ", ", |n| format!("({n})"));
         assert_eq!(client.run(&format!("INSERT INTO t VALUES {values}")).await, 50_000);
 
+        let with = format!("WITH v(a) AS (VALUES {values}) SELECT count(*) FROM v JOIN t USING (a)");
+        assert_eq!(client.rows(&with).await, ["50000"]);
+
         let items = list(10_000, ", ", |n| n.to_string());
         assert_eq!(client.rows(&format!("SELECT count(*) FROM t WHERE a IN ({items})")).await, ["10000"]);
         let documents = "(SELECT parse_json(concat('{\"a\": ', a, '}')) AS doc FROM t)";
@@ -163,6 +166,32 @@ fn writes_to_a_wide_table_put_each_value_in_its_column() {
                 let row = |(id, factor): &(usize, usize)| list(WIDTH, " ", |n| ((id * 1000 + n) * factor).to_string());
                 let stored = client.rows(&format!("SELECT {names} FROM {name} ORDER BY id")).await;
                 assert_eq!(stored, Vec::from_iter(factors.iter().map(row)), "{name} in {catalog}: {sql:.60}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_wide_merge_reads_paths_in_the_scan_and_parses_a_document_once() {
+    const WIDTH: usize = 300;
+    harness::run(async {
+        let server = TestServer::start().await;
+        for format in harness::FORMATS {
+            let client = server.client(format).await;
+            let json = format!("'{{{}}}'", list(WIDTH, ", ", |n| format!("\"k{n}\": {n}")));
+            client.run(&format!("CREATE TABLE s AS SELECT 1 AS id, {json} AS text, parse_json({json}) AS doc")).await;
+            client.run(&format!("CREATE TABLE t (id BIGINT, {})", list(WIDTH, ", ", |n| format!("c{n} INT")))).await;
+            client.run("INSERT INTO t (id) VALUES (1)").await;
+            for (document, factor, work, most) in
+                [("doc", 2, "variant_subscript(", 0), ("parse_json(text)", 3, "parse_json(", 4)]
+            {
+                let set = list(WIDTH, ", ", |n| format!("c{n} = {document}['k{n}']::INT * {factor}"));
+                let merge = format!("MERGE INTO t USING s ON t.id = s.id + 0 WHEN MATCHED THEN UPDATE SET {set}");
+                let plans = client.rows(&format!("EXPLAIN {merge}")).await.concat();
+                assert!(plans.matches(work).count() <= most, "{format}: {document}");
+                client.run(&merge).await;
+                let row = list(WIDTH, " ", |n| (n * factor).to_string());
+                assert_eq!(client.rows("SELECT * EXCEPT (id) FROM t").await, [row], "{format}: {document}");
             }
         }
     });
