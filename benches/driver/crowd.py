@@ -33,6 +33,12 @@ def heavy_queries(clients: list[Server], rows: int) -> None:
     together(ask)
 
 
+def large_values(clients: list[Server], rows: int) -> None:
+    """The input is two rows, so only running the query shows what it needs."""
+    sql = f"SELECT min(cardinality(array_distinct(sequence(1, value + {rows})))) FROM range(2)"
+    together(lambda number: agree(sql, clients[number].rows(sql), [(rows,)]))
+
+
 def prepare_writes(server: Server, rows: int) -> pa.Table:
     """Makes the empty table u, and returns the rows that each client is to send."""
     data = server.query(f"SELECT id, s FROM t WHERE id < {rows // 8}").combine_chunks()
@@ -78,7 +84,7 @@ def under_the_limit(bench: Bench) -> None:
     start = partial(bench.boathouse, "--memory-limit", str(limit_bytes), warehouse=warehouse)
     with start() as server:
         server.query(f"CREATE TABLE t AS SELECT id, repeat(md5(CAST(id AS STRING)), 2) AS s FROM range({rows}) r (id)")
-    for work in (heavy_queries, prepared_inserts, ingests, stalled_readers):
+    for work in (heavy_queries, large_values, prepared_inserts, ingests, stalled_readers):
         with start() as server, ExitStack() as stack:
             name = work.__name__.replace("_", " ").capitalize()
             clients = [stack.enter_context(server.another_client()) for _ in range(CLIENTS)]

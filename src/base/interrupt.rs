@@ -1,12 +1,13 @@
 //! Stops a statement that is computing. A task stops where it waits, so a loop that never waits calls [`checkpoint`].
 
 use std::cell::RefCell;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
+use crate::memory::LargeValues;
 
 /// The interrupt of the statement that a set of threads works for at the moment.
 pub(crate) type Slot = Arc<Mutex<Option<Interrupt>>>;
@@ -26,20 +27,27 @@ struct Shared {
     is_deferred: Mutex<bool>,
     parent: Option<Interrupt>,
     memory_limit_bytes: usize,
+    large_values: Weak<LargeValues>,
 }
 
 impl Interrupt {
     /// The limit travels here since DataFusion tells a function nothing of the statement that calls it.
     pub fn new(memory_limit_bytes: usize) -> Self {
-        let (cause, raised, is_deferred) = Default::default();
-        Self(Arc::new(Shared { cause, raised, is_deferred, parent: None, memory_limit_bytes }))
+        let (cause, raised, is_deferred, large_values) = Default::default();
+        Self(Arc::new(Shared { cause, raised, is_deferred, parent: None, memory_limit_bytes, large_values }))
     }
 
     /// One that is raised with this one, and can be raised alone.
     pub fn child(&self) -> Self {
+        self.child_with(self.0.large_values.clone())
+    }
+
+    /// For a plan that takes turns to build large values.
+    pub fn child_with(&self, large_values: Weak<LargeValues>) -> Self {
         let (cause, is_deferred) = Default::default();
         let (raised, parent) = (self.0.raised.child_token(), Some(self.clone()));
-        Self(Arc::new(Shared { cause, raised, is_deferred, parent, memory_limit_bytes: self.0.memory_limit_bytes }))
+        let memory_limit_bytes = self.0.memory_limit_bytes;
+        Self(Arc::new(Shared { cause, raised, is_deferred, parent, memory_limit_bytes, large_values }))
     }
 
     /// The interrupt of the statement that this thread works for.
@@ -49,6 +57,15 @@ impl Interrupt {
 
     pub fn memory_limit_bytes(&self) -> usize {
         self.0.memory_limit_bytes
+    }
+
+    /// Call this before a function builds values of this size for one batch. It may block.
+    pub fn wait_for_room(&self, size_bytes: usize) -> Result<()> {
+        const NEGLIGIBLE_DIVISOR: usize = 256;
+        match self.0.large_values.upgrade().filter(|_| size_bytes > self.0.memory_limit_bytes / NEGLIGIBLE_DIVISOR) {
+            Some(large_values) => large_values.wait_for_room(size_bytes, self),
+            None => Ok(()),
+        }
     }
 
     /// Stops the statement. If it is raised again, it keeps the first cause.

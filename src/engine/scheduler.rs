@@ -3,9 +3,10 @@
 //! The pool bounds the rows that operators hold. These queues bound what nobody reserves, and keep a plan's share of the
 //! pool large enough to finish in. A statement takes them in the order below and never waits for an earlier one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use boathouse_base::memory::{Admission, Grant, MAX_WRITE_BYTES};
+use boathouse_base::memory::{Admission, Grant, LargeValues, MAX_WRITE_BYTES};
 use boathouse_query::exec::Demand;
 
 /// Work that needs less never waits.
@@ -27,12 +28,22 @@ pub struct Scheduler {
     ingests: Admission,
     small_plans: Admission,
     plans: Admission,
+    /// What the functions of running plans build.
+    large_values: Arc<Admission>,
 }
 
 impl Scheduler {
     pub(crate) fn new(limit_bytes: usize) -> Self {
         let part = |divisor| Admission::new(limit_bytes / divisor);
-        Self { limit_bytes, messages: part(4), inputs: part(4), ingests: part(2), small_plans: part(8), plans: part(1) }
+        Self {
+            limit_bytes,
+            messages: part(4),
+            inputs: part(4),
+            ingests: part(2),
+            small_plans: part(8),
+            plans: part(1),
+            large_values: Arc::new(part(2)),
+        }
     }
 
     pub fn limit_bytes(&self) -> usize {
@@ -78,9 +89,16 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn large_values(&self) -> Arc<LargeValues> {
+        LargeValues::new(self.large_values.clone())
+    }
+
     /// Waits until a plan has to wait.
     pub async fn contended(&self) {
-        self.plans.contended().await;
+        tokio::select! {
+            () = self.plans.contended() => {}
+            () = self.large_values.contended() => {}
+        }
     }
 }
 

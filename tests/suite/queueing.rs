@@ -66,6 +66,27 @@ fn a_statement_that_waits_its_turn_can_be_killed_and_small_ones_pass_it() {
 }
 
 #[test]
+fn plans_that_build_large_values_take_turns() {
+    harness::run(async {
+        let server = small_server().await;
+        let client = server.session().await;
+        let sql = |rows: u64| {
+            format!("SELECT max(length(repeat('a', CASE value WHEN 0 THEN 5000000 ELSE 0 END))) FROM range({rows})")
+        };
+        let endless = begin(&client, &sql(1 << 50));
+        let is_old = |row: &Vec<String>| row[3].parse::<u64>().unwrap() > 700;
+        let first = until(&client, |rows| rows.iter().any(is_old) || endless.is_finished()).await;
+        let second = begin(&client, &sql(2));
+        until(&client, |rows| rows.iter().filter(|row| is_old(row)).count() == 2 || second.is_finished()).await;
+        assert!(!second.is_finished());
+        assert_eq!(client.rows("SELECT length(repeat('a', value)) FROM range(7, 8)").await, ["7"]);
+        client.run(&format!("KILL QUERY {}", first[0][0])).await;
+        assert_eq!(endless.await.unwrap().unwrap_err().code(), Code::Cancelled);
+        second.await.unwrap().unwrap();
+    });
+}
+
+#[test]
 fn ingests_that_wait_for_their_clients_hold_up_no_other() {
     harness::run(async {
         let server = small_server().await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::Grant;
+use boathouse_base::memory::{Grant, LargeValues};
 use boathouse_base::threads::{Lease, hold_while_busy};
 use boathouse_datafile::read::BatchStream;
 use boathouse_query::exec::Demand;
@@ -19,12 +19,12 @@ use crate::process::ProcessState;
 
 impl Planner {
     pub async fn stream(&self, runnable: &Runnable) -> Result<BatchStream> {
-        let admitted = self.admit(runnable.demand, false).await?;
+        let (admitted, lease) = self.admit(runnable.demand, false).await?;
         let (plan, context) = (runnable.physical.clone(), runnable.context.clone());
         let start = async move { Ok::<_, Error>(execute_stream(plan, context)?.err_into()) };
         let end = stream::once(async move { admitted.end() }).filter_map(async |()| None);
         let batches = start.try_flatten_stream().chain(end);
-        Ok(Lease::new(self.process.interrupt())?.stream(batches))
+        Ok(lease.stream(batches))
     }
 
     /// Waits for memory, and then runs `work`, which writes files.
@@ -33,15 +33,15 @@ impl Planner {
         demand: Demand,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let admitted = self.admit(demand, true).await?;
-        Lease::new(self.process.interrupt())?.run(Box::pin(work).inspect_ok(move |_| admitted.end())).await
+        let (admitted, lease) = self.admit(demand, true).await?;
+        lease.run(Box::pin(work).inspect_ok(move |_| admitted.end())).await
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {
         task_context(&self.state, &self.process)
     }
 
-    async fn admit(&self, demand: Demand, writes: bool) -> Result<Admitted> {
+    async fn admit(&self, demand: Demand, writes: bool) -> Result<(Admitted, Arc<Lease>)> {
         let scheduler = self.engine.scheduler();
         let grant = scheduler.admit_plan(scheduler.need_bytes(demand, writes), self.runs_alone);
         let grant = self.process.wait_for(grant).await?;
@@ -49,12 +49,14 @@ impl Planner {
         if self.process.state() != ProcessState::Committing {
             self.process.enter(ProcessState::Running);
         }
-        Ok(Admitted(Some((grant, self.process.clone()))))
+        let large_values = scheduler.large_values();
+        let lease = Lease::new(&self.process.interrupt().child_with(Arc::downgrade(&large_values)))?;
+        Ok((Admitted(Some((grant, large_values, self.process.clone()))), lease))
     }
 }
 
 /// Keeps a plan's memory taken, and its statement listed, for as long as any of its tasks computes.
-struct Admitted(Option<(Grant, Arc<Process>)>);
+struct Admitted(Option<(Grant, Arc<LargeValues>, Arc<Process>)>);
 
 impl Admitted {
     fn end(mut self) {

@@ -133,8 +133,9 @@ pub(super) fn check_value_sizes(function: &str, call: &Call<'_>) -> Result<()> {
 }
 
 pub(super) fn check_size(function: &str, size_bytes: i128) -> Result<()> {
-    if Interrupt::current().is_none_or(|statement| size_bytes <= statement.memory_limit_bytes() as i128) {
-        return Ok(());
+    let Some(statement) = Interrupt::current() else { return Ok(()) };
+    if size_bytes <= statement.memory_limit_bytes() as i128 {
+        return statement.wait_for_room(usize::try_from(size_bytes).unwrap_or(0));
     }
     let size = ByteSize(u64::try_from(size_bytes).unwrap_or(u64::MAX));
     Err(Error::exhausted(format!("{function} would make {size} at once, which is more than --memory-limit")))

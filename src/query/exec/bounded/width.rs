@@ -6,6 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::physical_expr::expressions::{InListExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
@@ -16,6 +17,8 @@ use super::{Bounds, Plan};
 use crate::exec::Scan;
 
 const PARALLEL_FOOTER_READS: usize = 16;
+/// The groups that one batch adds may take as much as this many batches.
+const GROUP_BATCHES: usize = 8;
 /// A view, and a guess at a short value.
 const VARYING_BYTES: usize = 32;
 
@@ -43,7 +46,10 @@ impl RowWidths {
     }
 
     fn widest_row_bytes(&self, node: &Plan) -> usize {
-        self.row_bytes(node, node.children().into_iter().map(|input| self.widest_row_bytes(input)))
+        let row_bytes = self.row_bytes(node, node.children().into_iter().map(|input| self.widest_row_bytes(input)));
+        // A row can add a group to each grouping set, and only between batches is memory checked.
+        let set_count = node.downcast_ref::<AggregateExec>().map_or(0, |grouping| grouping.group_expr().groups().len());
+        row_bytes.max(typed_bytes(&node.schema()) * (set_count / GROUP_BATCHES))
     }
 
     /// An upper estimate for `node` and all below it, as if no column were ever dropped. `inputs` are its inputs' own.
