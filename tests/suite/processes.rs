@@ -25,6 +25,7 @@ const ENDLESS: &[&str] = &[
     "SELECT max(m) FROM (SELECT median(v) OVER (ORDER BY v ROWS 400000 PRECEDING) m FROM same)",
     "SELECT regexp_count(repeat('A', 900000), '.*[^A-Z]|[A-Z]')",
     "SELECT levenshtein(repeat('a', 3000000), repeat('b', 3000000))",
+    "SELECT count(*) FROM range(9000) WHERE 'a' ILIKE '%' || repeat('é_', 100) || value::STRING",
 ];
 
 /// The rows of SHOW PROCESSLIST, less its own.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringViewArray};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBuilder, Datum, StringViewArray};
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
 use boathouse_variant::is_variant;
 use datafusion::logical_expr::{Expr, Like};
 use sqlparser::ast::ValueWithSpan;
@@ -18,6 +20,10 @@ use crate::binder::types::{refuse_variant, type_name};
 impl Binder<'_> {
     pub fn like(&self, operands: [Typed; 2], escape: Option<ValueWithSpan>, ignores_case: bool) -> Result<Expr> {
         let [value, pattern] = self.pattern_operands(operands, escape, Routine::LIKE_PATTERN, "LIKE")?;
+        if pattern.expr.as_literal().is_none() {
+            let routine = if ignores_case { Routine::ILIKE } else { Routine::LIKE };
+            return Ok(self.kernel(routine, DataType::Boolean).call([value, pattern]).expr);
+        }
         Ok(Expr::Like(Like::new(false, value.expr.into(), pattern.expr.into(), None, ignores_case)))
     }
 
@@ -76,6 +82,23 @@ impl Binder<'_> {
         let pattern = self.kernel(translation, DataType::Utf8View).call([text(pattern)?, Typed::literal(escape)]);
         Ok([text(value)?, pattern.folded()])
     }
+}
+
+/// Arrow compiles each row's pattern, which for a whole batch can take many seconds.
+pub fn match_each(
+    call: &Call<'_>,
+    test: fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>,
+) -> Result<ArrayRef> {
+    const ROWS_AT_ONCE: usize = 64;
+    let (values, patterns) = (call.array(0)?, call.datum(1)?);
+    let (each, false) = patterns.get() else { return Ok(Arc::new(test(&values, patterns.as_ref())?)) };
+    let mut matches = BooleanBuilder::with_capacity(call.row_count);
+    for start in (0..call.row_count).step_by(ROWS_AT_ONCE) {
+        checkpoint()?;
+        let length = ROWS_AT_ONCE.min(call.row_count - start);
+        matches.append_array(&test(&values.slice(start, length), &each.slice(start, length))?);
+    }
+    Ok(Arc::new(matches.finish()))
 }
 
 /// Rewrites each pattern with `write`, which is given its characters and whether each was escaped.
