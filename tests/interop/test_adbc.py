@@ -167,6 +167,7 @@ def test_announced_parameter_types_lose_nothing(db):
         "SELECT 1 FROM t WHERE id IN (VALUES (?), (?))": [long, long],
         "SELECT 1 FROM t JOIN (VALUES (?), (?)) v(id) USING (id)": [long, long],
         "UPDATE t SET price = coalesce(?, 0), ratio = ? / 100, id = id + ?": [double, double, long],
+        "UPDATE t SET ratio = ratio * (1 + ?) + ? * 2 WHERE ratio < ? * 100 OR sqrt(? + 1) > id": [double] * 4,
         "UPDATE t SET price = price * ?": [pa.decimal128(38, 2)],
         "UPDATE t SET wide = CAST(? AS DECIMAL(30, 6)), price = CAST(? AS STRING)": [pa.decimal128(38, 6), pa.string()],
         merge.format("VALUES (?, ?), (?, ?)"): [long, double] * 2,

@@ -92,6 +92,9 @@ impl Inference {
             (Expr::Cast(cast), _) if !is_variant(cast.field.data_type()) => {
                 self.note(sources(expr, columns), Weight::Cast);
             }
+            (Expr::ScalarFunction(_), _) if Kernel::calls(expr, &[Routine::CAST]) => {
+                self.note(sources(expr, columns), Weight::Cast);
+            }
             (Expr::BinaryExpr(BinaryExpr { left, op, right }), _) if is_comparison(*op) => {
                 self.note_comparison(left, right, columns);
             }
@@ -176,7 +179,10 @@ fn sources(expr: &Expr, columns: &SourcesByColumn) -> Sources {
         Expr::ScalarFunction(call) => match call.name() {
             "coalesce" | "greatest" | "least" => of_all(&mut call.args.iter()),
             _ if Kernel::calls(expr, &ARITHMETIC) => integers(of_all(&mut call.args.iter())),
-            _ => Sources::new(),
+            _ => match Kernel::of(expr).filter(|kernel| kernel.is_any(&[Routine::CAST])) {
+                Some(cast) => cast_sources(integers(of_all(&mut call.args.iter())), cast.returns()),
+                None => Sources::new(),
+            },
         },
         _ => Sources::new(),
     }
