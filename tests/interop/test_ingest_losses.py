@@ -61,3 +61,19 @@ def test_no_other_empty_ingest_brings_a_dropped_table_back(db, looked_up, then):
     with pytest.raises(Error, match="pass one empty record batch"):
         db.ingest("u", pa.table({"id": [1]}).schema.empty_table(), mode="create")
     assert db.rows("SHOW TABLES") == []
+
+
+def test_a_date_column_takes_no_time_of_day(server, catalog):
+    db = server.connect(catalog)
+    db.execute("CREATE TABLE t (d DATE)", "SET time_zone = 'Asia/Tokyo'")
+    midnight, noon = dt.datetime(2024, 1, 2), dt.datetime(1969, 1, 2, 12)
+    in_tokyo = dt.datetime(2024, 1, 1, 15, tzinfo=dt.UTC)
+    pairs = [(pa.array([midnight], pa.timestamp(it)), pa.array([noon], pa.timestamp(it))) for it in ("s", "ns")]
+    pairs += [([in_tokyo], [midnight.replace(tzinfo=dt.UTC)]), (["2024-01-02"], ["2024-01-02 00:00:01"])]
+    for whole, with_time in pairs:
+        db.ingest("t", pa.table({"d": whole}))
+        with pytest.raises(Error, match="column 'd', row 1.*time of day would be lost"):
+            db.ingest("t", pa.table({"d": with_time}))
+        with pytest.raises(Error, match="time of day would be lost"):
+            db.rows("INSERT INTO t VALUES (?)", pa.record_batch({"d": with_time}))
+    assert db.rows("SELECT d FROM t") == [(midnight.date(),)] * len(pairs)

@@ -177,7 +177,7 @@ impl AssignmentCast {
             let source = source.map_or_else(|_| values.data_type().to_string(), |source| source.to_string());
             return Err(Error::invalid(format!("cannot store {source} as {target}")));
         }
-        let exact = if self.from_client { convert::check_digits(values, target, to) } else { Ok(()) };
+        let exact = if self.from_client { convert::check_digits(values, target, to, &self.time_zone) } else { Ok(()) };
         let converted =
             exact.and_then(|()| convert::convert(values, target, to, &self.time_zone)).map_err(|cause| {
                 let shown = (values.len() == 1).then(|| array_value_to_string(values, 0).ok()).flatten();

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
 use boathouse_scalar::time::has_digits_past;
@@ -54,8 +54,11 @@ pub(super) fn convert(values: &ArrayRef, target: &Type, to: &DataType, time_zone
 
 /// Refuses the digits of a client's times that the column would drop. A TIME may have fewer than it was created with,
 /// since not every format stores microseconds.
-pub(super) fn check_digits(values: &ArrayRef, target: &Type, to: &DataType) -> Result<()> {
+pub(super) fn check_digits(values: &ArrayRef, target: &Type, to: &DataType, time_zone: &str) -> Result<()> {
     check_microseconds(values, to)?;
+    if *target == Type::Date {
+        return check_midnights(values, time_zone);
+    }
     let &Type::Time(digits) = target else { return Ok(()) };
     let has_more = if values.data_type().is_string() {
         let texts = cast(values, &DataType::Utf8View)?;
@@ -69,6 +72,20 @@ pub(super) fn check_digits(values: &ArrayRef, target: &Type, to: &DataType) -> R
             "the column keeps {digits} digits of a second, and the others would be lost. Round it first, or store it \
              as text"
         )));
+    }
+    Ok(())
+}
+
+fn check_midnights(values: &ArrayRef, time_zone: &str) -> Result<()> {
+    const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+    let wall_clock = match values.data_type() {
+        DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, None),
+        text if text.is_string() => DataType::Timestamp(TimeUnit::Microsecond, None),
+        _ => return Ok(()),
+    };
+    let ticks_per_day = (NANOS_PER_DAY / nanos_per_tick(&wall_clock)) as i64;
+    if ticks_of(&try_cast(values, &wall_clock, time_zone)?)?.iter().flatten().any(|tick| tick % ticks_per_day != 0) {
+        return Err(Error::invalid("its time of day would be lost. Convert it to a date first"));
     }
     Ok(())
 }
