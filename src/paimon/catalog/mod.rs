@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use self::caches::Caches;
 use self::folder::{Folder, READ_CONCURRENCY};
 use self::state::TableState;
-use crate::define::create::first_schema;
+use crate::define::create::{first_schema, inherit_protection};
 use crate::table::{PaimonTable, StateKind, already_exists};
 
 const DATABASE_SUFFIX: &str = ".db";
@@ -132,8 +132,12 @@ impl Catalog for FileSystemCatalog {
         PaimonTable::load(name, folder).await.map_err(|error| error.context(format!("table {name}")))
     }
 
-    async fn stage(&self, name: &TableName, definition: TableDefinition, replace: bool) -> Result<TableRef> {
-        let (folder, schema) = (self.folder(name)?, first_schema(definition)?);
+    async fn stage(&self, name: &TableName, mut definition: TableDefinition, replace: bool) -> Result<TableRef> {
+        let folder = self.folder(name)?;
+        if replace && let Some(old) = folder.latest().await? {
+            inherit_protection(&mut definition, &old.schema.options)?;
+        }
+        let schema = first_schema(definition)?;
         self.check_database(&name.database).await?;
         if !replace && self.has_table(name).await? {
             return Err(already_exists(name));

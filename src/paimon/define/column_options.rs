@@ -8,7 +8,8 @@ use crate::spec::schema::Schema;
 const FIELDS: &str = "fields.";
 const BLOOM_FILTER: &str = "parquet.bloom.filter.enabled#";
 /// Their values list columns.
-const LISTS: [&str; 6] = [
+const LISTS: [&str; 7] = [
+    "blob-field",
     "changelog-producer.row-deduplicate-ignore-fields",
     "clustering.columns",
     "record-level.time-field",
@@ -44,7 +45,9 @@ pub fn check_columns_exist(schema: &Schema) -> Result<()> {
         let is_missing = |name: &&str| schema.fields().iter().all(|field| field.name != *name);
         let missing =
             if key.starts_with(BLOOM_FILTER) { Some(list) } else { list.split(',').map(column_of).find(is_missing) };
-        if let Some(name) = missing.filter(|_| is_missing(&list)) {
+        let members =
+            value.split(',').map(column_of).filter(|_| key.ends_with(".sequence-group") && is_missing(&value.as_str()));
+        if let Some(name) = missing.filter(|_| is_missing(&list)).or_else(|| members.clone().find(is_missing)) {
             return Err(Error::invalid(format!(
                 "the property '{key}' names the column '{name}', which the table would not have. Correct or unset it."
             )));

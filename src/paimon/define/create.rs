@@ -20,6 +20,23 @@ pub const SCHEMA_VERSION: i32 = 3;
 
 const RESERVED_NAMES: [&str; 5] = ["_SEQUENCE_NUMBER", "_VALUE_KIND", "_LEVEL", "_ROW_ID", "rowkind"];
 
+/// A replaced table's snapshots stay in the folder, so what protects them must stay too.
+pub fn inherit_protection(definition: &mut TableDefinition, old: &Options) -> Result<()> {
+    const PREFIXES: [&str; 6] = [
+        "gc.",
+        "snapshot.time-retained",
+        "snapshot.num-retained.",
+        "changelog.time-retained",
+        "changelog.num-retained.",
+        "tag.",
+    ];
+    guards::check(old, guards::Action::Replace)?;
+    for (key, value) in old.0.iter().filter(|(key, _)| PREFIXES.iter().any(|prefix| key.starts_with(prefix))) {
+        definition.properties.entry(key.clone()).or_insert_with(|| value.clone());
+    }
+    Ok(())
+}
+
 pub fn first_schema(definition: TableDefinition) -> Result<Arc<Schema>> {
     let TableDefinition { mut fields, primary_key, partitioning, properties, comment, location } = definition;
     if location.is_some() {

@@ -11,6 +11,7 @@ use super::options::Options;
 pub enum Action {
     Write(Operation),
     Rollback,
+    Replace,
     Expire,
     Tag,
 }
@@ -18,7 +19,7 @@ pub enum Action {
 /// Why `key` refuses the action, as what we do not do.
 fn refusal(options: &Options, key: &str, action: Action) -> Option<&'static str> {
     use Operation::{Compact, Delete};
-    let commits = matches!(action, Action::Write(_) | Action::Rollback);
+    let commits = matches!(action, Action::Write(_) | Action::Rollback | Action::Replace);
     let adds_rows = matches!(action, Action::Write(operation) if !matches!(operation, Delete | Compact));
     let (is_on, value) = (options.is_on(key), options.word(key, ""));
     let (applies, cause) = match key {

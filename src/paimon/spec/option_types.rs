@@ -1,11 +1,12 @@
 //! The type of each of Paimon's options. Java fails on a value of another type, also where we only store it.
 
-use boathouse_base::error::Result;
+use boathouse_base::error::{Error, Result};
 
 use super::options::{Options, parse_duration, parse_size_bytes};
 
 const BOOLEANS: &str = "\
     add-column-before-partition aggregation.remove-record-on-delete alter-column-null-to-not-null.disabled \
+    append.compaction.row-group-copy.enabled gc.enabled parquet.bloom.filter.enabled \
     async-file-write auto-create blob-as-descriptor blob-compaction.enabled blob-view.resolve.enabled \
     blob-write-null-on-fetch-failure blob-write-null-on-missing-file blob.split-by-file-size bucket-append-ordered \
     chain-table.enabled chain-table.split.key-range-enabled chain-table.streaming.merge-snapshot \
@@ -45,6 +46,7 @@ const INTS: &str = "\
     postpone.batch-write-fixed-bucket.max-parallelism postpone.batch-write-fixed-bucket.rescale-load-factor \
     postpone.default-bucket-num read.batch-size scan.bucket scan.manifest.parallelism scan.max-splits-per-task \
     snapshot.expire.limit snapshot.num-retained.max snapshot.num-retained.min \
+    scan.parallelism sink.parallelism \
     sort-compaction.local-sample.magnification sort-spill-threshold spill-compression.zstd-level tag.num-retained-max \
     variant.shredding.adaptive.maxInferBufferRow variant.shredding.maxInferBufferRow variant.shredding.maxSchemaDepth \
     variant.shredding.maxSchemaWidth vector-search.lateral-join.batch-size write-max-writers-to-spill write.batch-size \
@@ -80,6 +82,12 @@ const DURATIONS: &str = "\
     snapshot.watermark-idle-timeout streaming.read.snapshot.delay tag.creation-delay tag.creation-period-duration \
     tag.default-time-retained visibility-callback.check-interval visibility-callback.timeout";
 
+/// Java reads these as maps, such as `0:lz4,1:zstd`.
+const PER_LEVEL: &str = "file.compression.per.level file.format.per.level metadata.stats-mode.per.level";
+
+/// They follow `fields.NAME`.
+const FIELD_BOOLEANS: [&str; 3] = [".ignore-retract", ".distinct", ".fail-on-overflow"];
+
 const CHOICES: &[(&str, &str)] = &[
     ("batch-scan-mode", "none, compact"),
     ("clustering.incremental.mode", "global-sort, local-sort"),
@@ -112,10 +120,19 @@ const CHOICES: &[(&str, &str)] = &[
 ];
 
 pub fn check_values(options: &Options) -> Result<()> {
+    check_no_spaces(options)?;
     let check = |keys: &str, expected: &str, is_valid: &dyn Fn(&str) -> bool| {
         keys.split(' ').try_for_each(|key| options.parsed(key, expected, |text| is_valid(text).then_some(())).map(drop))
     };
     check(BOOLEANS, "true or false", &|text| text.parse::<bool>().is_ok())?;
+    let is_field_boolean =
+        |key: &&String| key.starts_with("fields.") && FIELD_BOOLEANS.iter().any(|end| key.ends_with(end));
+    for key in options.0.keys().filter(is_field_boolean) {
+        options.parsed(key, "true or false", |text| text.parse::<bool>().ok())?;
+    }
+    let is_level_entry =
+        |entry: &str| entry.split_once(':').is_some_and(|(level, _)| level.trim().parse::<i32>().is_ok());
+    check(PER_LEVEL, "a list such as '0:none,1:full'", &|text| text.split_terminator(',').all(is_level_entry))?;
     check(INTS, "a whole number that fits INT", &|text| text.parse::<i32>().is_ok())?;
     check(LONGS, "a whole number", &|text| text.parse::<i64>().is_ok())?;
     check(DOUBLES, "a number", &|text| text.parse().is_ok_and(f64::is_finite))?;
@@ -124,4 +141,15 @@ pub fn check_values(options: &Options) -> Result<()> {
     CHOICES.iter().try_for_each(|(key, choices)| {
         check(key, &format!("one of {choices}"), &|text| choices.split(", ").any(|choice| choice == text))
     })
+}
+
+/// Java trims sizes and durations, but not these.
+fn check_no_spaces(options: &Options) -> Result<()> {
+    let words = ["merge-engine", "changelog-producer", "bucket-function.type"];
+    let typed = [BOOLEANS, INTS, LONGS].into_iter().flat_map(|keys| keys.split(' '));
+    let mut keys = typed.chain(CHOICES.iter().map(|(key, _)| *key)).chain(words);
+    match keys.find(|key| options.get(key).is_some_and(|value| value.trim() != value)) {
+        Some(key) => Err(Error::invalid(format!("the property '{key}' has spaces around its value. Remove them."))),
+        None => Ok(()),
+    }
 }
