@@ -31,7 +31,8 @@ class Proxy(ThreadingHTTPServer):
         # Each is called in place of one commit, with a function that passes the commit on.
         self.commit_faults = []
         self.failing_reads = 0
-        self.forbidden_table = None
+        # The status with which a table of this name is answered.
+        self.table_errors = {}
         self.purges = []
 
 
@@ -70,8 +71,8 @@ class Handler(BaseHTTPRequestHandler):
             response = upstream.getresponse()
             return response.status, json.loads(response.read() or "{}")
 
-        if url.path.endswith(f"/tables/{proxy.forbidden_table}"):
-            return 403, {}
+        if status := proxy.table_errors.get(url.path.rpartition("/tables/")[2]):
+            return status, {}
         if query.get("purgeRequested") == ["true"]:
             proxy.purges.append(url.path.rpartition("/")[2])
         if self.command == "GET" and proxy.failing_reads:
@@ -165,10 +166,10 @@ def test_files_go_only_with_a_tables_last_name(db, proxy, rest_catalog, purge):
         lake.register_table(name, table.metadata_location)
     db.execute("INSERT INTO original VALUES (2)", f"DROP TABLE other.second {purge}")
 
-    proxy.forbidden_table = "original"
+    proxy.table_errors = {"original": 403}
     with pytest.raises(Exception, match="not dropped.*d.original"):
         db.execute("DROP TABLE third PURGE")
-    proxy.forbidden_table = None
+    proxy.table_errors = {}
     # With the warehouse known, even a plain DROP deletes files.
     create_catalog(db, "home", uri=rest_catalog, warehouse=folder_of(table).parents[1])
     db.execute(f"DROP TABLE third {purge}")
@@ -186,6 +187,19 @@ def test_maintenance_spares_what_another_name_needs(db, lake):
     db.execute("INSERT OVERWRITE ahead VALUES (2)", "CALL sys.expire_snapshots(table => 'd.ahead', retain_max => 1)")
     db.execute("CALL sys.remove_orphan_files(table => 'd.behind', older_than => '9999-01-01', force => true)")
     assert db.rows("SELECT ahead.id, behind.id FROM ahead, behind") == [(2, 1)]
+
+
+def test_a_table_that_cannot_be_loaded_hides_no_other_name(db, lake, proxy):
+    create_catalog(db, "proxied", uri=proxy.uri, warehouse="w 1", token="fixed-token")
+    db.execute("CREATE TABLE newer AS SELECT 1 AS id", "CREATE TABLE unrelated (id INT)")
+    lake.register_table("d.older", lake.load_table("d.newer").metadata_location)
+    proxy.table_errors = {"unrelated": 403}
+    db.execute("INSERT OVERWRITE newer VALUES (2)", "CALL sys.expire_snapshots(table => 'd.newer', retain_max => 1)")
+    proxy.table_errors = {"older": 500}
+    with pytest.raises(Exception, match="other names.*d.older"):
+        db.execute("CALL sys.remove_orphan_files(table => 'd.newer', older_than => '9999-01-01', force => true)")
+    proxy.table_errors = {}
+    assert db.rows("SELECT newer.id, older.id FROM newer, older") == [(2, 1)]
 
 
 def test_duckdbs_shredded_variants_survive_update_and_compaction(db, lake, rest_catalog, oracles):

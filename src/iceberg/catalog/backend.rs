@@ -66,8 +66,8 @@ pub trait Backend: ViewBackend + Send + Sync {
     /// Every table's current metadata file, if that can be had cheaply.
     async fn metadata_files(&self) -> Result<Vec<(TableName, String)>>;
 
-    /// Every table's current metadata file, whatever that takes.
-    async fn all_metadata_files(&self) -> Result<Vec<(TableName, String)>> {
+    /// Every table's current metadata file, whatever that takes. What we may not see is an error, or else left out.
+    async fn all_metadata_files(&self, _skips_forbidden: bool) -> Result<Vec<(TableName, String)>> {
         self.metadata_files().await
     }
 }

@@ -72,8 +72,13 @@ impl Shared {
     }
 
     /// The other tables whose current metadata file lies among this one's files.
-    async fn neighbours(&self, name: &TableName, version: &Version) -> Result<Vec<(TableName, String)>> {
-        let mut neighbours = self.backend.all_metadata_files().await?;
+    async fn neighbours(
+        &self,
+        name: &TableName,
+        version: &Version,
+        skips_forbidden: bool,
+    ) -> Result<Vec<(TableName, String)>> {
+        let mut neighbours = self.backend.all_metadata_files(skips_forbidden).await?;
         let folders = [version.folder.to_string(), version.metadata_folder()];
         neighbours.retain(|(_, file)| folders.iter().any(|folder| is_within(file, folder)));
         // Only one is the table itself. Another catalog in the same database may have the same name for it.
@@ -85,11 +90,9 @@ impl Shared {
 
     /// The same table under its other names, as far as the catalog lets us see them.
     pub async fn other_names(self: &Arc<Self>, name: &TableName, version: &Version) -> Result<Vec<IcebergTable>> {
-        let neighbours = self.neighbours(name, version).await.unwrap_or_else(|error| {
-            // One table that we may not load must not stop the maintenance of all the others.
-            tracing::warn!(table = %name, error = boathouse_base::status::loggable(&error), "could not look for other names of the table");
-            Vec::new()
-        });
+        // One table that we may not load must not stop the maintenance of all the others.
+        let neighbours = self.neighbours(name, version, true).await;
+        let neighbours = neighbours.map_err(|error| error.context("could not look for other names of the table"))?;
         let mut tables = Vec::new();
         for (other, file) in neighbours {
             if !is_other_tables_metadata(version, &normalize(&file)?).await?
@@ -102,7 +105,7 @@ impl Shared {
     }
 
     async fn sharing(&self, name: &TableName, version: &Version) -> Result<Sharing> {
-        let neighbours = self.neighbours(name, version).await?;
+        let neighbours = self.neighbours(name, version, false).await?;
         for (_, file) in &neighbours {
             if !is_other_tables_metadata(version, &normalize(file)?).await? {
                 return Ok(Sharing::Files);

@@ -220,21 +220,29 @@ impl Backend for RestBackend {
         Ok(Vec::new())
     }
 
-    async fn all_metadata_files(&self) -> Result<Vec<(TableName, String)>> {
+    async fn all_metadata_files(&self, skips_forbidden: bool) -> Result<Vec<(TableName, String)>> {
+        let is_skipped = |error: &Error| {
+            error.kind() == ErrorKind::NotFound || (skips_forbidden && error.kind() == ErrorKind::PermissionDenied)
+        };
+        let databases = match self.databases().await {
+            Err(error) if is_skipped(&error) => Vec::new(),
+            databases => databases?,
+        };
         let mut names = Vec::new();
-        for database in self.databases().await? {
+        for database in databases {
             match self.tables(&database).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if is_skipped(&error) => {}
                 tables => {
                     names.extend(tables?.into_iter().map(|table| TableName { database: database.clone(), table }))
                 }
             }
         }
         let loads = stream::iter(names).map(|name| async move {
-            let file = metadata_file(&self.client, &name)
-                .await
-                .map_err(|error| error.context(format_args!("table {name}")))?;
-            Ok::<_, Error>(file.map(|file| (name, file)))
+            match metadata_file(&self.client, &name).await {
+                Ok(file) => Ok(file.map(|file| (name, file))),
+                Err(error) if is_skipped(&error) => Ok(None),
+                Err(error) => Err(error.context(format_args!("table {name}"))),
+            }
         });
         let files: Vec<_> = loads.buffer_unordered(IO_CONCURRENCY).try_collect().await?;
         Ok(files.into_iter().flatten().collect())
