@@ -22,6 +22,12 @@ impl Reserve {
         Self { file: folder.starts_with('/').then(|| format!("{folder}/.reserve").into()), lock: Mutex::new(()) }
     }
 
+    /// It is there once the folder has been written to.
+    pub async fn exists(&self) -> bool {
+        let Some(file) = &self.file else { return false };
+        tokio::fs::try_exists(file).await.unwrap_or(false)
+    }
+
     /// Grows the file until it makes room for writing `needed_bytes`, or as far as the disk allows.
     pub async fn fill(&self, needed_bytes: u64) {
         let (Some(path), Ok(_lock)) = (self.file.clone(), self.lock.try_lock()) else { return };

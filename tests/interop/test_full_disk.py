@@ -30,7 +30,9 @@ def test_expiry_and_drop_free_a_full_disk(server, catalog, restarts):
     db = server.connect(catalog)
     db.execute(f"CREATE TABLE t AS {rows}", f"CREATE TABLE u AS {rows}", "CREATE DATABASE d")
     db.execute(f"CREATE TABLE d.v AS {rows}", f"INSERT OVERWRITE t {rows}", "CALL sys.create_tag('default.u', 'a')")
+    db.execute("CREATE VIEW w AS SELECT 1 AS a")
     for statement, frees_rows in [
+        ("DROP VIEW w", False),
         ("CALL sys.expire_snapshots(table => 'default.t', retain_max => 1)", True),
         ("CALL sys.delete_tag('default.u', 'a')", False),
         ("DROP TABLE u", True),

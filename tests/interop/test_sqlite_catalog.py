@@ -57,6 +57,15 @@ def test_a_missing_or_cut_file_is_named_each_time(warehouse, file, kept_bytes):
     assert files_under(warehouse) == before
 
 
+@pytest.mark.parametrize(
+    "sql", ["CREATE DATABASE d", "CREATE VIEW v AS SELECT 1 AS a", "CREATE TABLE t (id INT) LOCATION '{}/elsewhere'"]
+)
+def test_an_emptied_file_is_named_though_the_warehouse_has_no_table(warehouse, tmp_path, sql):
+    run("sql", "--warehouse", warehouse, "-c", sql.format(tmp_path))
+    os.truncate(warehouse / "iceberg/catalog.db", 0)
+    assert "catalog.db is empty" in failure(warehouse)
+
+
 def test_a_file_that_is_emptied_under_a_server_is_named(server, db):
     db.execute("CREATE TABLE t AS SELECT 1 AS id")
     os.truncate(server.warehouse / "iceberg/catalog.db", 0)

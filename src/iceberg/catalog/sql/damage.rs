@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use boathouse_base::error::{Error, Result};
-use boathouse_storage::{Entry, Storage};
+use boathouse_storage::{Entry, Reserve, Storage};
 use tokio::fs;
 
 use super::database::Database;
@@ -55,6 +55,11 @@ impl SqliteFile<'_> {
             return Err(Error::corrupt(format!("file {} {state}, though it has the log {log}. {WAY_OUT}", self.path)));
         }
         match size_bytes {
+            // A catalog of views, or of tables that lie elsewhere, leaves no other trace.
+            Some(_) if self.is_default && Reserve::new(self.warehouse).exists().await => Err(Error::corrupt(format!(
+                "file {} {state}, though its warehouse has been written to. {WAY_OUT}",
+                self.path
+            ))),
             Some(_) => self.check_no_tables(state, has_table).await,
             // Other engines' tables may lie in a new warehouse, to be registered.
             None if self.is_default => self.check_no_tables(state, has_our_table).await,

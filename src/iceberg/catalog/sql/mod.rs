@@ -168,6 +168,7 @@ impl Backend for SqlBackend {
     async fn create_database(&self, name: &str) -> Result<()> {
         let rows = self.rows().await?;
         let created = !rows.has_database(name).await? && rows.insert_database(name, &Properties::new()).await?;
+        self.refill_reserve().await;
         created.then_some(()).ok_or_else(|| database_exists(name))
     }
 

@@ -55,6 +55,7 @@ impl SqlBackend {
             None => rows.insert_view(name, &file).await?,
         };
         if has_landed {
+            self.reserve.fill(0).await;
             return Ok(Some(file));
         }
         self.storage.delete(&file).await?;
@@ -105,7 +106,10 @@ impl ViewBackend for SqlBackend {
     async fn drop_view(&self, name: &TableName) -> Result<()> {
         // A damaged view can be dropped too.
         let metadata = self.load_view(name).await.ok().flatten();
-        self.rows().await?.delete_view(name).await?.then_some(()).ok_or_else(|| no_view(name))?;
+        let rows = self.rows().await?;
+        let deleted = self.reserve.lend(|| rows.delete_view(name)).await;
+        self.reserve.fill(0).await;
+        deleted?.then_some(()).ok_or_else(|| no_view(name))?;
         match metadata.filter(|metadata| self.is_own_view_folder(metadata)) {
             Some(metadata) => self.storage.delete_folder(&metadata.location).await,
             None => Ok(()),
