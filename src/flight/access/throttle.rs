@@ -95,21 +95,26 @@ mod tests {
 
     #[tokio::test]
     async fn a_flood_of_attempts_takes_one_place_in_the_queue() {
-        let (throttle, hashed) = (Throttle::default(), Arc::new(AtomicUsize::new(0)));
+        let (throttle, hashed) = (Arc::new(Throttle::default()), Arc::new(AtomicUsize::new(0)));
         // On a busy machine, a hash could end before the next attempt has come.
         let are_queued = Arc::new(std::sync::OnceLock::<bool>::new());
-        let attempt = async |address: [u8; 4], name: String| {
-            let (hashed, are_queued) = (hashed.clone(), are_queued.clone());
-            let verify = move || *are_queued.wait() && hashed.fetch_add(1, Ordering::SeqCst) < usize::MAX;
-            throttle.attempt(Some(address.into()), &name, Some(verify)).await.unwrap();
+        // Each is a task, as in a server. One task for all would not poll them in the order in which they are woken.
+        let attempt = |address: [u8; 4], name: String| {
+            let (throttle, hashed, are_queued) = (throttle.clone(), hashed.clone(), are_queued.clone());
+            tokio::spawn(async move {
+                let (sender, place) = std::sync::mpsc::channel();
+                let verify = move || *are_queued.wait() && sender.send(hashed.fetch_add(1, Ordering::SeqCst)).is_ok();
+                throttle.attempt(Some(address.into()), &name, Some(verify)).await.unwrap();
+                place.recv().unwrap()
+            })
         };
-        let one_name = futures::future::join_all((0..20).map(|_| attempt([10, 0, 0, 1], "root".into())));
-        let many_names = futures::future::join_all((0..20).map(|number| attempt([10, 0, 0, 2], number.to_string())));
-        let colleague = async {
-            attempt([10, 0, 0, 1], "etl".into()).await;
-            hashed.load(Ordering::SeqCst)
-        };
-        let (.., hashed_by_then, _) = tokio::join!(one_name, many_names, colleague, async { are_queued.set(true) });
-        assert!(hashed_by_then < 10, "{hashed_by_then}");
+        for number in 0..20 {
+            attempt([10, 0, 0, 1], "root".into());
+            attempt([10, 0, 0, 2], number.to_string());
+        }
+        let colleague = attempt([10, 0, 0, 1], "etl".into());
+        tokio::spawn(async move { are_queued.set(true) });
+        let place = colleague.await.unwrap();
+        assert!(place < 10, "{place}");
     }
 }
