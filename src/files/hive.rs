@@ -1,10 +1,15 @@
-//! Hive's partition folders, such as `day=2024-03-01/`. Their values are in none of the files below them.
+//! Hive's partition folders, such as `day=2024-03-01/`. Their values are seldom in the files below them.
 
 use std::path::{Component, Path};
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, RecordBatch, Scalar, StringArray};
+use arrow::compute::is_null;
+use arrow::compute::kernels::cmp::neq;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::Schema;
 use boathouse_base::error::{Error, Result};
+use boathouse_scalar::cast;
 use percent_encoding::percent_decode;
 
 use crate::Hints;
@@ -20,12 +25,14 @@ pub const OPT_OUT: &str = "To ignore the folders' names, add --no-hive-partition
 pub struct Partition {
     pub columns: Vec<TextColumn>,
     values: Record,
+    /// The name and the folder's value of each column that the file has too.
+    repeated: Vec<(String, String)>,
 }
 
 impl Partition {
-    /// Leaves out the columns that the file has itself, which are `own_names`.
+    /// `own_names` are the columns that the file has itself.
     pub fn of(path: &Path, own_names: &[&str], table: Option<&Schema>, hints: &Hints) -> Result<Self> {
-        let mut row = OneRow::default();
+        let (mut row, mut repeated) = (OneRow::default(), Vec::new());
         for (key, value) in folder_pairs(path)? {
             let name = table.map_or(Some(&key), |table| find_column(table, &key).map(|field| field.name()));
             let name = name.or(hints.adds_columns.then_some(&key)).ok_or_else(|| {
@@ -34,6 +41,7 @@ impl Partition {
                 ))
             })?;
             if own_names.iter().any(|own| is_same_name(own, name)) {
+                repeated.extend((value != NULL_VALUE).then(|| (name.clone(), value)));
                 continue;
             }
             if row.names.iter().any(|earlier| is_same_name(earlier, name)) {
@@ -50,7 +58,7 @@ impl Partition {
             ..Hints::default()
         };
         let columns = values::survey(&mut row, table, &hints, &[]).map_err(in_folder)?.columns;
-        Ok(Self { columns, values: row.values })
+        Ok(Self { columns, values: row.values, repeated })
     }
 
     /// An array of one value for each column.
@@ -60,6 +68,24 @@ impl Partition {
             builder.finish(&[self.values.line])
         };
         self.columns.iter().filter_map(ColumnBuilder::new).map(build).collect::<Result<_>>().map_err(in_folder)
+    }
+
+    /// In a column that the file has too, a row takes the folder's value for a NULL, and must not have another.
+    pub fn reconcile(&self, batch: RecordBatch, time_zone: &str) -> Result<RecordBatch> {
+        let (schema, mut columns, _) = batch.into_parts();
+        for (name, text) in &self.repeated {
+            let position = schema.fields().iter().position(|field| is_same_name(field.name(), name));
+            let Some(column) = position.map(|position| &mut columns[position]) else { continue };
+            let disagrees =
+                || Error::invalid(format!("column '{name}' has other values than its folder's '{text}'. {OPT_OUT}"));
+            let text: ArrayRef = Arc::new(StringArray::from(vec![text.as_str()]));
+            let value = Scalar::new(cast(&text, column.data_type(), time_zone).map_err(|_| disagrees())?);
+            if neq(column, &value)?.true_count() > 0 {
+                return Err(disagrees());
+            }
+            *column = zip(&is_null(column)?, &value, column)?;
+        }
+        Ok(RecordBatch::try_new(schema, columns)?)
     }
 }
 

@@ -36,8 +36,8 @@ pub fn list_files_if(arguments: &[PathBuf], guard: Guard<'_>) -> Result<Vec<Inpu
             inputs.push(Input::open(argument)?);
             continue;
         };
-        let found = paths.into_iter().filter(|path| seen.insert(path.clone())).map(|path| Input::open(&path));
-        let found = found.collect::<Result<Vec<_>>>()?;
+        let paths = without_side_files(paths.into_iter().filter(|path| seen.insert(path.clone())).collect())?;
+        let found = paths.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
         refuse_mixed(&found)?;
         inputs.extend(found);
     }
@@ -117,10 +117,28 @@ fn files_under(root: &Path, guard: Guard<'_>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// As for Hive and Spark. A partition's column may start with an underscore.
 fn is_hidden(path: &Path) -> bool {
+    file_name(path).starts_with('.') || (has_underscore(path) && (path.is_dir() || path.extension().is_none()))
+}
+
+/// Hive and Spark leave such names out, unless they are a partition's.
+fn has_underscore(path: &Path) -> bool {
     let name = file_name(path);
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+    name.starts_with('_') && !name.contains('=')
+}
+
+/// Leaves out files such as `_manifest.json`. One that ends as the data does may be data too.
+fn without_side_files(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let (side_files, data): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| has_underscore(path));
+    let endings: HashSet<_> = data.iter().map(|path| path.extension()).collect();
+    match side_files.iter().find(|path| endings.contains(&path.extension())) {
+        Some(path) => Err(Error::invalid(format!(
+            "{} may hold rows, or only describe the other files. To load it, name it too. To leave it out, give a \
+             pattern such as 'FOLDER/**/[!_]*.*'.",
+            path.display()
+        ))),
+        None => Ok(data),
+    }
 }
 
 /// A table's folder also holds the rows that were deleted or replaced, and only its metadata tells which.

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::UTC;
 use boathouse_variant as variant;
 use datafusion_expr::binary::type_union_coercion;
 use indicatif::ProgressBar;
@@ -154,8 +155,9 @@ impl Plan {
             let mut is_sending = false;
             let mut send = |columns: &[ArrayRef], rows| {
                 let repeated = take_arrays(&partition, &UInt32Array::from_value(0, rows), None)?;
-                send(columnar::conform(&[columns, &repeated].concat(), &file.positions, rows, &self.schema)?)
-                    .inspect_err(|_| is_sending = true)
+                let batch = columnar::conform(&[columns, &repeated].concat(), &file.positions, rows, &self.schema)?;
+                let time_zone = file.hints.time_zone.as_deref().unwrap_or(UTC);
+                send(file.partition.reconcile(batch, time_zone)?).inspect_err(|_| is_sending = true)
             };
             let outcome = match rejects.as_deref_mut() {
                 Some(rejects) if file.input.content == Content::Text => self

@@ -341,3 +341,17 @@ fn files_are_matched_by_name_and_widened_together() {
         [("a.csv", b"a,b\n1,7\n"), ("b.csv", b"B;A\n007;2,5\n"), ("c.csv", b""), ("d.jsonl", b"{\"c\":true}")];
     assert_eq!(read_files(&files, None, ""), "a DOUBLE, b STRING, c BOOLEAN\n1.0|7|NULL\n2.5|007|NULL\nNULL|NULL|true");
 }
+
+#[test]
+fn empty_quotes_are_null_only_from_a_writer_that_quotes_all_text() {
+    assert_eq!(csv("a,b\n1,\"\"\n2,\"x,y\"\n"), "a BIGINT, b STRING\n1|\n2|x,y");
+    assert_eq!(csv("\"a\",\"b\"\n1,\"\"\n2,\"x,y\"\n"), "a BIGINT, b STRING\n1|NULL\n2|x,y");
+}
+
+#[test]
+fn a_tsv_is_split_at_another_delimiter_only_on_request() {
+    let tsv = |flags| read_files(&[("a.tsv", b"Amount, EUR\n1,50\n2,50\n")], None, flags);
+    assert_starts(tsv(""), "a.tsv: it has no tabs");
+    assert_eq!(tsv("--delimiter tab"), "Amount, EUR DOUBLE\n1.5\n2.5");
+    assert_eq!(tsv("--delimiter ,"), "Amount BIGINT, EUR BIGINT\n1|50\n2|50");
+}

@@ -261,3 +261,11 @@ def test_a_rejected_row_has_no_say_in_new_columns(db, server, folder):
     load = run("load", "--connect", server.url, "t", folder / "a.jsonl", "--add-columns", "--rejects", folder / "bad")
     assert "Added new BIGINT" in load.stdout
     assert db.dicts("SELECT * FROM t ORDER BY id") == [{"id": 1, "new": 1}, {"id": 2, "new": 2}]
+
+
+def test_nulls_at_the_end_of_one_column_are_not_dropped(db, folder):
+    file = folder / "one.csv"
+    db.execute(f"COPY (SELECT * FROM (VALUES (1), (NULL), (NULL)) v(a)) TO '{file}'")
+    with pytest.raises(Exception, match="line 3.*--empty-rows keep"):
+        db.rows(f"SELECT * FROM read_csv('{file}')")
+    assert db.rows(f"SELECT count(*), count(a) FROM read_csv('{file}', empty_rows => 'keep')") == [(3, 1)]

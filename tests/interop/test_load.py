@@ -141,16 +141,53 @@ def test_hive_folders_become_columns(load, db, tmp_path, catalog, format):
     assert "--no-hive-partitions" in load(f"{table}_bare", "in", check=False).stderr
 
 
-def test_a_folders_value_fits_the_table_and_yields_to_the_file(load, db, module_server, tmp_path):
+def test_a_folders_value_fits_the_table(load, db, module_server, tmp_path):
     db.execute("CREATE TABLE months (id INT, month INT)")
-    for folder, text in [("Month=03", "id\n1\n"), ("month=04", "id,month\n2,5\n"), ("month=May", "id\n3\n")]:
+    for folder, text in [("Month=03", "id\n1\n"), ("month=04", "id,month\n2,4\n"), ("month=May", "id\n3\n")]:
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "a.csv").write_text(text)
     load("months", "month=04/a.csv")
     run("load", "--connect", module_server.url, "months", "a.csv", cwd=tmp_path / "Month=03")
     refused = load("months", "Month=03", "month=May", check=False)
     assert "in a folder's name: column 'month': 'May' does not fit INT" in refused.stderr
-    assert db.rows("SELECT * FROM months ORDER BY id") == [(1, 3), (2, 5)]
+    assert db.rows("SELECT * FROM months ORDER BY id") == [(1, 3), (2, 4)]
+
+
+@pytest.mark.parametrize(
+    "text, value, other",
+    [
+        ("2024-03-01", datetime.date(2024, 3, 1), datetime.date(2020, 1, 1)),
+        ("03", 3, 4),
+        ("a%20b", "a b", "c"),
+        ("true", True, False),
+    ],
+)
+@pytest.mark.parametrize("ending", ["jsonl", "parquet"])
+def test_a_column_in_a_file_and_its_folder_has_one_value(load, db, tmp_path, text, value, other, ending):
+    def write(own):
+        rows, file = [{"id": 1, "k": own}, {"id": 2}], tmp_path / f"k={text}/a.{ending}"
+        file.parent.mkdir(exist_ok=True)
+        if ending == "jsonl":
+            file.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+        else:
+            pq.write_table(pa.Table.from_pylist(rows), file)
+        return file
+
+    db.execute("DROP TABLE IF EXISTS twice")
+    load("twice", write(value))
+    assert "column 'k' has other values than its folder's" in load("twice", write(other), check=False).stderr
+    assert db.rows("SELECT id, k FROM twice ORDER BY id") == [(1, value), (2, value)]
+
+
+def test_a_file_with_an_underscore_is_not_skipped_if_it_may_be_data(load, db, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, text in [("a.csv", "n\n1\n"), ("_2024.csv", "n\n20\n"), ("_manifest.json", "{}")]:
+        (tmp_path / "in" / name).write_text(text)
+    for argument in "in", "in/*.csv":
+        assert "_2024.csv may hold rows" in load("underscore", argument, check=False).stderr
+    load("underscore", "in", "in/_2024.csv")
+    load("underscore", "in/**/[!_]*.*")
+    assert db.rows("SELECT n FROM underscore ORDER BY n") == [(1,), (1,), (20,)]
 
 
 def test_a_folder_that_is_not_only_rows_is_refused(load, tmp_path):

@@ -100,3 +100,11 @@ def test_paimon_refuses_a_store_that_ignores_if_none_match(server, db, mock):
             db.execute(statement)
         assert mock.objects == before, statement
     assert db.rows("SELECT id FROM t ORDER BY id") == [(1,), (2,)]
+
+
+def test_a_folder_is_read_with_keys_that_differ_only_in_their_slashes(start_server, mock, tmp_path):
+    db = start_server("--allow-files", "s3://b/in").connect()
+    create_catalog(db, "lake", uri=f"sqlite:{tmp_path}/lake.db", warehouse="s3://b/w", **mock.properties())
+    mock.objects.update({"in/a/1.csv": b"n\n1\n", "in/a//1.csv": b"n\n20\n"})
+    for path, total in [("in/a/", 21), ("in", 21), ("in/a//1.csv", 20), ("in/a//*.csv", 20), ("in/a/*.csv", 1)]:
+        assert db.value(f"SELECT sum(n) FROM read_csv('s3://b/{path}')") == total, path

@@ -1,7 +1,7 @@
 //! From a statement's paths to local files. Those in an object store are downloaded, since text is read twice.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use boathouse_base::error::{Error, Result};
 use boathouse_files::{Input, list_files_if};
@@ -47,8 +47,10 @@ pub(super) async fn fetch(planner: &Planner, paths: Vec<String>) -> Result<(Vec<
                 planner
                     .run_blocking(move || {
                         let scheme = url.strip_suffix(key_of(&url)).unwrap_or_default();
-                        let as_url = |text: &str| text.replace(&format!("{}/", root.display()), scheme);
-                        let mut found = list_files_if(&[root.join(key_of(&url))], &|_| Ok(()))
+                        let as_url = |text: &str| {
+                            text.replace(&format!("{}/", root.display()), scheme).replace(EMPTY_SEGMENT, "")
+                        };
+                        let mut found = list_files_if(&[copy_of(&url, &root)], &|_| Ok(()))
                             .map_err(|error| Error::new(error.kind(), as_url(&error.to_string())))?;
                         found.iter_mut().for_each(|input| input.name = as_url(&input.name));
                         Ok(found)
@@ -64,6 +66,14 @@ pub(super) async fn fetch(planner: &Planner, paths: Vec<String>) -> Result<(Vec<
 /// With its bucket first.
 fn key_of(url: &str) -> &str {
     url.split_once("://").map_or(url, |(_, key)| key)
+}
+
+/// Stands for the nothing between two slashes of a key, which a file system would merge.
+const EMPTY_SEGMENT: &str = "(empty segment)";
+
+fn copy_of(url: &str, root: &Path) -> PathBuf {
+    let segments = key_of(url).split_terminator('/');
+    segments.fold(root.into(), |path, segment| path.join(if segment.is_empty() { EMPTY_SEGMENT } else { segment }))
 }
 
 /// Copies the objects that `url` names or matches to the same places under `root`.
@@ -84,7 +94,7 @@ async fn download(storage: &Storage, url: &str, root: &Path) -> Result<()> {
         }
     };
     for object in objects {
-        let path = root.join(key_of(&object.location));
+        let path = copy_of(&object.location, root);
         let mut file = spawn_blocking(move || {
             path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::File::create_new(path))
         })

@@ -88,7 +88,7 @@ impl Records for Csv {
         }
         match self.gap {
             // A spreadsheet leaves a run of them below its data. A single one is as likely a row of NULLs, sorted last.
-            Some((line, count)) if self.layout.names.len() > 1 && (count == 1 || self.hides_notes) => {
+            Some((line, count)) if self.hides_notes || (self.layout.names.len() > 1 && count == 1) => {
                 Err(ambiguous_empty_row(line))
             }
             _ => Ok(false),
@@ -101,6 +101,10 @@ impl Records for Csv {
 
     fn syntax(&self) -> Syntax {
         Syntax::Csv { delimiter: self.layout.dialect.delimiter }
+    }
+
+    fn has_bare_name(&self) -> bool {
+        self.layout.has_bare_name
     }
 
     fn notes(&self) -> Vec<String> {

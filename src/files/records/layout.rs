@@ -19,13 +19,14 @@ const SAMPLE_ROWS: usize = 200;
 pub struct Layout {
     pub dialect: Dialect,
     pub names: Vec<String>,
+    pub has_bare_name: bool,
     pub note: Option<String>,
 }
 
 /// Leaves `window` at the first row of data.
 pub fn detect(window: &mut Window, is_tsv: bool, table: Option<&Schema>, hints: &Hints) -> Result<Layout> {
     let dialect = Dialect { delimiter: find_delimiter(window, is_tsv, hints)?, quotes: hints.quotes, trims: false };
-    let mut layout = Layout { dialect, names: hints.columns.clone(), note: None };
+    let mut layout = Layout { dialect, names: hints.columns.clone(), has_bare_name: false, note: None };
     let rows = sample(window, dialect);
     if !hints.columns.is_empty() || rows.is_empty() {
         return Ok(layout);
@@ -39,6 +40,7 @@ pub fn detect(window: &mut Window, is_tsv: bool, table: Option<&Schema>, hints: 
     let mut header = Record::default();
     read_record(window, layout.dialect, &mut header)?;
     layout.names = column_names(&header)?;
+    layout.has_bare_name = header.filled().any(|(column, _)| header.quoted().get(column) == Some(&false));
     layout.dialect.trims =
         header.width() > 1 && header.cells().all(|(column, cell)| column == 0 || cell.text.starts_with(' '));
     Ok(layout)
@@ -53,7 +55,7 @@ pub fn find_delimiter(window: &mut Window, is_tsv: bool, hints: &Hints) -> Resul
     };
     let first_line = if excels_delimiter.is_some() { 2 } else { 1 };
     skip_to_line(window, hints.header_line.map_or(first_line, |line| line.get().max(first_line)))?;
-    Ok(hints.delimiter.or(excels_delimiter).unwrap_or_else(|| choose_delimiter(window, is_tsv, hints.quotes)))
+    hints.delimiter.or(excels_delimiter).map_or_else(|| choose_delimiter(window, is_tsv, hints.quotes), Ok)
 }
 
 fn skip_to_line(window: &mut Window, line: u64) -> Result<()> {
@@ -92,7 +94,7 @@ fn sample(window: &Window, dialect: Dialect) -> Vec<Record> {
 }
 
 /// The one that gives most rows the same number of fields.
-fn choose_delimiter(window: &Window, is_tsv: bool, quotes: Option<Quotes>) -> u8 {
+fn choose_delimiter(window: &Window, is_tsv: bool, quotes: Option<Quotes>) -> Result<u8> {
     let rows_by = |delimiter| sample(window, Dialect { delimiter, quotes, trims: false });
     let plain = rows_by(b';');
     let is_one_column = plain.len() > 1 && plain.iter().all(|row| row.width() == 1);
@@ -102,7 +104,7 @@ fn choose_delimiter(window: &Window, is_tsv: bool, quotes: Option<Quotes>) -> u8
         && holds(&plain[0], |name| !name.contains(','))
         && plain[1..].iter().all(|row| holds(row, is_comma_decimal))
     {
-        return b';';
+        return Ok(b';');
     }
     let score = |delimiter| {
         let rows = rows_by(delimiter);
@@ -113,7 +115,14 @@ fn choose_delimiter(window: &Window, is_tsv: bool, quotes: Option<Quotes>) -> u8
         .into_iter()
         .filter_map(|delimiter| Some((score(delimiter)?, delimiter)))
         .max_by_key(|(score, _)| *score);
-    match best {
+    Ok(match best {
+        Some((_, delimiter)) if is_tsv && delimiter != b'\t' => {
+            return Err(Error::invalid(format!(
+                "it has no tabs, so it may be one column, or have '{0}' between its fields. Add --delimiter tab or \
+                 --delimiter '{0}'.",
+                char::from(delimiter)
+            )));
+        }
         Some((_, delimiter)) => delimiter,
         None if is_tsv => b'\t',
         // Rows of unequal width must be reported, not read as one column.
@@ -121,7 +130,7 @@ fn choose_delimiter(window: &Window, is_tsv: bool, quotes: Option<Quotes>) -> u8
             .into_iter()
             .find(|&delimiter| rows_by(delimiter).first().is_some_and(|row| row.width() > 1))
             .unwrap_or(b','),
-    }
+    })
 }
 
 /// The commonest width, the larger of two that tie, and how often it occurs.

@@ -140,6 +140,11 @@ pub trait Records {
 
     fn syntax(&self) -> Syntax;
 
+    /// Whether a CSV's header has a name without quotes, so its writer does not quote all text.
+    fn has_bare_name(&self) -> bool {
+        false
+    }
+
     /// What was skipped so far.
     fn notes(&self) -> Vec<String> {
         Vec::new()

@@ -37,6 +37,8 @@ pub struct Profile {
     /// Whether a CSV field, even an empty one, had no quotes.
     pub has_bare_field: bool,
     pub has_bare_null: bool,
+    /// Whether a value had quotes that it does not need.
+    pub has_needless_quotes: bool,
     pub has_point: bool,
     pub has_comma: bool,
     pub numbers: Readings,

@@ -26,7 +26,7 @@ pub struct TextColumn {
     pub shape: Shape,
     pub decimal: DecimalMark,
     pub date_order: DateOrder,
-    /// Whether `""` is an empty string. In a column that quotes every value, it is how a NULL is written.
+    /// Whether `""` is an empty string. A writer that quotes all text writes a NULL so.
     pub keeps_empty_strings: bool,
     pub binary: Option<BinaryForm>,
     pub time_zone: String,
@@ -77,7 +77,10 @@ pub fn survey(
         }
         let mut column = TextColumn::new(index, name, target, hints);
         // In a file of one column most writers put `""` for a NULL, since a blank line would be skipped.
-        column.keeps_empty_strings = if profiles.len() > 1 { profile.has_bare_field } else { profile.has_bare_null };
+        column.keeps_empty_strings = match profiles.len() {
+            1 => profile.has_bare_null,
+            _ => profile.has_bare_field || (records.has_bare_name() && !profile.has_needless_quotes),
+        };
         conventions.settle(&mut column, profile)?;
         survey.notes.extend(conventions.note(&column, profile));
         survey.columns.push(column);
@@ -97,7 +100,11 @@ fn profile(records: &mut dyn Records, hints: &Hints, known: &[TextColumn]) -> Re
             profiles.resize_with(record.width(), Profile::default);
         }
         for (column, cell) in record.cells() {
-            profiles[column].observe(cell, record.line);
+            let profile = &mut profiles[column];
+            profile.observe(cell, record.line);
+            if !profile.has_needless_quotes && record.quoted().get(column) == Some(&true) {
+                profile.has_needless_quotes = !needs_quotes(cell.text);
+            }
         }
         for (column, _) in record.quoted().iter().enumerate().filter(|(_, is_quoted)| !**is_quoted) {
             profiles[column].has_bare_field = true;
@@ -140,6 +147,10 @@ fn profile(records: &mut dyn Records, hints: &Hints, known: &[TextColumn]) -> Re
         odd_rows::refuse_totals(&last)?;
     }
     Ok((profiles, has_bad_rows))
+}
+
+fn needs_quotes(text: &str) -> bool {
+    text.contains([',', ';', '|', '\t', '"', '\r', '\n']) || text.trim() != text
 }
 
 /// The reading that some columns prove, if no other column proves the opposite.
