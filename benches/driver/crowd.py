@@ -22,6 +22,7 @@ HEAVY = [
     "SELECT count(b.s) FROM t a JOIN t b ON a.s = b.s",
     "SELECT max(n) FROM (SELECT row_number() OVER (ORDER BY s) AS n FROM t)",
     "SELECT count(DISTINCT s) FROM t",
+    "SELECT sum(size(list)) FROM (SELECT collect_list(s) AS list FROM t GROUP BY id % 1000)",
 ]
 
 

@@ -114,6 +114,22 @@ fn ingests_that_wait_for_their_clients_hold_up_no_other() {
 }
 
 #[test]
+fn text_that_an_aggregate_collects_counts_against_the_limit() {
+    harness::run(async {
+        let server = small_server().await;
+        let client = server.session().await;
+        let rows = "(SELECT value AS id, repeat(md5(value::STRING), 32) AS s FROM range(60000))";
+        for value in ["s", "s::BINARY", "[s]", "named_struct('s', s)", "map('k', s)", "s::VARIANT"] {
+            let refusal = client.error(&format!("SELECT size(collect_list({value})) FROM {rows}")).await;
+            assert_eq!(refusal.code(), Code::ResourceExhausted, "{value}");
+        }
+        let lists = format!("SELECT min(id) AS id, array_agg(s::VARIANT) AS docs FROM {rows} GROUP BY id DIV 2");
+        let right = "array_contains(docs::ARRAY<STRING>, repeat(md5(id::STRING), 32))";
+        assert_eq!(client.rows(&format!("SELECT count(*) FROM ({lists}) WHERE {right}")).await, ["30000"]);
+    });
+}
+
+#[test]
 fn a_value_larger_than_the_limit_is_refused_before_it_is_made() {
     harness::run(async {
         let server = small_server().await;

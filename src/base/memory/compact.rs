@@ -7,7 +7,7 @@ use arrow::array::{
     UInt32Array, make_array,
 };
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{ByteViewType, DataType};
+use arrow::datatypes::{ByteViewType, DataType, Field, FieldRef};
 use foldhash::{HashMap, HashSet};
 
 use super::{Footprint, used_bytes};
@@ -58,6 +58,21 @@ pub fn has_views(data_type: &DataType) -> bool {
         | DataType::FixedSizeList(child, _)
         | DataType::Map(child, _) => has_views(child.data_type()),
         _ => false,
+    }
+}
+
+/// The same type with offsets in place of views, so that a copy of its rows shares nothing, and its size is plain to see.
+/// A VARIANT loses its mark, which only its own layout may have.
+pub fn without_views(data_type: &DataType) -> DataType {
+    let child =
+        |field: &FieldRef| Arc::new(Field::new(field.name(), without_views(field.data_type()), field.is_nullable()));
+    match data_type {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        DataType::Struct(children) => DataType::Struct(children.iter().map(child).collect()),
+        DataType::List(item) => DataType::List(child(item)),
+        DataType::Map(entry, is_sorted) => DataType::Map(child(entry), *is_sorted),
+        other => other.clone(),
     }
 }
 

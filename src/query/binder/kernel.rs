@@ -264,6 +264,12 @@ impl Kernel {
             || self.is_any(&[R::RAISE_ERROR, R::MAKE_TIMESTAMP, R::LOG_ONE_PLUS])
     }
 
+    /// The same values in another of Arrow's layouts.
+    pub fn in_layout(value: Expr, to: DataType) -> Expr {
+        let cast = Self::new(Routine::ARROW_TYPE.name(), Body::Routine(Routine::ARROW_TYPE), to, UTC);
+        ScalarUDF::from(cast.named_with_type()).call(vec![value])
+    }
+
     pub fn marked_implicit(self, target: DataType) -> Self {
         Self { implicit_target: Some(target), ..self }
     }

@@ -5,6 +5,7 @@ mod common_exprs;
 mod conditions;
 mod distinct;
 mod distinct_sets;
+mod group_layouts;
 mod guards;
 mod paths;
 mod plain;

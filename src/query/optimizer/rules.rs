@@ -25,6 +25,7 @@ use super::common_exprs::EliminateCommonExprs;
 use super::conditions::ORDER_CONDITIONS;
 use super::distinct::{DISTINCT_AS_GROUPING, DISTINCT_CALLS_AS_GROUPING};
 use super::distinct_sets::DISTINCT_SETS_AS_GROUPING;
+use super::group_layouts::GROUP_WITHOUT_VIEWS;
 use super::guards::{self, FORGET_ORDERS, FindJoinKeys, GuardedPushDown, NullSafeKeys, PruneColumns, guarded};
 use super::paths::PathsInScan;
 use super::plain::MEET_REQUIREMENTS;
@@ -52,6 +53,7 @@ pub fn logical() -> Vec<LogicalRule> {
         Arc::new(GuardedPushDown::default()),
         Arc::new(DISTINCT_CALLS_AS_GROUPING),
         Arc::new(DISTINCT_SETS_AS_GROUPING),
+        Arc::new(GROUP_WITHOUT_VIEWS),
         Arc::new(EliminateCommonExprs::default()),
         Arc::new(PruneColumns::default()),
         Arc::new(ORDER_CONDITIONS),
@@ -132,6 +134,7 @@ mod tests {
         "filter_in_scan",
         "find_range_joins",
         "forget_orders",
+        "group_without_views",
         "order_conditions",
         "paths_in_scan",
         "simplify",

@@ -13,6 +13,7 @@ use rand::prelude::*;
 use super::conditions::ORDER_CONDITIONS;
 use super::distinct::{DISTINCT_AS_GROUPING, DISTINCT_CALLS_AS_GROUPING};
 use super::distinct_sets::DISTINCT_SETS_AS_GROUPING;
+use super::group_layouts::GROUP_WITHOUT_VIEWS;
 use super::guards::{GuardedPushDown, NullSafeKeys, PruneColumns};
 use super::rules::LogicalRule;
 use super::simplify::SIMPLIFY;
@@ -221,6 +222,21 @@ async fn several_distinct_calls_give_the_same_as_groupings() {
     let mut state = with_only(DISTINCT_SETS_AS_GROUPING);
     state.config_mut().options_mut().optimizer.prefer_hash_join = false;
     check(state, statement).await;
+}
+
+#[tokio::test]
+async fn a_grouping_gives_the_same_without_views() {
+    let statement = |rng: &mut StdRng| {
+        let value =
+            pick(rng, &["[s || 'a text too long for a view']", "named_struct('a', s || '', 'b', j)", "s::VARIANT"]);
+        let call = pick(
+            rng,
+            &["count(v)", "first(v ORDER BY j, s)", "array_agg(v ORDER BY j, s)", "array_agg(DISTINCT w ORDER BY w)"],
+        );
+        let (keys, by) = [("v", "v"), ("o", "o"), ("o, v", "ROLLUP (o, v)")][rng.random_range(0..3)];
+        twice(format!("SELECT {keys}, {call} FROM (SELECT *, {value} AS v, s || '' AS w FROM t) GROUP BY {by}"))
+    };
+    check(with_only(GROUP_WITHOUT_VIEWS), statement).await;
 }
 
 #[tokio::test]
