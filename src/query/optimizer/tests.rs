@@ -77,6 +77,7 @@ fn condition(rng: &mut StdRng, depth: usize) -> String {
 /// The physical plan, and its rows in their order.
 async fn run(state: &SessionState, tables: &Sources, sql: &str) -> (String, Vec<String>) {
     let Statement::Query(query) = boathouse_sql::parse(sql).unwrap().statement else { unreachable!() };
+    // The states of `with_only` have two rules, and analyze as the plain plan does.
     let settings = &Settings { optimize: state.optimizers().len() > 2, ..Settings::default() };
     let (parameters, functions) = (Parameters::Bound(&[]), HashMap::new());
     let planned = QueryPlanner {
