@@ -1,5 +1,6 @@
 //! The join of a MERGE, and its clauses as branches.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use boathouse_base::error::{Error, Result};
@@ -35,6 +36,7 @@ pub(super) fn lower(
     let position = || Box::new(synthesize::column(&target_alias, POSITION_COLUMN));
     let present = || Box::new(synthesize::column(&source_alias, PRESENT_COLUMN));
     let whole_source = || fields.iter().map(|field| synthesize::column(&source_alias, &field.name)).collect();
+    let names: HashSet<_> = fields.iter().map(|field| fold(&field.name)).collect();
 
     for MergeClause { when, condition, action } in clauses {
         let (row_is, only_side, absent) = match when {
@@ -51,7 +53,7 @@ pub(super) fn lower(
                 (Expr::IsNull(present()), Some(&target_alias), Some(absent))
             }
         };
-        let scoped = |expr: &Expr| only_side.map_or_else(|| expr.clone(), |side| qualified(expr, fields, side));
+        let scoped = |expr: &Expr| only_side.map_or_else(|| expr.clone(), |side| qualified(expr, &names, side));
         let when = When { row_is, condition: condition.as_ref().map(scoped), absent };
         match action {
             MergeAction::Delete => planner.delete(Some(when)),
@@ -114,11 +116,11 @@ fn marked(source: TableFactor, alias: &str) -> TableFactor {
 }
 
 /// Where only one side has a row, a name that both sides have means that side's.
-fn qualified(expr: &Expr, target_fields: &[Field], side: &str) -> Expr {
+fn qualified(expr: &Expr, target_names: &HashSet<String>, side: &str) -> Expr {
     let mut expr = expr.clone();
     outside_subqueries(&mut expr, |expr| {
         if let Expr::Identifier(name) = expr
-            && find_field(target_fields, &name.value).is_some()
+            && target_names.contains(&fold(&name.value))
             && !super::lowered::is_default(&Expr::Identifier(name.clone()))
         {
             *expr = synthesize::column(side, &name.value);

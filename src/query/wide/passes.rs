@@ -64,12 +64,30 @@ pub fn prune(plan: LogicalPlan, rule: impl FnOnce(LogicalPlan) -> Rewritten) -> 
     if !has_wide_projection(&plan)? {
         return rule(plan);
     }
+    let plan = plan.transform_up_with_subqueries(with_projected_inputs).data()?;
     // The rule does not expect a hidden node to lose columns, so the schemas above one can be out of date.
     let pruned = rule(hide(plan)?)?.data.transform_up_with_subqueries(|node| match Hidden::of(&node) {
         Some(hidden) if changes_nothing(hidden) => Ok(Transformed::yes(hidden.input.as_ref().clone())),
         _ => hide_node(node)?.recompute_schema().map(Transformed::yes),
     });
     reveal(pruned.data()?).map(Transformed::yes)
+}
+
+/// Below these nodes the rule would add a projection of its own, to drop the columns that only an input reads.
+fn with_projected_inputs(node: LogicalPlan) -> Rewritten {
+    use LogicalPlan as P;
+    if !matches!(node, P::Filter(_) | P::Sort(_) | P::Join(_) | P::SubqueryAlias(_) | P::Union(_) | P::Window(_)) {
+        return Ok(Transformed::no(node));
+    }
+    node.map_children(|input| {
+        let schema = input.schema().clone();
+        Ok(match input {
+            P::Filter(_) | P::Sort(_) | P::Join(_) | P::Window(_) if is_wide(schema.fields().len()) => {
+                Transformed::yes(P::Projection(Projection::new_from_schema(Arc::new(input), schema)))
+            }
+            _ => Transformed::no(input),
+        })
+    })
 }
 
 fn changes_nothing(hidden: &Hidden) -> bool {

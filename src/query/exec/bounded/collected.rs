@@ -40,6 +40,13 @@ pub(super) fn holds_values(node: &Plan) -> bool {
     node.downcast_ref::<AggregateExec>().is_some_and(|grouping| grouping.aggr_expr().iter().any(has_list))
 }
 
+/// Whether it is the last step of a grouping with an `array_agg`.
+pub(super) fn finishes_lists(node: &Plan) -> bool {
+    let Some(grouping) = node.downcast_ref::<AggregateExec>() else { return false };
+    *grouping.mode() != AggregateMode::Partial
+        && grouping.aggr_expr().iter().any(|call| call.fun().name() == "array_agg")
+}
+
 pub(super) fn in_grouping(node: Plan, bounds: Bounds) -> Result<Plan> {
     let Some(grouping) = node.downcast_ref::<AggregateExec>() else { return Ok(node) };
     let mut calls = grouping.aggr_expr().to_vec();

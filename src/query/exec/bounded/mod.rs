@@ -42,6 +42,8 @@ use super::{Plan, RangeJoinExec};
 
 /// With fewer rows to a step, a join is slow.
 const MIN_JOIN_ROWS: usize = 16;
+/// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
+const GROUPS_OF_LISTS: usize = 64;
 
 /// What wrapping needs to know of the session that will run the plan.
 #[derive(Clone, Copy)]
@@ -142,6 +144,8 @@ impl Bounds {
             (self.batch_size.fetch_bytes / CACHED_BATCH_BYTES).max(MIN_JOIN_ROWS).min(self.batch_size.batch_rows)
         } else if node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order()) {
             1
+        } else if collected::finishes_lists(node) {
+            GROUPS_OF_LISTS.min(self.batch_size.batch_rows)
         } else {
             return Ok(None);
         };

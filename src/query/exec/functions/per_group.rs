@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
@@ -10,7 +11,7 @@ use datafusion::functions_aggregate::correlation::corr_udaf;
 use datafusion::functions_aggregate::string_agg::string_agg_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature};
+use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
 
 /// None is ever reversed to suit rows that are sorted the other way, which would scramble a list.
 pub fn aggregates() -> [Arc<AggregateUDF>; 4] {
@@ -61,6 +62,42 @@ impl AggregateUDFImpl for Plain {
     }
 
     fn create_groups_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        self.0.create_groups_accumulator(arguments)
+        let own = self.0.create_groups_accumulator(arguments)?;
+        Ok(if self.name() == "array_agg" { Box::new(WithRoomToCopy(own)) } else { own })
+    }
+}
+
+/// It reports twice its size, since all its values are copied into lists at once when it hands its groups on.
+struct WithRoomToCopy(Box<dyn GroupsAccumulator>);
+
+impl GroupsAccumulator for WithRoomToCopy {
+    fn size(&self) -> usize {
+        2 * self.0.size()
+    }
+
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        group_count: usize,
+    ) -> Result<()> {
+        self.0.update_batch(values, groups, filter, group_count)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        self.0.merge_batch(states, groups, group_count)
+    }
+
+    fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
+        self.0.convert_to_state(values, filter)
+    }
+
+    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
+        self.0.state(emit_to)
+    }
+
+    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
+        self.0.evaluate(emit_to)
     }
 }
