@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, Scalar, StringArray};
 use arrow::compute::is_null;
 use arrow::compute::kernels::cmp::neq;
 use arrow::compute::kernels::zip::zip;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use boathouse_base::error::{Error, Result};
 use boathouse_scalar::cast;
 use percent_encoding::percent_decode;
@@ -75,7 +75,8 @@ impl Partition {
         let (schema, mut columns, _) = batch.into_parts();
         for (name, text) in &self.repeated {
             let position = schema.fields().iter().position(|field| is_same_name(field.name(), name));
-            let Some(column) = position.map(|position| &mut columns[position]) else { continue };
+            let column = position.map(|position| &mut columns[position]);
+            let Some(column) = column.filter(|column| has_plain_text(column.data_type())) else { continue };
             let disagrees =
                 || Error::invalid(format!("column '{name}' has other values than its folder's '{text}'. {OPT_OUT}"));
             let text: ArrayRef = Arc::new(StringArray::from(vec![text.as_str()]));
@@ -87,6 +88,15 @@ impl Partition {
         }
         Ok(RecordBatch::try_new(schema, columns)?)
     }
+}
+
+/// Each writer has its own spelling of bytes, UUIDs and nested values, and no SQL type of ours holds every UInt64.
+fn has_plain_text(data_type: &DataType) -> bool {
+    let is_number = data_type.is_numeric() && *data_type != DataType::UInt64;
+    is_number
+        || data_type.is_string()
+        || data_type.is_temporal()
+        || matches!(data_type, DataType::Boolean | DataType::Null)
 }
 
 fn in_folder(error: Error) -> Error {

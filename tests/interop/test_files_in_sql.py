@@ -269,3 +269,10 @@ def test_nulls_at_the_end_of_one_column_are_not_dropped(db, folder):
     with pytest.raises(Exception, match="line 3.*--empty-rows keep"):
         db.rows(f"SELECT * FROM read_csv('{file}')")
     assert db.rows(f"SELECT count(*), count(a) FROM read_csv('{file}', empty_rows => 'keep')") == [(3, 1)]
+
+
+def test_one_column_whose_values_hold_other_delimiters_reads_back(db, folder):
+    values, file = ["x", "a;b", "c;d", "e|f", "g;h"], folder / "one.csv"
+    db.execute(f"COPY (SELECT explode({values}) AS s) TO '{file}'", "CREATE TABLE t (s STRING)")
+    db.execute(f"COPY INTO t FROM '{file}'")
+    assert db.rows("SELECT s FROM t ORDER BY s") == [(value,) for value in sorted(values)]

@@ -179,6 +179,15 @@ def test_a_column_in_a_file_and_its_folder_has_one_value(load, db, tmp_path, tex
     assert db.rows("SELECT id, k FROM twice ORDER BY id") == [(1, value), (2, value)]
 
 
+def test_a_folders_spelling_of_bytes_or_lists_is_not_compared(load, db, tmp_path):
+    folder = tmp_path / "u=00000000-0000-0000-0000-000000000001/l=%5B1%2C%202%5D"
+    folder.mkdir(parents=True)
+    uuid = bytes(15) + b"\1"
+    pq.write_table(pa.table({"u": pa.array([uuid], pa.binary(16)), "l": [[1, 2]]}), folder / "a.parquet")
+    load("spelled", folder)
+    assert db.rows("SELECT u, l FROM spelled") == [(uuid, [1, 2])]
+
+
 def test_a_file_with_an_underscore_is_not_skipped_if_it_may_be_data(load, db, tmp_path):
     (tmp_path / "in").mkdir()
     for name, text in [("a.csv", "n\n1\n"), ("_2024.csv", "n\n20\n"), ("_manifest.json", "{}")]:

@@ -17,6 +17,7 @@ pub use self::values::for_each_row;
 
 /// A row group is held in memory until it is written.
 const MAX_ROW_GROUP_BYTES: usize = 32 << 20;
+const USUAL_DELIMITERS: &[char] = &[';', '\t', '|', ','];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -53,11 +54,13 @@ pub struct Layout {
     format: Format,
     delimiter: char,
     has_header: bool,
+    /// COPY writes it, to be read back.
+    is_file: bool,
 }
 
 impl From<Format> for Layout {
     fn from(format: Format) -> Self {
-        Self { format, delimiter: ',', has_header: true }
+        Self { format, delimiter: ',', has_header: true, is_file: false }
     }
 }
 
@@ -75,6 +78,7 @@ impl Layout {
                 Error::invalid(format!("'{path}' does not end in .parquet, .csv or .jsonl. Add (FORMAT …)."))
             })?,
         });
+        layout.is_file = true;
         if ending == "tsv" || name.as_deref() == Some("tsv") {
             layout.delimiter = '\t';
         }
@@ -119,7 +123,7 @@ impl<W: Write + Send> Exporter<W> {
             if layout.format == Format::Csv && layout.has_header {
                 // A reader tells the delimiter from the header, so a name must not seem to hold another.
                 let names = schema.fields().iter().map(|field| Some(field.name().as_str()));
-                out.write_all(csv_line(names, layout.delimiter, &[';', '\t', '|', ',']).as_bytes())?;
+                out.write_all(csv_line(names, layout.delimiter, USUAL_DELIMITERS).as_bytes())?;
             }
             return Ok(Self(Sink::Text(layout, out)));
         }
@@ -148,9 +152,11 @@ impl<W: Write + Send> Exporter<W> {
                 out.write_all(values::json_lines(batch)?.as_bytes())?
             }
             Sink::Text(layout, out) => {
+                // The header of one column shows no delimiter, so a reader looks for one in the values.
+                let also_quoted = if layout.is_file && batch.num_columns() == 1 { USUAL_DELIMITERS } else { &[] };
                 let mut text = String::new();
                 for_each_row(batch, |cells| {
-                    text += &csv_line(cells.iter().map(Option::as_deref), layout.delimiter, &[])
+                    text += &csv_line(cells.iter().map(Option::as_deref), layout.delimiter, also_quoted)
                 })?;
                 out.write_all(text.as_bytes())?;
             }

@@ -85,7 +85,9 @@ fn check_midnights(values: &ArrayRef, time_zone: &str) -> Result<()> {
     };
     let ticks_per_day = (NANOS_PER_DAY / nanos_per_tick(&wall_clock)) as i64;
     if ticks_of(&try_cast(values, &wall_clock, time_zone)?)?.iter().flatten().any(|tick| tick % ticks_per_day != 0) {
-        return Err(Error::invalid("its time of day would be lost. Convert it to a date first"));
+        return Err(Error::invalid(
+            "its time of day would be lost. Convert it to a date, or SET time_zone if it is midnight in another zone",
+        ));
     }
     Ok(())
 }
