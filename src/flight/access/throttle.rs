@@ -93,8 +93,11 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_flood_of_attempts_takes_one_place_in_the_queue() {
+    #[test]
+    fn a_flood_of_attempts_takes_one_place_in_the_queue() {
+        // These hashes take no time, and by default dozens of tasks can run before one that a hashing thread has woken.
+        let runtime = tokio::runtime::Builder::new_current_thread().global_queue_interval(1).build().unwrap();
+        let _inside = runtime.enter();
         let (throttle, hashed) = (Arc::new(Throttle::default()), Arc::new(AtomicUsize::new(0)));
         // On a busy machine, a hash could end before the next attempt has come.
         let are_queued = Arc::new(std::sync::OnceLock::<bool>::new());
@@ -114,7 +117,7 @@ mod tests {
         }
         let colleague = attempt([10, 0, 0, 1], "etl".into());
         tokio::spawn(async move { are_queued.set(true) });
-        let place = colleague.await.unwrap();
+        let place = runtime.block_on(colleague).unwrap();
         assert!(place < 10, "{place}");
     }
 }
