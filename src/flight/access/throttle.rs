@@ -81,7 +81,8 @@ impl Throttle {
         let _first_of_address = self.queues.get_or_default((address, Stage::Hashing)).lock_owned().await;
         let hasher = self.hashers.clone().acquire_owned().await.map_err(Error::internal)?;
         let started_at = Instant::now();
-        let is_right = tokio::task::spawn_blocking(move || (verify(), hasher).0).await?;
+        // The hasher comes back to be released together with the address, whose next attempt then loses no place.
+        let (is_right, _hasher) = tokio::task::spawn_blocking(move || (verify(), hasher)).await?;
         *self.last_hash_time.lock() = started_at.elapsed();
         Ok(is_right)
     }
