@@ -27,7 +27,7 @@ INSERT INTO orders SELECT * EXCEPT (batch) FROM changes WHERE batch = 1;
 -- The second has late updates of orders 1 and 2, which change nothing. Order 4 comes back, and outlives its repeated delete.
 INSERT INTO orders SELECT * EXCEPT (batch) FROM changes WHERE batch = 2;
 
--- So a batch can be applied again, as after a crash. A full compaction forgets deletes: run one only when no event
+-- So a batch can be applied again, as after a crash. Only compact_strategy => 'full' forgets deletes: use it when no event
 -- that is older than a delete can still come.
 INSERT INTO orders SELECT * EXCEPT (batch) FROM changes WHERE batch = 1;
 

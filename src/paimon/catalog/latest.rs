@@ -3,12 +3,14 @@
 //! A table is created with rows, or replaced, by one snapshot that carries its schema. The schema's own file comes
 //! second, and whoever finds it missing writes it, so a crash between the two leaves nothing half done.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::folder::{Folder, LATEST_HINT};
+use super::folder::{Folder, LATEST_HINT, READ_CONCURRENCY};
 use super::state::TableState;
 use crate::spec::schema::{Schema, SchemaFile};
 use crate::spec::snapshot::{Snapshot, from_json, to_json};
@@ -134,15 +136,44 @@ impl Folder {
         for _ in 0..MAX_TRIES {
             match self.list_ids("snapshot").await?.last() {
                 Some(&id) => match self.snapshot(id).await? {
+                    Some(snapshot) if Some(id) < guess => return self.check_none_lost().await.map(|()| Some(snapshot)),
                     Some(snapshot) => return Ok(Some(snapshot)),
                     None => guess = Some(id),
                 },
                 // A listing can miss both a snapshot that expires meanwhile and the one that follows it.
-                None if guess.take().is_some() => {}
+                None if guess.take().is_some() => self.check_none_lost().await?,
                 None => return Ok(None),
             }
         }
         Err(Error::unavailable(format!("the snapshots in {} expire faster than they can be read", self.location)))
+    }
+
+    /// Refuses a table whose newest snapshot file is gone. A commit moves the hint after it has made that file, and a
+    /// rollback before it deletes one. A hint can also just be wrong, so the lost commit's manifest lists must be there.
+    async fn check_none_lost(&self) -> Result<()> {
+        let Some(hinted) = self.hinted_id().await? else { return Ok(()) };
+        let ids = self.list_ids("snapshot").await?;
+        if ids.last() >= Some(&hinted) {
+            return Ok(());
+        }
+        let (mut snapshots, mut named) =
+            (stream::iter(ids).map(|id| self.snapshot(id)).buffered(READ_CONCURRENCY), HashSet::new());
+        while let Some(found) = snapshots.try_next().await? {
+            let lists =
+                found.map(|it| [Some(it.base_manifest_list), Some(it.delta_manifest_list), it.changelog_manifest_list]);
+            named.extend(lists.into_iter().flatten().flatten());
+        }
+        let files = self.storage.list(&self.path("manifest")).await?;
+        let mut names = files.iter().filter_map(|file| file.location.rsplit('/').next());
+        if names.any(|name| name.starts_with("manifest-list-") && !named.contains(name))
+            && self.hinted_id().await? == Some(hinted)
+        {
+            return Err(Error::corrupt(format!(
+                "file {} is missing. Restore it, or delete {LATEST_HINT} to go on from the snapshot before it.",
+                self.snapshot_path(hinted)
+            )));
+        }
+        Ok(())
     }
 
     async fn hinted_id(&self) -> Result<Option<i64>> {

@@ -194,6 +194,7 @@ impl Catalog for FileSystemCatalog {
             Err(error) => return Err(error),
         }
         // In this order, a drop that is cut short leaves a whole table, an empty one, or none.
+        self.storage.delete(&folder.path(folder::LATEST_HINT)).await?;
         for id in folder.list_ids("snapshot").await? {
             self.storage.delete(&folder.snapshot_path(id)).await?;
         }

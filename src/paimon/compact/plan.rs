@@ -38,7 +38,7 @@ impl<'a> Plan<'a> {
         let level = older.first().map_or(top_level, |next| (next.level - 1).max(0));
         let (producer, needs_lookup) = (schema.changelog_producer(), schema.needs_lookup());
         // A tombstone also keeps late rows out, so it goes only when the user asks, or where the format has no place for it.
-        let guards_key = matches!(options.strategy, Strategy::Minor | Strategy::Background)
+        let guards_key = options.strategy != Strategy::Full
             && schema.has_sequence_field()
             && producer != ChangelogProducer::FullCompaction
             && !needs_lookup;

@@ -46,7 +46,7 @@ pub struct KeyedTable {
 
 impl KeyedTable {
     pub async fn new(factory: &FileFactory, state: &Arc<TableState>, purpose: Purpose) -> Result<Arc<Self>> {
-        let function = Arc::new(MergeFunction::for_storage(&state.schema)?);
+        let function = Arc::new(MergeFunction::for_writes(&state.schema)?);
         let next_sequences = NextSequences::of(&factory.folder, state).await?;
         Ok(Arc::new(Self { factory: factory.clone(), state: state.clone(), purpose, function, next_sequences }))
     }

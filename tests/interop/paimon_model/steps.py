@@ -217,9 +217,13 @@ class Steps:
     def compact(self, strategy: str | None) -> None:
         argument = f", compact_strategy => '{strategy}'" if strategy else ""
         self.sql(f"CALL sys.compact(table => '{self.name}'{argument})")
-        if strategy != "minor":
+        if strategy == "minor":
+            return
+        self.is_fully_compacted = True
+        if strategy == "full" or not self.kind.has_sequence:
             self.table.model.drop_tombstones()
-            self.is_fully_compacted = True
+        elif self.kind.compacts_each_write or self.kind.producer == "full-compaction":
+            self.table.model.doubt_tombstones()
 
     def clean(self, retained: int = 3) -> None:
         """After expiry and orphan removal, the folder holds what the snapshots reach and nothing else."""

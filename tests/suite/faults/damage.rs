@@ -128,6 +128,34 @@ fn a_stale_hint_before_a_missing_snapshot_hides_no_commit() {
 }
 
 #[test]
+fn a_missing_newest_snapshot_is_told_from_a_rollback_and_from_a_wrong_hint() {
+    harness::run(async {
+        let (server, folder) = five_commits("id INT").await;
+        let (hint, sum) = (folder.join("snapshot/LATEST"), "SELECT sum(id) FROM t");
+        std::fs::write(&hint, "9").unwrap();
+        assert_eq!(fresh_server(&server).await.client("paimon").await.rows(sum).await, ["15"]);
+
+        std::fs::write(&hint, "5").unwrap();
+        for id in (1..=5).rev() {
+            std::fs::remove_file(folder.join(format!("snapshot/snapshot-{id}"))).unwrap();
+            let fresh = fresh_server(&server).await;
+            for client in [server.client("paimon").await, fresh.client("paimon").await] {
+                for sql in [sum, "INSERT INTO t VALUES (6)", "CALL sys.remove_orphan_files('default.t')"] {
+                    let error = client.error(sql).await;
+                    assert!(error.message().contains("snapshot-5 is missing"), "{sql}: {error}");
+                }
+            }
+            if id == 5 {
+                std::fs::write(&hint, "4").unwrap();
+                assert_eq!(fresh.client("paimon").await.rows(sum).await, ["10"]);
+                std::fs::write(&hint, "5").unwrap();
+            }
+        }
+        server.client("paimon").await.run("DROP TABLE t").await;
+    });
+}
+
+#[test]
 fn a_wiped_hash_index_takes_no_write() {
     harness::run(async {
         let (server, folder) = five_commits("id INT, PRIMARY KEY (id)").await;

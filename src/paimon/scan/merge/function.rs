@@ -98,6 +98,17 @@ impl MergeFunction {
         Self::new(schema, &Vec::from_iter(fields.map(|field| field.with_nullable(true))))
     }
 
+    /// One [for storage](Self::for_storage) that refuses an overflow, unless the table asks for Java's result.
+    pub fn for_writes(schema: &Schema) -> Result<Self> {
+        let mut function = Self::for_storage(schema)?;
+        match &mut function.engine {
+            Engine::Deduplicate | Engine::FirstRow => {}
+            Engine::PartialUpdate(engine) => engine.check_writes(),
+            Engine::Aggregation(engine) => engine.aggregators.iter_mut().for_each(|(_, it)| it.check_writes()),
+        }
+        Ok(function)
+    }
+
     pub fn output(&self) -> SchemaRef {
         self.output.clone()
     }

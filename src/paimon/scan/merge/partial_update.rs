@@ -89,6 +89,11 @@ impl PartialUpdate {
         members.map(|member| (member.position, member.aggregator.as_ref()))
     }
 
+    pub fn check_writes(&mut self) {
+        let members = self.groups.iter_mut().flat_map(|group| &mut group.members).chain(&mut self.ungrouped);
+        members.filter_map(|member| member.aggregator.as_mut()).for_each(Aggregator::check_writes);
+    }
+
     /// The sequence columns of the groups whose deletes remove a row, or of the others.
     pub fn sequences(&self, removing: bool) -> impl Iterator<Item = usize> {
         let groups = self.groups.iter().filter(move |group| group.removes_on_delete == removing);

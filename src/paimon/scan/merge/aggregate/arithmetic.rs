@@ -1,4 +1,5 @@
 //! `sum` and `product`, in Java's arithmetic: an integer wraps around, and a decimal that outgrows its type is NULL.
+//! That is how stored rows are read. A write that would lead to it is refused.
 
 use arrow::datatypes::i256;
 use boathouse_base::error::{Error, Result};
@@ -8,13 +9,27 @@ use super::super::value::{Float, Value};
 
 pub struct Arithmetic {
     data_type: Type,
-    pub fails_on_overflow: bool,
+    /// The table's `fail-on-overflow`, if it is set.
+    fails_on_overflow: Option<bool>,
+    pub checks_write: bool,
 }
 
 impl Arithmetic {
     /// `None` if the type is no number.
-    pub fn new(data_type: &Type, fails_on_overflow: bool) -> Option<Self> {
-        data_type.to_arrow().is_numeric().then(|| Self { data_type: data_type.clone(), fails_on_overflow })
+    pub fn new(data_type: &Type, fails_on_overflow: Option<bool>) -> Option<Self> {
+        data_type.to_arrow().is_numeric().then(|| Self {
+            data_type: data_type.clone(),
+            fails_on_overflow,
+            checks_write: false,
+        })
+    }
+
+    pub fn refuses_overflow(&self) -> bool {
+        match self.data_type {
+            Type::Float | Type::Double => false,
+            Type::Decimal { .. } => self.checks_write && self.fails_on_overflow != Some(false),
+            _ => self.fails_on_overflow.unwrap_or(self.checks_write),
+        }
     }
 
     pub fn add(&self, left: &Value, right: &Value) -> Result<Value> {
@@ -74,8 +89,13 @@ impl Arithmetic {
             Type::Int => Value::Integer((low as i32).into()),
             _ => Value::Integer(low as i64),
         };
-        if self.fails_on_overflow && matches!(value, Value::Integer(wrapped) if i128::from(wrapped) != low) {
-            return Err(Error::invalid(format!("the result {result} is too large for {}", self.data_type)));
+        let shown = match value {
+            Value::Integer(wrapped) if i128::from(wrapped) != low => format!("the result {result}"),
+            Value::Null => "the result".into(),
+            _ => return Ok(value),
+        };
+        if self.refuses_overflow() {
+            return Err(Error::invalid(format!("{shown} is too large for {}", self.data_type)));
         }
         Ok(value)
     }

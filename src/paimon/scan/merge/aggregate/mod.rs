@@ -68,7 +68,8 @@ impl Function {
     fn new(name: &str, field: &Field, options: &Options) -> Result<Self> {
         let key = |option: &str| format!("fields.{}.{option}", field.name);
         let data_type = &field.data_type;
-        let arithmetic = || Arithmetic::new(data_type, options.is_on(&key(&format!("{name}.fail-on-overflow"))));
+        let overflow = key(&format!("{name}.fail-on-overflow"));
+        let arithmetic = || Arithmetic::new(data_type, options.get(&overflow).map(|_| options.is_on(&overflow)));
         let is_distinct = options.is_on(&key("distinct"));
         let is_ordered = data_type.children().is_empty() && *data_type != Type::Variant;
         let union = |union| (*data_type == Type::Binary).then_some(Self::Union(union));
@@ -116,6 +117,12 @@ impl Aggregator {
             function: Function::new(name, field, options).map_err(in_column)?,
             ignores_retractions: options.is_on(&format!("fields.{}.ignore-retract", field.name)),
         })
+    }
+
+    pub fn check_writes(&mut self) {
+        if let Function::Sum(numbers) | Function::Product(numbers) = &mut self.function {
+            numbers.checks_write = true;
+        }
     }
 
     /// Adds the value at `place` to the row's. One that `is_late` comes before all that the row has so far.
@@ -201,8 +208,8 @@ impl Aggregator {
     /// Whether some stored value could make it fail on a new one, or on a retraction.
     pub fn can_fail(&self, has_retractions: bool) -> bool {
         match &self.function {
-            Function::Sum(numbers) => numbers.fails_on_overflow,
-            Function::Product(numbers) => numbers.fails_on_overflow || has_retractions,
+            Function::Sum(numbers) => numbers.refuses_overflow(),
+            Function::Product(numbers) => numbers.refuses_overflow() || has_retractions,
             function => matches!(function, Function::Union(_)),
         }
     }
