@@ -13,6 +13,7 @@ mod expiry;
 mod export;
 mod guards;
 mod history;
+mod imports;
 mod properties;
 mod refs;
 mod relocate;

@@ -229,7 +229,7 @@ impl Table for IcebergTable {
         } else {
             &definition.properties
         })?;
-        self.commit_updates(define::alter(&self.state, definition)?).await
+        self.commit_updates(self.moving_taken_names(define::alter(&self.state, definition)?).await?).await
     }
 
     async fn try_change_layout(&self, change: &LayoutChange) -> Result<Attempt> {

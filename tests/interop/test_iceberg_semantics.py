@@ -102,6 +102,33 @@ def test_the_name_mapping_follows_the_schema(server, db, tmp_path):
     assert db.rows("SELECT * FROM t") == [({"b": 3, "c": 3}, 3)]
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["ALTER TABLE t RENAME COLUMN a TO b", "ALTER TABLE t ADD COLUMN a STRING"],
+        ["ALTER TABLE t DROP COLUMN a", "ALTER TABLE t ADD COLUMN b BIGINT", "ALTER TABLE t ADD COLUMN a STRING"],
+        ["CREATE OR REPLACE TABLE t (id BIGINT, b BIGINT, a STRING)"],
+    ],
+)
+def test_a_reused_name_goes_to_its_new_field_if_no_imported_file_needs_it(server, db, tmp_path, changes):
+    table = importing_table(server, db, "(id BIGINT, a BIGINT)")
+    db.execute("INSERT INTO t VALUES (1, 1)", *changes)
+    import_file(table, tmp_path / "new.parquet", pa.table({"id": [2], "b": [2], "a": ["x"]}))
+    assert db.rows("SELECT b, a FROM t WHERE id = 2") == [(2, "x")]
+    assert table.refresh().scan("id = 2").to_arrow().to_pylist() == [{"id": 2, "b": 2, "a": "x"}]
+
+
+def test_a_reused_name_stays_while_an_older_snapshot_has_an_imported_file(server, db, tmp_path):
+    table = importing_table(server, db, "(id BIGINT, a BIGINT)")
+    import_file(table, tmp_path / "old.parquet", pa.table({"id": [1], "a": [10]}))
+    db.execute("ALTER TABLE t CREATE TAG imported", "TRUNCATE TABLE t")
+    db.execute("ALTER TABLE t RENAME COLUMN a TO b", "ALTER TABLE t ADD COLUMN a BIGINT")
+    assert db.rows("SELECT a FROM t FOR VERSION AS OF 'imported'") == [(10,)]
+    import_file(table, tmp_path / "new.parquet", pa.table({"id": [2], "b": [2], "a": [3]}))
+    with pytest.raises(Exception, match="new.parquet.*'b' and 'a' the same field id"):
+        db.rows("SELECT * FROM t")
+
+
 def both(value):
     return {"initial-default": value, "write-default": value}
 

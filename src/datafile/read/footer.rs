@@ -78,6 +78,13 @@ impl FileRef {
         FOOTERS.get_or_insert_async(&key, self.guard(load)).await
     }
 
+    /// Whether each of its top-level columns has one.
+    pub async fn has_field_ids(&self) -> Result<bool> {
+        let footer = self.footer(false).await?;
+        let columns = footer.file_metadata().schema_descr().root_schema().get_fields();
+        Ok(columns.iter().all(|column| column.get_basic_info().has_id()))
+    }
+
     pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.read_ranges(&[range]).await?.pop().unwrap_or_default())
     }

@@ -115,8 +115,16 @@ impl Mapper<'_> {
         }
         let mapped = |column: &Stored| names?.iter().find(|mapped| mapped.names.contains(column.field.name()));
         let id = |column: &Stored| if has_ids { column.id() } else { mapped(column).map(|mapped| mapped.id) };
-        let with_ids = siblings.iter().filter_map(|column| Some((id(column)?, column)));
-        Ok(with_ids.filter(|(id, column)| !self.is_overridden(column, *id)).collect())
+        let (with_ids, mut found) = (siblings.iter().filter_map(|column| Some((id(column)?, column))), ById::default());
+        for (id, column) in with_ids.filter(|(id, column)| !self.is_overridden(column, *id)) {
+            if let Some(other) = found.insert(id, column).filter(|_| !has_ids) {
+                let (one, other) = (other.name(), column.name());
+                return Err(Error::invalid(format!(
+                    "schema.name-mapping.default gives its columns '{one}' and '{other}' the same field id, {id}"
+                )));
+            }
+        }
+        Ok(found)
     }
 
     /// As in Java, a partition's value wins over the file's column, which in an imported file may hold anything.

@@ -71,7 +71,7 @@ impl Shared {
         IcebergTable { catalog: self.clone(), name: name.clone(), state }
     }
 
-    fn stage_replacement(old: &IcebergTable, definition: &TableDefinition) -> Result<TableState> {
+    async fn stage_replacement(old: &IcebergTable, definition: &TableDefinition) -> Result<TableState> {
         if old.state.version.is_copy {
             old.check_writable()?;
         }
@@ -79,7 +79,7 @@ impl Shared {
         if definition.location.as_ref().is_some_and(|new| normalize(new).ok() != normalize(&version.folder).ok()) {
             return Err(Error::unsupported(format!("replacing table {} cannot change its location", old.name)));
         }
-        let updates = define::replace(definition, &version.metadata)?;
+        let updates = old.moving_taken_names(define::replace(definition, &version.metadata)?).await?;
         let mut metadata = version.metadata.updated(&updates);
         // The other branches keep their rows, and read them with the table's new columns.
         if let Some(branch) = metadata.refs.keys().find(|name| *name != MAIN_BRANCH && metadata.head(name).is_some()) {
@@ -124,7 +124,7 @@ impl Catalog for IcebergCatalog {
 
     async fn stage(&self, name: &TableName, definition: TableDefinition, replace: bool) -> Result<TableRef> {
         let state = match self.0.load(name).await? {
-            Some(old) if replace => Shared::stage_replacement(&old, &definition)?,
+            Some(old) if replace => Shared::stage_replacement(&old, &definition).await?,
             Some(_) => return Err(table_exists(name)),
             None => {
                 let draft = self.0.draft_in_free_folder(name, define::create(&definition)?).await?;
