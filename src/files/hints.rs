@@ -46,6 +46,9 @@ pub struct Hints {
     /// What to do with rows whose fields are all empty
     #[arg(long, env = "BOATHOUSE_EMPTY_ROWS", value_name = "ACTION")]
     pub(crate) empty_rows: Option<EmptyRows>,
+    /// What "" means in a column of text
+    #[arg(long, env = "BOATHOUSE_EMPTY_STRINGS", value_name = "MEANING")]
+    pub(crate) empty_strings: Option<EmptyStrings>,
     /// Take no columns from folders such as day=2024-03-01
     #[arg(long, env = "BOATHOUSE_NO_HIVE_PARTITIONS", value_parser = clap::builder::BoolishValueParser::new())]
     pub(crate) no_hive_partitions: bool,
@@ -145,6 +148,14 @@ pub enum EmptyRows {
     Skip,
     /// They are rows of NULLs
     Keep,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum EmptyStrings {
+    /// It is an empty string
+    Keep,
+    /// It is NULL
+    Null,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -96,7 +96,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         european.replace("-0,25", "(0,25)"),
         european.replace("-0,25", "0,25-"),
         CLEAN.replace("1234.5", "1.2345E+03").replace(",,,,", ",,NA,N/A,\"\""),
-        CLEAN.replace("Zoë", "\"Zoë\"").replace(",,,,", ",\"\",,,"),
+        CLEAN.replace("Zoë", "\"Zoë\"").replace(",,,,", ",\"\",\"\",\"\",\"\""),
         format!("Orders, \"Q1\", 2024, draft\n\n{CLEAN}"),
         format!("Orders,,,,,\n,,,,,\n{CLEAN}"),
         format!("# Exported: today\n# Source: till\n{CLEAN}"),
@@ -170,6 +170,13 @@ fn what_is_ambiguous_needs_a_flag() {
         ("d\n01/02/2024\n", "line 2: column 'd': '01/02/2024' may have", "--date-order mdy", "d DATE\n2024-01-02"),
         ("n,m\n\"1,234\",1\n", "line 2: column 'n': '1,234' may have", "--decimal point", "n BIGINT, m BIGINT\n1234|1"),
         ("n;m\n1.234;1\n", "line 2: column 'n': '1.234' may have", "--decimal .", "n DOUBLE, m BIGINT\n1.234|1"),
+        ("n;m\n1,234;x\n", "line 2: column 'n': '1,234' may have", "--decimal ,", "n DOUBLE, m STRING\n1.234|x"),
+        (
+            "s\n\"\"\na;b\n",
+            "line 1: this may be the header",
+            "--columns s --delimiter tab --empty-strings keep",
+            "s STRING\ns\n\na;b",
+        ),
         ("1,x\n2,y\n", "line 1: this looks like data", "--columns a,b", "a BIGINT, b STRING\n1|x\n2|y"),
         (
             "who\nLee, Al\nKim, Jo\n",
@@ -192,7 +199,6 @@ fn what_is_ambiguous_needs_a_flag() {
     }
     assert_eq!(csv("a,b\n1/2/2024,1/13/2024\n"), "a DATE, b DATE\n2024-01-02|2024-01-13");
     assert_eq!(csv("a;b\n1.234;0,5\n"), "a BIGINT, b DOUBLE\n1234|0.5");
-    assert_eq!(csv("a;b\n1,234;x\n"), "a DOUBLE, b STRING\n1.234|x");
     assert_eq!(csv("a,b\n1.234,x\n"), "a DOUBLE, b STRING\n1.234|x");
 }
 
@@ -212,6 +218,45 @@ fn an_empty_row_that_may_be_data_is_kept_or_skipped_only_on_request() {
     assert_starts(csv("a,b\n1,x\n,\n,\n2,y\n"), "a.csv, line 3: this row is empty");
     assert_eq!(csv("a\n1\n\"\"\n2\n\n"), "a BIGINT\n1\nNULL\n2");
     assert_eq!(csv_with("sep=;\r\n1\r\n", "--columns a"), "a BIGINT\n1");
+}
+
+#[test]
+fn a_quoted_nothing_is_what_its_writer_means_or_needs_a_flag() {
+    let last_value = |text: &str, flags: &str| {
+        let loaded = csv_with(text, &format!("--header-line 1 --empty-rows keep {flags}"));
+        loaded.rsplit(['\n', '|']).next().unwrap().to_owned()
+    };
+    for (text, meaning) in [
+        ("n,s\n1,a\n2,\"\"\n", Some("")),
+        ("\"n\",\"s\"\n,\"a\"\n2,\"\"\n", Some("")),
+        ("s\na\n\n\"\"\n", Some("")),
+        ("\"n\",\"s\"\n\"1\",\"a\"\n\"2\",\"\"\n", Some("NULL")),
+        ("\"n\",\"s\"\n\"\",\"a\"\n2,\"\"\n", Some("NULL")),
+        ("\"n\",\"s\"\n1,\"a\"\n2,\"\"\n", None),
+        ("\"r\",\"s\"\n\"x\",\"a\"\n\"y\",\"\"\n", None),
+        ("s\na\n\"\"\n", None),
+        ("s\n007\n\"\"\n", None),
+    ] {
+        match meaning {
+            Some(meaning) => assert_eq!(last_value(text, ""), meaning, "{text}"),
+            None => assert_starts(last_value(text, ""), "a.csv, line 3: column 's': \"\" may be an empty string"),
+        }
+        assert_eq!(last_value(text, "--empty-strings keep"), "", "{text}");
+        assert_eq!(last_value(text, "--empty-strings null"), "NULL", "{text}");
+    }
+}
+
+#[test]
+fn a_number_too_small_for_its_column_does_not_become_zero() {
+    for (data_type, smallest, too_small) in
+        [(DataType::Float32, "1e-45", "-1e-60"), (DataType::Float64, "5e-324", "1e-330")]
+    {
+        let load = |value| {
+            read_files(&[("a.csv", format!("x\n{value}\n").as_bytes())], table(&[("x", data_type.clone())]), "")
+        };
+        assert!(load(smallest).ends_with(smallest) && load("0e-60").ends_with("0.0"));
+        assert_starts(load(too_small), &format!("a.csv, line 2: column 'x': '{too_small}' does not fit"));
+    }
 }
 
 #[test]
@@ -340,12 +385,6 @@ fn files_are_matched_by_name_and_widened_together() {
     let files: [(&str, &[u8]); 4] =
         [("a.csv", b"a,b\n1,7\n"), ("b.csv", b"B;A\n007;2,5\n"), ("c.csv", b""), ("d.jsonl", b"{\"c\":true}")];
     assert_eq!(read_files(&files, None, ""), "a DOUBLE, b STRING, c BOOLEAN\n1.0|7|NULL\n2.5|007|NULL\nNULL|NULL|true");
-}
-
-#[test]
-fn empty_quotes_are_null_only_from_a_writer_that_quotes_all_text() {
-    assert_eq!(csv("a,b\n1,\"\"\n2,\"x,y\"\n"), "a BIGINT, b STRING\n1|\n2|x,y");
-    assert_eq!(csv("\"a\",\"b\"\n1,\"\"\n2,\"x,y\"\n"), "a BIGINT, b STRING\n1|NULL\n2|x,y");
 }
 
 #[test]

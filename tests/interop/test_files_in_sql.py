@@ -105,13 +105,19 @@ def test_bytes_that_may_be_hexadecimal_need_the_option(db, folder):
     assert db.rows("SELECT b FROM t ORDER BY id") == [(b"cafe",), (b"tea",)]
 
 
-def test_a_quoted_nothing_is_null_only_where_every_value_has_quotes(db, folder):
-    (folder / "a.csv").write_text('id,some,all\n1,x,"x"\n2,"",""\n3,,"y"\n')
-    assert db.rows(f"SELECT * FROM read_csv('{folder}/a.csv') ORDER BY 1") == [
-        (1, "x", "x"),
-        (2, "", None),
-        (3, None, "y"),
-    ]
+def test_an_exported_column_of_empty_strings_does_not_come_back_null(db, folder):
+    db.execute("CREATE TABLE t (s STRING)", f"COPY (VALUES ('a'), ('')) TO '{folder}/a.csv' (HEADER false)")
+    with pytest.raises(Exception, match="line 2.*--empty-strings keep"):
+        db.execute(f"COPY INTO t FROM '{folder}/a.csv' (columns 's')")
+    db.execute(f"COPY INTO t FROM '{folder}/a.csv' (columns 's', empty_strings 'keep')")
+    assert db.rows("SELECT s FROM t ORDER BY s") == [("",), ("a",)]
+
+
+def test_a_row_of_values_above_the_header_is_not_skipped_unseen(db, folder):
+    (folder / "a.csv").write_text("1,2\nid,a,b,c,d\n1,2,3,4,5\n4,5,6,7,8\n")
+    with pytest.raises(Exception, match="line 1: this may be the header"):
+        db.rows(f"SELECT * FROM read_csv('{folder}/a.csv')")
+    assert db.rows(f"SELECT id FROM read_csv('{folder}/a.csv', header_line => 2)") == [(1,), (4,)]
 
 
 def test_copy_into_reads_times_in_the_sessions_zone(db, folder):

@@ -14,10 +14,10 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 pub use self::values::for_each_row;
+use crate::records::DELIMITERS;
 
 /// A row group is held in memory until it is written.
 const MAX_ROW_GROUP_BYTES: usize = 32 << 20;
-const USUAL_DELIMITERS: &[char] = &[';', '\t', '|', ','];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -123,7 +123,7 @@ impl<W: Write + Send> Exporter<W> {
             if layout.format == Format::Csv && layout.has_header {
                 // A reader tells the delimiter from the header, so a name must not seem to hold another.
                 let names = schema.fields().iter().map(|field| Some(field.name().as_str()));
-                out.write_all(csv_line(names, layout.delimiter, USUAL_DELIMITERS).as_bytes())?;
+                out.write_all(csv_line(names, layout.delimiter, true).as_bytes())?;
             }
             return Ok(Self(Sink::Text(layout, out)));
         }
@@ -153,10 +153,10 @@ impl<W: Write + Send> Exporter<W> {
             }
             Sink::Text(layout, out) => {
                 // The header of one column shows no delimiter, so a reader looks for one in the values.
-                let also_quoted = if layout.is_file && batch.num_columns() == 1 { USUAL_DELIMITERS } else { &[] };
+                let hides_delimiters = layout.is_file && batch.num_columns() == 1;
                 let mut text = String::new();
                 for_each_row(batch, |cells| {
-                    text += &csv_line(cells.iter().map(Option::as_deref), layout.delimiter, also_quoted)
+                    text += &csv_line(cells.iter().map(Option::as_deref), layout.delimiter, hides_delimiters)
                 })?;
                 out.write_all(text.as_bytes())?;
             }
@@ -190,18 +190,22 @@ fn refuse_repeated_names(schema: &SchemaRef, key: fn(&str) -> String) -> Result<
     }
 }
 
+fn needs_quotes(text: &str, delimiter: char) -> bool {
+    text.is_empty() || text.contains([delimiter, '"', '\n', '\r']) || text.trim() != text
+}
+
+/// Between any of the usual delimiters.
+pub(crate) fn needs_quotes_anywhere(text: &str) -> bool {
+    DELIMITERS.into_iter().any(|delimiter| needs_quotes(text, delimiter.into()))
+}
+
 /// NULL is an empty field, and the empty string a quoted one.
-fn csv_line<'a>(cells: impl Iterator<Item = Option<&'a str>>, delimiter: char, also_quoted: &[char]) -> String {
+fn csv_line<'a>(cells: impl Iterator<Item = Option<&'a str>>, delimiter: char, hides_delimiters: bool) -> String {
     let mut line = String::new();
     for (position, cell) in cells.enumerate() {
         line.extend((position > 0).then_some(delimiter));
         match cell {
-            Some(cell)
-                if cell.is_empty()
-                    || cell.contains([delimiter, '"', '\n', '\r'])
-                    || cell.contains(also_quoted)
-                    || cell.trim() != cell =>
-            {
+            Some(cell) if needs_quotes(cell, delimiter) || (hides_delimiters && needs_quotes_anywhere(cell)) => {
                 line.extend(["\"", &cell.replace('"', "\"\""), "\""])
             }
             cell => line.push_str(cell.unwrap_or_default()),

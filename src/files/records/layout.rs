@@ -13,7 +13,7 @@ use crate::hints::{Hints, Quotes};
 use crate::values::{is_comma_decimal, is_missing_word, is_nan_or_infinity, is_typed_value};
 
 /// In rising preference. A comma is the likeliest of them to be part of the values.
-const DELIMITERS: [u8; 4] = *b",|;\t";
+pub const DELIMITERS: [u8; 4] = *b",|;\t";
 const SAMPLE_ROWS: usize = 200;
 
 pub struct Layout {
@@ -31,9 +31,12 @@ pub fn detect(window: &mut Window, is_tsv: bool, table: Option<&Schema>, hints: 
     if !hints.columns.is_empty() || rows.is_empty() {
         return Ok(layout);
     }
-    let header_index = if hints.header_line.is_some() { 0 } else { find_header(&rows, table)? };
+    let header_index = if hints.header_line.is_some() { 0 } else { find_header(&rows, table, hints)? };
     let header_line = rows[header_index].line;
-    if header_index > 0 {
+    let has_only_text = || rows.iter().all(|row| row.filled().all(|(_, text)| !is_typed_value(text)));
+    if header_index == 0 && table.is_none() && hints.header_line.is_none() && has_only_text() {
+        layout.note = Some(format!("line {header_line} was taken as the header. If it is data, give --columns."));
+    } else if header_index > 0 {
         layout.note = Some(format!("line {header_line} was taken as the header, and the lines above it were skipped."));
     }
     skip_to_line(window, header_line)?;
@@ -141,7 +144,7 @@ fn commonest(widths: impl Iterator<Item = usize>) -> (usize, usize) {
 }
 
 /// The first row that spans the table. Rows above it are skipped only on evidence that it is the header.
-fn find_header(rows: &[Record], table: Option<&Schema>) -> Result<usize> {
+fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result<usize> {
     let is_comment =
         |row: &Record| row.filled().next().is_some_and(|(column, text)| column == 0 && text.starts_with('#'));
     let (usual_width, _) = commonest(rows.iter().map(Record::width));
@@ -183,9 +186,13 @@ fn find_header(rows: &[Record], table: Option<&Schema>) -> Result<usize> {
         )));
     }
     let Some(last_above) = above.last() else { return Ok(index) };
-    let follows_blank_row = header.line > last_above.line + 1;
+    // Below a line of one field, that may be the column's name and this a value that holds a delimiter.
+    let follows_blank_row = header.line > last_above.line + 1 && data.iter().all(|row| row.width() > 1);
     let are_titles = above.iter().all(|row| is_comment(row) || (most_filled > 2 && row.filled().count() == 1));
-    if names_typed_column || follows_blank_row || are_titles {
+    // A row of values above the header is not skipped in silence, and a header with no row below it proves nothing.
+    let has_values = |row: &Record| !is_comment(row) && row.filled().all(|(_, text)| is_typed_value(text));
+    let may_lose_rows = (hints.hides_notes && above.iter().any(has_values)) || (data.is_empty() && !are_titles);
+    if (names_typed_column || follows_blank_row || are_titles) && !may_lose_rows {
         return Ok(index);
     }
     Err(Error::invalid(format!(

@@ -13,6 +13,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_variant as variant;
 use indicatif::ProgressBar;
 
+pub use self::layout::DELIMITERS;
 use self::window::Window;
 use crate::Hints;
 use crate::export::Format;

@@ -145,13 +145,12 @@ impl<'a> ColumnBuilder<'a> {
         }
         let mark = if cell.kind == CellKind::JsonText { DecimalMark::Point } else { self.column.decimal };
         let number = Number::parse(cell.text, mark)?;
-        // Arrow would round a number that is too large to infinity.
-        let is_in_range = match data_type {
-            DataType::Float32 => number.digits().0 <= 38 || number.to_plain().parse().is_ok_and(f32::is_finite),
-            _ => {
-                number.digits().0 <= 38
-                    || (data_type.is_floating() && number.to_plain().parse().is_ok_and(f64::is_finite))
-            }
+        // Arrow would round a number that is too large to infinity, and one that is too small to 0.
+        let is_in_range = match (data_type, number.digits()) {
+            (_, (..=38, ..=38)) => true,
+            (DataType::Float32, _) => number.to_plain().parse().is_ok_and(|it: f32| it.is_finite() && it != 0.0),
+            (DataType::Float64, _) => number.to_plain().parse().is_ok_and(|it: f64| it.is_finite() && it != 0.0),
+            (_, (whole_digits, _)) => whole_digits <= 38,
         };
         number.write_plain(&mut self.texts);
         is_in_range.then(|| self.texts.append_value(""))

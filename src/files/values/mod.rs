@@ -1,6 +1,7 @@
 //! From cells of text to typed values.
 
 mod builder;
+mod empty_strings;
 mod moment;
 mod number;
 mod odd_rows;

@@ -1,5 +1,6 @@
 //! What the first pass learns about one column of one file.
 
+use super::empty_strings::Quoting;
 use super::moment::{DateOrder, Moment};
 use super::number::{DecimalMark, Number, is_nan_or_infinity, is_number_with_symbol};
 use super::shape::Shape;
@@ -34,11 +35,7 @@ pub struct Profile {
     /// The CSV fields and JSON strings that are neither blank nor a word for NULL.
     pub texts: u64,
     pub booleans: u64,
-    /// Whether a CSV field, even an empty one, had no quotes.
-    pub has_bare_field: bool,
-    pub has_bare_null: bool,
-    /// Whether a value had quotes that it does not need.
-    pub has_needless_quotes: bool,
+    pub quoting: Quoting,
     pub has_point: bool,
     pub has_comma: bool,
     pub numbers: Readings,

@@ -5,6 +5,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::UTC;
 
 use super::builder::ColumnBuilder;
+use super::empty_strings::Writer;
 use super::moment::DateOrder;
 use super::number::DecimalMark;
 use super::odd_rows;
@@ -26,7 +27,7 @@ pub struct TextColumn {
     pub shape: Shape,
     pub decimal: DecimalMark,
     pub date_order: DateOrder,
-    /// Whether `""` is an empty string. A writer that quotes all text writes a NULL so.
+    /// Whether `""` is an empty string, or else NULL.
     pub keeps_empty_strings: bool,
     pub binary: Option<BinaryForm>,
     pub time_zone: String,
@@ -62,6 +63,7 @@ pub fn survey(
         files_decimal: agreed(profiles.iter().map(|profile| &profile.numbers)),
         files_date_order: agreed(profiles.iter().map(|profile| &profile.moments)),
     };
+    let writer = Writer::of(&profiles, records.names(), records.has_bare_name(), hints);
     let mut survey = Survey { columns: Vec::new(), notes: Vec::new() };
     for (index, (name, profile)) in records.names().iter().zip(&profiles).enumerate() {
         let has_values =
@@ -76,12 +78,8 @@ pub fn survey(
             continue;
         }
         let mut column = TextColumn::new(index, name, target, hints);
-        // In a file of one column most writers put `""` for a NULL, since a blank line would be skipped.
-        column.keeps_empty_strings = match profiles.len() {
-            1 => profile.has_bare_null,
-            _ => profile.has_bare_field || (records.has_bare_name() && !profile.has_needless_quotes),
-        };
         conventions.settle(&mut column, profile)?;
+        column.keeps_empty_strings = writer.keeps_empty_strings(&column, &profile.quoting, hints)?;
         survey.notes.extend(conventions.note(&column, profile));
         survey.columns.push(column);
     }
@@ -100,15 +98,10 @@ fn profile(records: &mut dyn Records, hints: &Hints, known: &[TextColumn]) -> Re
             profiles.resize_with(record.width(), Profile::default);
         }
         for (column, cell) in record.cells() {
-            let profile = &mut profiles[column];
-            profile.observe(cell, record.line);
-            if !profile.has_needless_quotes && record.quoted().get(column) == Some(&true) {
-                profile.has_needless_quotes = !needs_quotes(cell.text);
-            }
+            profiles[column].observe(cell, record.line);
         }
-        for (column, _) in record.quoted().iter().enumerate().filter(|(_, is_quoted)| !**is_quoted) {
-            profiles[column].has_bare_field = true;
-            profiles[column].has_bare_null |= record.cell(column).is_none();
+        for (column, &is_quoted) in record.quoted().iter().enumerate() {
+            profiles[column].quoting.observe(record, column, is_quoted);
         }
     };
     let fits = |record: &Record| {
@@ -147,10 +140,6 @@ fn profile(records: &mut dyn Records, hints: &Hints, known: &[TextColumn]) -> Re
         odd_rows::refuse_totals(&last)?;
     }
     Ok((profiles, has_bad_rows))
-}
-
-fn needs_quotes(text: &str) -> bool {
-    text.contains([',', ';', '|', '\t', '"', '\r', '\n']) || text.trim() != text
 }
 
 /// The reading that some columns prove, if no other column proves the opposite.
@@ -205,9 +194,8 @@ impl FileConventions<'_> {
             let may_be_list = delimiter == b',' && column.target.is_none() && numbers.better().is_some();
             return Ok(proven.filter(|_| !may_be_list).unwrap_or_default());
         };
-        // Semicolons are chosen because the comma is the decimal mark, and other delimiters because it is not.
+        // Other delimiters than semicolons are chosen because the comma is not the decimal mark.
         match (delimiter, profile.has_comma, profile.has_point) {
-            (b';', true, false) => Ok(DecimalMark::Comma),
             (other, false, true) if other != b';' => Ok(DecimalMark::Point),
             _ => Err(ambiguous(
                 column,
