@@ -2,6 +2,7 @@
 
 use boathouse_base::definition::Properties;
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
 use boathouse_base::schema::Type;
 use sqlparser::ast::{Expr, Query};
 use sqlparser::keywords::Keyword;
@@ -10,6 +11,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::depth::{MAX_RECURSION, too_deep};
 use crate::dialect::{Lakehouse, allow_steps};
+use crate::tokens::{START, Tokens};
 use crate::{Name, to_type, tokens};
 
 pub(super) struct Cursor {
@@ -25,20 +27,29 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn new(text: &str) -> Result<Self> {
-        let tokens::Tokens { tokens, parameter_count } = tokens::tokenize(text)?;
-        let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-        allow_steps(tokens.len());
+        let tokens = tokens::tokenize(text)?;
         let is_view =
             |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::VIEW);
-        let text = if tokens.iter().take(5).any(is_view) { text.trim_start_matches('\u{feff}') } else { "" }.into();
+        let text = if tokens.tokens.iter().take(5).any(is_view) { text.trim_start_matches('\u{feff}') } else { "" };
+        Ok(Self { text: text.into(), ..Self::over(tokens) })
+    }
+
+    /// For the [packed](crate::packed) items that begin at `start`.
+    pub fn of_run(text: &str, start: Location) -> Result<Self> {
+        tokens::tokenize_whole(text, start).map(Self::over)
+    }
+
+    fn over(Tokens { tokens, parameter_count }: Tokens) -> Self {
+        let end = tokens.last().map_or(START, |token| token.span.end);
+        allow_steps(tokens.len());
         let parser = Parser::new(&Lakehouse).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens);
-        Ok(Self { parser, text, end, parameter_count, holds_secrets: false })
+        Self { parser, text: String::new(), end, parameter_count, holds_secrets: false }
     }
 
     /// Runs one of sqlparser's readers.
     pub fn read<T>(&mut self, reader: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
         reader(&mut self.parser).map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => too_deep(),
+            ParserError::RecursionLimitExceeded => checkpoint().err().unwrap_or_else(too_deep),
             ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
                 let (cause, place) = match message.rsplit_once(" at Line: ") {
                     Some((cause, place)) => (cause, format!("line {}", place.replace("Column:", "column"))),

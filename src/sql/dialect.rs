@@ -3,6 +3,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
+use boathouse_base::interrupt::checkpoint;
 use sqlparser::ast::{BinaryOperator, Expr, TypedString};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
@@ -13,6 +14,8 @@ use crate::lambdas;
 
 #[derive(Debug)]
 pub(super) struct Lakehouse;
+
+const STEPS_PER_CHECKPOINT: usize = 1024;
 
 thread_local! {
     /// How many more expressions this thread's parser may start.
@@ -94,7 +97,8 @@ impl Dialect for Lakehouse {
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let left = STEPS_LEFT.replace(STEPS_LEFT.get().saturating_sub(1));
-        if left == 0 {
+        if left == 0 || (left.is_multiple_of(STEPS_PER_CHECKPOINT) && checkpoint().is_err()) {
+            STEPS_LEFT.set(0);
             return Some(Err(ParserError::RecursionLimitExceeded));
         }
         if parser.consume_token(&lambdas::MARK) {

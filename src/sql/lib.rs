@@ -16,6 +16,7 @@ mod hints;
 mod lambdas;
 mod layout;
 mod lexical;
+pub mod packed;
 mod refs;
 mod respell;
 pub mod script;
@@ -33,6 +34,7 @@ use sqlparser::ast;
 use self::cursor::Cursor;
 pub use self::spark::spark_difference;
 pub use self::statement::*;
+pub use self::tokens::check_token_count;
 pub use self::types::to_type;
 
 pub struct Parsed {

@@ -93,7 +93,7 @@ fn scan(script: &str) -> (Vec<Piece<'_>>, bool) {
     (pieces, start.is_none())
 }
 
-enum Token {
+pub(super) enum Token {
     Semicolon,
     /// White space or a comment.
     Blank,
@@ -101,7 +101,7 @@ enum Token {
 }
 
 /// The kind and the length in bytes of the token that `rest` starts with.
-fn next_token(rest: &str) -> Option<(Token, usize)> {
+pub(super) fn next_token(rest: &str) -> Option<(Token, usize)> {
     let first = rest.chars().next()?;
     let code = |length: Option<usize>| (Token::Code, length.unwrap_or(rest.len()));
     let is_word = |character: char| character.is_alphanumeric() || matches!(character, '_' | '$');

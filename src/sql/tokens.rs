@@ -1,19 +1,28 @@
 //! Turns text into the tokens that the parser reads.
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::{Interrupt, checkpoint};
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use crate::depth::check_depth;
 use crate::dialect::Lakehouse;
 use crate::hints::read_hints;
 use crate::lambdas::mark_lambdas;
 use crate::lexical::{disambiguate, refuse_misread};
+use crate::packed::{Run, pack};
 use crate::respell::{end_lateral_views, put_aliases_before_samples, respell};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
-const PREVIEW_BYTES: usize = 256 << 10;
+/// Text up to this length is read whole, under any memory limit.
+const SHORT_TEXT_BYTES: usize = 64 << 10;
+/// With more, one step of planning that cannot be stopped takes a second.
+const MAX_TOKENS: usize = 1_000_000;
+/// What a token and its parts of the syntax tree and the plans take together.
+const BYTES_PER_TOKEN: usize = 1 << 10;
 const MAX_PARAMETERS: usize = 1 << 20;
+
+pub(super) const START: Location = Location { line: 1, column: 1 };
 
 pub(super) struct Tokens {
     /// Without comments, and without the white space that was written.
@@ -21,24 +30,76 @@ pub(super) struct Tokens {
     pub parameter_count: usize,
 }
 
+/// Refuses a statement that would hold too many tokens, or as many parts of a plan, at one time.
+pub fn check_token_count(count: usize) -> Result<()> {
+    let fitting = Interrupt::current().map_or(usize::MAX, |statement| statement.memory_limit_bytes() / BYTES_PER_TOKEN);
+    let most = fitting.clamp(SHORT_TEXT_BYTES, MAX_TOKENS);
+    if count <= most {
+        return Ok(());
+    }
+    let cause = if most < MAX_TOKENS { ", which is all that --memory-limit has room for" } else { "" };
+    Err(Error::exhausted(format!(
+        "the statement has more than {most} tokens{cause}. Constants in an IN list or VALUES do not count. Send other \
+         large data as an ingest."
+    )))
+}
+
+/// The tokens of a statement, with its long lists [packed](crate::packed).
 pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(Error::exhausted("the SQL text is longer than 16 MiB. Send large data as an ingest."));
     }
     let text = text.trim_start_matches('\u{feff}');
-    if text.len() > PREVIEW_BYTES {
-        // A token takes about 100 bytes, so text that goes too deep from its start is refused before it is all read.
-        let mut first = Vec::new();
-        _ = Tokenizer::new(&Lakehouse, &text[..text.floor_char_boundary(PREVIEW_BYTES)])
-            .tokenize_with_location_into_buf(&mut first);
-        first.retain(is_significant);
-        first.pop();
-        check_depth(&first)?;
+    if text.len() <= SHORT_TEXT_BYTES {
+        return tokenize_whole(text, START);
     }
-    let tokens = Tokenizer::new(&Lakehouse, text).tokenize_with_location().map_err(|error| {
-        let (line, column) = (error.location.line, error.location.column);
+    let packing = pack(text);
+    check_token_count(packing.token_count)?;
+    let (mut tokens, mut offset, mut place) = (Vec::new(), 0, START);
+    for Run { range: run, has_rows } in packing.runs {
+        let (before, items) = (&text[offset..=run.start], &text[run.start + 1..run.end]);
+        tokens.extend(read(before, place)?);
+        let comma = tokens.last().map_or(place, |comma| comma.span.start);
+        place = after(items, after(before, place));
+        let packed = Token::Placeholder(format!(" {items}"));
+        let all = if has_rows { vec![Token::LParen, packed, Token::RParen] } else { vec![packed] };
+        tokens.extend(all.into_iter().map(|token| TokenWithSpan::new(token, Span::new(comma, place))));
+        offset = run.end;
+    }
+    tokens.extend(read(&text[offset..], place)?);
+    prepare(tokens)
+}
+
+/// The tokens of text that begins at `start` in its statement.
+pub(super) fn tokenize_whole(text: &str, start: Location) -> Result<Tokens> {
+    prepare(read(text, start)?)
+}
+
+/// Where text that begins at `start` ends.
+fn after(text: &str, start: Location) -> Location {
+    match text.rsplit_once('\n') {
+        Some((lines, last)) => {
+            Location::new(start.line + 1 + lines.matches('\n').count() as u64, 1 + last.chars().count() as u64)
+        }
+        None => Location::new(start.line, start.column + text.chars().count() as u64),
+    }
+}
+
+fn read(text: &str, start: Location) -> Result<Vec<TokenWithSpan>> {
+    checkpoint()?;
+    let moved = |Location { line, column }| {
+        Location::new(line + start.line - 1, if line == 1 { column + start.column - 1 } else { column })
+    };
+    let mut tokens = Tokenizer::new(&Lakehouse, text).tokenize_with_location().map_err(|error| {
+        let Location { line, column } = moved(error.location);
         Error::invalid(format!("syntax error: {} at line {line}, column {column}", error.message))
     })?;
+    tokens.iter_mut().for_each(|TokenWithSpan { span, .. }| *span = Span::new(moved(span.start), moved(span.end)));
+    checkpoint()?;
+    Ok(tokens)
+}
+
+fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Tokens> {
     let mut tokens = read_hints(tokens)?;
     refuse_misread(&tokens)?;
     tokens.retain(is_significant);
@@ -64,6 +125,9 @@ fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
     let (mut anonymous, mut highest) = (0, 0);
     for token in tokens {
         let Token::Placeholder(name) = &mut token.token else { continue };
+        if name.starts_with(' ') {
+            continue;
+        }
         let number = if name == "?" {
             anonymous += 1;
             anonymous

@@ -53,9 +53,8 @@ pub fn compare_with_numbers(array: &ArrayRef, numbers: &ArrayRef) -> Result<Int8
     })
 }
 
-/// Whether each VARIANT equals one of `numbers`, as [`compare_with_numbers`] judges it.
-pub fn is_among_numbers(array: &ArrayRef, mut numbers: Vec<Number>) -> Result<BooleanArray> {
-    numbers.sort_unstable_by(|left, right| left.compare(*right));
+/// Whether each VARIANT equals one of the sorted `numbers`, as [`compare_with_numbers`] judges it.
+pub fn is_among_numbers(array: &ArrayRef, numbers: &[Number]) -> Result<BooleanArray> {
     Variants::new(array)?.map(|_, value| {
         let value = Value::decode(value)?;
         let place = |number: &Number| scalar::compare(value, *number).map_or(Ordering::Less, Ordering::reverse);

@@ -245,3 +245,18 @@ fn a_join_without_equality_whose_sides_do_not_fit_is_right_or_refused() {
         }
     });
 }
+
+#[test]
+fn many_grouping_sets_take_few_rows_at_a_time() {
+    harness::run(async {
+        let (_server, client) = limited("iceberg").await;
+        let batch_count = async |grouping: &str| {
+            let keys = (2..12).map(|n| format!("value % {n}")).collect::<Vec<_>>().join(", ");
+            let plan = analysis(&client, &format!("SELECT count(*) FROM range(64) GROUP BY {grouping}({keys})")).await;
+            let scan = plan.lines().rfind(|line| line.contains("output_batches=")).unwrap();
+            scan.split("output_batches=").nth(1).unwrap().split([',', ']']).next().unwrap().parse::<u32>().unwrap()
+        };
+        assert_eq!(batch_count("ROLLUP").await, 1);
+        assert!(batch_count("CUBE").await > 1);
+    });
+}

@@ -7,6 +7,7 @@ mod flight;
 mod harness;
 mod hooks;
 mod limits;
+mod long_lists;
 mod long_sql;
 mod planning;
 mod processes;

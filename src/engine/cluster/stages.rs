@@ -34,9 +34,8 @@ use super::write::{Sink, Step, WriteStepExec};
 /// False for a plan whose answer could change on workers. There a scalar subquery becomes a join, which would not
 /// notice a second row.
 pub fn can_distribute(plan: &LogicalPlan) -> bool {
-    // A worker cannot make a lambda again from its name.
     let must_stay_here = |expr: &Expr| {
-        Ok(boathouse_query::binder::Closure::of(expr).is_some()
+        Ok(boathouse_query::binder::holds_state(expr)
             || matches!(expr, Expr::ScalarSubquery(scalar) if scalar.subquery.max_rows().is_none_or(|count| count > 1)))
     };
     let walk = plan.apply_with_subqueries(|node| {

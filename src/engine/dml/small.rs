@@ -8,6 +8,7 @@ use boathouse_query::binder::table_references;
 use boathouse_query::plan::Target;
 use boathouse_query::plan::insert::{InsertPlanner, values_of};
 use boathouse_sql::Insert;
+use boathouse_sql::packed::packed_bytes;
 use futures::TryStreamExt;
 
 use super::Write;
@@ -87,10 +88,18 @@ pub(crate) async fn insert_into_busy_table(
     insert: &Insert,
 ) -> Result<Option<u64>> {
     let is_plain = !insert.overwrite && insert.partition.is_empty() && planner.process.transaction().is_none();
-    let Some(table) = address.locks.queue.busy_table(address).filter(|_| is_plain) else { return Ok(None) };
+    let Some(table) =
+        address.locks.queue.busy_table(address).filter(|_| is_plain && packed_text_bytes(insert) <= MAX_BYTES)
+    else {
+        return Ok(None);
+    };
     // The rows may fit a later state than this one.
     let Ok(Some(rows)) = literal_rows(planner, &table.table, insert, &[]).await else { return Ok(None) };
     SmallRows::commit(SmallRows::new(&planner.engine, vec![rows]), planner, &table).await
+}
+
+fn packed_text_bytes(insert: &Insert) -> usize {
+    values_of(&insert.source).into_iter().flatten().map(packed_bytes).sum()
 }
 
 async fn inserted(planner: &mut Planner, table: &OpenTable, insert: &Insert) -> Result<Option<SmallRows>> {
@@ -98,7 +107,7 @@ async fn inserted(planner: &mut Planner, table: &OpenTable, insert: &Insert) -> 
     let parameters = planner.parameters.as_ref();
     let is_batch = parameters.is_some_and(|batch| batch.num_rows() > 1);
     if (is_batch && !insert.partition.is_empty())
-        || parameters.map_or(0, expanded_bytes) > SmallRows::max_bytes(&engine)
+        || parameters.map_or(0, expanded_bytes) + packed_text_bytes(insert) > SmallRows::max_bytes(&engine)
     {
         return Ok(None);
     }
@@ -109,7 +118,8 @@ async fn inserted(planner: &mut Planner, table: &OpenTable, insert: &Insert) -> 
     }
     // What reads a table is seldom small, and may depend on the write lock.
     let values = values_of(&insert.source).map(|rows| rows.len());
-    if values > Some(MAX_PLANNED_ROWS) || !table_references(&insert.source)?.is_empty() {
+    if values > Some(MAX_PLANNED_ROWS) || packed_text_bytes(insert) > 0 || !table_references(&insert.source)?.is_empty()
+    {
         return Ok(None);
     }
     // A write that turns out large must not inherit this plan's options.

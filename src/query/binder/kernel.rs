@@ -24,6 +24,7 @@ use datafusion::logical_expr::{
 };
 
 use super::closure::Closure;
+use super::constant_set::ConstantSet;
 use super::context::{Binder, Typed};
 use super::functions::{Builtin, Nulls};
 use super::growth::check_value_sizes;
@@ -115,12 +116,16 @@ pub type Run = fn(&Call<'_>) -> Result<ArrayRef>;
 enum Body {
     Routine(Routine),
     Builtin(Builtin),
+    /// Whether its argument is in the set.
+    InSet(Arc<ConstantSet>),
     /// NULL for each row on which the inner one fails.
     OrNull(Box<Body>),
 }
 
 /// Ends the name of a kernel whose body is [`Body::OrNull`].
 const OR_NULL: &str = "?";
+/// Starts the name of one whose body is [`Body::InSet`].
+const IN_SET: &str = "in_set";
 
 #[derive(Debug)]
 pub struct Kernel {
@@ -170,7 +175,7 @@ impl Kernel {
     pub fn routine(&self) -> Option<Routine> {
         match self.body {
             Body::Routine(routine) => Some(routine),
-            Body::Builtin(_) | Body::OrNull(_) => None,
+            Body::Builtin(_) | Body::InSet(_) | Body::OrNull(_) => None,
         }
     }
 
@@ -195,6 +200,9 @@ impl Kernel {
                 time_zone: &self.time_zone,
             }),
             Body::Builtin(builtin) => run_builtin(builtin, input),
+            Body::InSet(set) => {
+                set.contains(&Call { args: &input.args, row_count, returns: &self.returns, time_zone: UTC }.array(0)?)
+            }
             Body::OrNull(inner) => match self.run(inner, input.clone()) {
                 Err(error) if error.kind() == ErrorKind::Invalid && row_count == 1 => {
                     Ok(new_null_array(input.return_type(), 1))
@@ -285,6 +293,11 @@ impl Binder<'_> {
         Kernel::new(routine.name(), Body::Routine(routine), returns, self.time_zone())
     }
 
+    /// `digest` stands for the constants, since calls with one name are taken for the same.
+    pub(super) fn set_kernel(&self, set: ConstantSet, digest: u64) -> Kernel {
+        Kernel::new(format!("{IN_SET}<{digest:x}>"), Body::InSet(Arc::new(set)), DataType::Boolean, self.time_zone())
+    }
+
     pub(super) fn builtin_kernel(&self, builtin: Builtin, returns: DataType) -> Kernel {
         Kernel::new(builtin.function.name().into(), Body::Builtin(builtin), returns, self.time_zone())
     }
@@ -368,6 +381,11 @@ fn run_builtin(builtin: &Builtin, input: ScalarFunctionArgs) -> Result<ArrayRef>
         Some(nulls) => Ok(nullif(&result, &BooleanArray::new(!nulls.inner(), None))?),
         None => Ok(result),
     }
+}
+
+/// Whether this very call holds a lambda or a set, and so cannot be made again from its name.
+pub fn holds_state(expr: &Expr) -> bool {
+    Closure::of(expr).is_some() || Kernel::of(expr).is_some_and(|kernel| kernel.name.starts_with(IN_SET))
 }
 
 /// The type that a VARIANT implicitly becomes in this very call.

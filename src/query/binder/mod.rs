@@ -6,6 +6,7 @@
 
 mod casts;
 mod closure;
+mod constant_set;
 mod constants;
 mod context;
 mod expr;
@@ -35,7 +36,6 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::optimizer::Analyzer;
 use sqlparser::ast;
 
-pub use self::closure::Closure;
 pub(crate) use self::constants::value_of;
 use self::context::Binder;
 pub(crate) use self::context::as_written;
@@ -43,6 +43,7 @@ pub(crate) use self::expr::balanced;
 pub(crate) use self::functions::unit_argument;
 pub use self::functions::{FunctionInfo, list_functions};
 pub(crate) use self::kernel::Kernel;
+pub use self::kernel::holds_state;
 pub(crate) use self::parameters::placeholder_index;
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
@@ -159,7 +160,7 @@ pub struct PlannedQuery {
     pub plan: LogicalPlan,
     /// The plan's columns, spelled as the user expects them. Names may repeat.
     pub schema: SchemaRef,
-    /// One for each placeholder. `Null` where nothing tells.
+    /// One for each placeholder.
     pub parameter_types: Vec<DataType>,
 }
 

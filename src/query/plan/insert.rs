@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::arrow_schema;
+use boathouse_sql::packed::{packed_bytes, unpack_row, with_calls};
 use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF, lit};
@@ -13,6 +14,7 @@ use sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier};
 
 use super::lowered::parameter_index;
 use super::{Lowered, Target, literals};
+use crate::arrays::concat_arrays;
 use crate::binder::Purpose;
 
 /// What a lowered query calls a batch of parameters, whose columns are `$1`, `$2` and so on.
@@ -49,18 +51,28 @@ impl<'a> InsertPlanner<'a> {
     pub fn literal_rows(&self, source: &ast::Query, parameters: Option<&RecordBatch>) -> Result<Option<RecordBatch>> {
         let repeats = parameters.map_or(1, RecordBatch::num_rows);
         let Some(rows) = values_of(source).filter(|rows| rows.len() == 1 || repeats == 1) else { return Ok(None) };
-        rows.iter().try_for_each(|row| check_width(row.len(), self.given.len()))?;
+        let (mut blocks, mut row_count) = (vec![Vec::new(); self.given.len()], 0);
+        for written in rows.chunk_by(|left, right| packed_bytes(left) + packed_bytes(right) == 0) {
+            let unpacked = unpack_row(written[0])?;
+            let rows =
+                unpacked.as_ref().map_or_else(|| written.to_vec(), |rows| rows.iter().map(Vec::as_slice).collect());
+            rows.iter().try_for_each(|row| check_width(row.len(), self.given.len()))?;
+            for (index, &column) in self.given.iter().enumerate() {
+                let cells = rows.iter().map(|row| &row[index]);
+                let Some(values) = literals::column(cells, row_count, &self.target.inserted(column), parameters)?
+                else {
+                    return Ok(None);
+                };
+                blocks[index].push(values);
+            }
+            row_count += rows.len() * repeats;
+        }
         let mut columns: Vec<(usize, ArrayRef)> = Vec::new();
-        for (index, &column) in self.given.iter().enumerate() {
-            let cells = rows.iter().map(|row| &row[index]);
-            let Some(values) = literals::column(cells, &self.target.inserted(column), parameters)? else {
-                return Ok(None);
-            };
-            columns.push((column, values));
+        for (&column, blocks) in self.given.iter().zip(blocks) {
+            columns.push((column, concat_arrays(&blocks)?));
         }
         for (column, value) in &self.constants {
-            columns
-                .push((*column, self.target.inserted(*column).scalar(value)?.to_array_of_size(rows.len() * repeats)?));
+            columns.push((*column, self.target.inserted(*column).scalar(value)?.to_array_of_size(row_count)?));
         }
         columns.sort_by_key(|(column, _)| *column);
         let columns = columns.into_iter().map(|(_, values)| values).collect();
@@ -107,6 +119,9 @@ impl<'a> InsertPlanner<'a> {
     }
 
     fn assigned_row(&mut self, row: &[ast::Expr], assignments: &[[Arc<ScalarUDF>; 2]]) -> Result<Vec<ast::Expr>> {
+        if packed_bytes(row) > 0 {
+            return Ok(with_calls(row, assignments.iter().map(|[of_value, _]| of_value.name())));
+        }
         check_width(row.len(), self.given.len())?;
         let assign = |((cell, &column), assignments): ((&ast::Expr, &usize), &[Arc<ScalarUDF>; 2])| {
             let assignment = &assignments[usize::from(parameter_index(cell).is_some())];
@@ -121,8 +136,7 @@ impl<'a> InsertPlanner<'a> {
         let needs_select = rows.iter().copied().flatten().any(has_subquery);
         let rows: Vec<_> = rows.iter().map(|row| self.assigned_row(row, &assignments)).collect::<Result<_>>()?;
         if !needs_select {
-            let rows = rows.into_iter().map(ast::Parens::with_empty_span).collect();
-            return Ok(SetExpr::Values(ast::Values { explicit_row: false, value_keyword: false, rows }));
+            return Ok(values(rows));
         }
         // DataFusion plans no subquery in VALUES.
         Ok(union_all(rows))
@@ -164,7 +178,7 @@ impl<'a> InsertPlanner<'a> {
     }
 }
 
-/// The rows of a query that is VALUES and nothing else.
+/// The rows of a query that is VALUES and nothing else. Some may be [packed](boathouse_sql::packed).
 pub fn values_of(query: &ast::Query) -> Option<Vec<&[ast::Expr]>> {
     // Every field is named, so that a clause that the parser gains cannot be skipped.
     let ast::Query {
@@ -195,8 +209,16 @@ pub fn values_of(query: &ast::Query) -> Option<Vec<&[ast::Expr]>> {
     }
 }
 
+fn values(rows: Vec<Vec<ast::Expr>>) -> SetExpr {
+    let rows = rows.into_iter().map(ast::Parens::with_empty_span).collect();
+    SetExpr::Values(ast::Values { explicit_row: false, value_keyword: false, rows })
+}
+
 /// A balanced tree, so that many rows do not make a deep one.
 fn union_all(mut rows: Vec<Vec<ast::Expr>>) -> SetExpr {
+    if matches!(&rows[..], [row] if packed_bytes(row) > 0) {
+        return values(rows);
+    }
     if rows.len() <= 1 {
         return synthesize::select(synthesize::numbered(rows.pop().unwrap_or_default()), Vec::new(), None);
     }

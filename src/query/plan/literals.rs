@@ -2,6 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use boathouse_base::error::Result;
+use boathouse_base::interrupt::checkpoint;
 use datafusion::common::ScalarValue;
 use sqlparser::ast::{Expr, UnaryOperator, Value};
 
@@ -9,16 +10,17 @@ use super::assignment_cast::AssignmentCast;
 use super::lowered::{is_default, parameter_index};
 use crate::arrays::concat_arrays;
 
-/// Stores one column of VALUES. `None` if a cell needs the planner.
+/// Stores one column of some rows of VALUES. `None` if a cell needs the planner.
 ///
 /// With more than one row of `parameters` there must be one cell, which is repeated for each.
 pub(super) fn column<'a>(
     cells: impl Iterator<Item = &'a Expr>,
+    rows_before: usize,
     cast: &AssignmentCast,
     parameters: Option<&RecordBatch>,
 ) -> Result<Option<ArrayRef>> {
     let repeats = parameters.map_or(1, RecordBatch::num_rows);
-    let mut pieces = Pieces::default();
+    let mut pieces = Pieces { arrays: Vec::new(), row_count: rows_before as u64 };
     // Neighbours of one type are cast together.
     let mut run: Vec<ScalarValue> = Vec::new();
     for cell in cells {
@@ -38,7 +40,6 @@ pub(super) fn column<'a>(
     concat_arrays(&pieces.arrays).map(Some)
 }
 
-#[derive(Default)]
 struct Pieces {
     arrays: Vec<ArrayRef>,
     row_count: u64,
@@ -46,6 +47,7 @@ struct Pieces {
 
 impl Pieces {
     fn push(&mut self, values: &ArrayRef, cast: &AssignmentCast) -> Result<()> {
+        checkpoint()?;
         self.arrays.push(cast.array(values, Some(self.row_count + 1))?);
         self.row_count += values.len() as u64;
         Ok(())

@@ -1,6 +1,7 @@
 //! Comparisons of values and of rows, BETWEEN and IN.
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
 use boathouse_variant::{contains_variant, is_variant};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
@@ -117,7 +118,7 @@ impl Binder<'_> {
     }
 
     /// `values` in one type that DataFusion compares as SQL does.
-    fn comparable(&self, values: Vec<Typed>, place: &str) -> Result<Vec<Typed>> {
+    pub(super) fn comparable(&self, values: Vec<Typed>, place: &str) -> Result<Vec<Typed>> {
         values.iter().try_for_each(|value| refuse_variant(value, "compared"))?;
         let (mut values, common) = self.unify(values, CoercionContext::Comparison, place)?;
         if common.is_null() {
@@ -137,7 +138,9 @@ impl Binder<'_> {
         if let Some(lookup) = self.lookup(&value, &list)? {
             return Ok(lookup);
         }
-        let tests = list.into_iter().map(|item| self.compare_operands(value.clone(), Operator::Eq, item));
+        let tests = list
+            .into_iter()
+            .map(|item| checkpoint().and_then(|()| self.compare_operands(value.clone(), Operator::Eq, item)));
         Ok(balanced(tests.collect::<Result<_>>()?, Operator::Or))
     }
 

@@ -6,6 +6,7 @@ mod comparison;
 mod conditional;
 pub mod keys;
 mod literals;
+mod long_list;
 pub mod patterns;
 pub mod structs;
 mod syntax;
@@ -102,8 +103,7 @@ impl Binder<'_> {
             }
             E::InList { expr, list, negated } => {
                 let value = self.operand_of(*expr, scope)?;
-                let list = list.into_iter().map(|item| self.operand_of(item, scope)).collect::<Result<_>>()?;
-                Ok(negated_if(negated, self.in_list(value, list)?))
+                Ok(negated_if(negated, self.in_items(value, list, scope)?))
             }
             E::Like { negated, any: true, expr, pattern, escape_char: None } => {
                 self.like_any([*expr, *pattern], negated, false, scope)

@@ -67,18 +67,11 @@ impl Binder<'_> {
         for (kind, constants) in kinds {
             let variant = variant.clone();
             match kind {
-                Some(kind) if kind.is_string() => {
-                    tests.push(self.in_constants(self.variant_as_text(variant), constants)?)
-                }
                 Some(kind) if kind.is_numeric() => {
                     let kernel = self.kernel(Routine::IMPLICIT_LOOKUP, DataType::Boolean).marked_implicit(kind);
                     tests.push(kernel.call([variant].into_iter().chain(constants)).expr);
                 }
-                Some(kind) => {
-                    let read = self.read_as(variant.clone(), kind);
-                    let may_be_equal = read.expr.clone().is_not_null().or(self.reads_as_null(&variant)?);
-                    tests.push(self.in_constants(read, constants)?.and(may_be_equal));
-                }
+                Some(kind) => tests.push(self.look_up_as(variant, kind, |read| self.in_constants(read, constants))?),
                 None => {
                     // All NULLs compare alike. The others are placeholders, or have a type that is refused.
                     let is_null = |constant: &Typed| {
@@ -93,6 +86,21 @@ impl Binder<'_> {
             }
         }
         Ok(balanced(tests, Operator::Or))
+    }
+
+    /// Reads a VARIANT as a `kind` other than a number, for `look_up` to find it among constants.
+    pub(super) fn look_up_as(
+        &self,
+        variant: Typed,
+        kind: DataType,
+        look_up: impl FnOnce(Typed) -> Result<Expr>,
+    ) -> Result<Expr> {
+        if kind.is_string() {
+            return look_up(self.variant_as_text(variant));
+        }
+        let read = self.read_as(variant.clone(), kind);
+        let may_be_equal = read.expr.clone().is_not_null().or(self.reads_as_null(&variant)?);
+        Ok(look_up(read)?.and(may_be_equal))
     }
 
     fn compare_with_number(&self, variant: Typed, op: Operator, number: Typed, kind: DataType) -> Result<Expr> {
@@ -137,5 +145,6 @@ pub fn look_up_numbers(call: &Call<'_>) -> Result<ArrayRef> {
     for index in 1..call.argument_count() {
         numbers.extend(numbers_of(&call.datum(index)?.get().0.slice(0, 1))?.into_iter().flatten());
     }
-    Ok(Arc::new(variant::is_among_numbers(&call.array(0)?, numbers)?))
+    numbers.sort_unstable_by(|left, right| left.compare(*right));
+    Ok(Arc::new(variant::is_among_numbers(&call.array(0)?, &numbers)?))
 }

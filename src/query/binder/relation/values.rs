@@ -8,6 +8,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::{Field, Schema};
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
+use boathouse_sql::check_token_count;
+use boathouse_sql::packed::unpack_row;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, lit};
@@ -15,8 +18,9 @@ use sqlparser::ast;
 
 use super::from::single_row;
 use super::grouping::refuse_aggregates;
-use crate::arrays::batch_of;
+use crate::arrays::{ScalarColumn, batch_of, concat_arrays};
 use crate::binder::context::{Binder, Typed, project};
+use crate::binder::growth::check_size;
 use crate::binder::kernel::Kernel;
 use crate::binder::scope::{Outer, Relation, Scope};
 use crate::binder::types::{CoercionContext, common_type};
@@ -24,6 +28,8 @@ use crate::plan::assign::as_assignment;
 
 /// With more shapes in a column, choosing among them for each row would cost more than it saves.
 const MAX_SHAPES: usize = 256;
+/// A shape takes as much of a plan as this many tokens.
+const TOKENS_PER_SHAPE: usize = 2;
 
 /// The cells of a column that differ only in their constants.
 struct Shape {
@@ -31,70 +37,66 @@ struct Shape {
     value: Typed,
     rows: Vec<u32>,
     /// For each constant, its value in each of the rows.
-    constants: Vec<Vec<ScalarValue>>,
+    constants: Vec<ScalarColumn>,
 }
 
 impl Binder<'_> {
     pub(super) fn values(&mut self, values: ast::Values, outer: Outer<'_>) -> Result<Relation> {
-        let (row_count, width) = (values.rows.len(), values.rows.first().map_or(0, |row| row.content.len()));
-        if width == 0 {
+        let scope = Scope::new(&[], outer);
+        let (mut columns, mut row_count) = (Vec::<Vec<Shape>>::new(), 0);
+        for written in values.rows {
+            for row in unpack_row(&written.content)?.unwrap_or_else(|| vec![written.content]) {
+                if row_count == 0 {
+                    columns.resize_with(row.len(), Vec::new);
+                }
+                let (number, count, width) = (row_count + 1, row.len(), columns.len());
+                if count != width {
+                    return Err(Error::invalid(format!(
+                        "row {number} of VALUES has {count} values, but row 1 has {width}"
+                    )));
+                }
+                for (cell, shapes) in row.into_iter().zip(&mut columns) {
+                    add_cell(shapes, self.expr(cell, &scope)?, row_count)?;
+                }
+                row_count += 1;
+            }
+            check_token_count(columns.iter().map(Vec::len).sum::<usize>() * TOKENS_PER_SHAPE)?;
+        }
+        if columns.is_empty() {
             return Err(Error::invalid("a row of VALUES needs at least one value"));
         }
-        let scope = Scope::new(&[], outer);
-        let mut columns: Vec<Vec<Typed>> = vec![Vec::new(); width];
-        for (row, number) in values.rows.into_iter().zip(1..) {
-            if row.content.len() != width {
-                let count = row.content.len();
-                return Err(Error::invalid(format!(
-                    "row {number} of VALUES has {count} values, but row 1 has {width}"
-                )));
-            }
-            for (cell, column) in row.content.into_iter().zip(&mut columns) {
-                column.push(self.expr(cell, &scope)?);
-            }
-        }
 
-        let spellings: Vec<_> = (1..=width).map(|number| format!("column{number}")).collect();
-        let mut table = Constants { row_count, columns: Vec::new(), name: self.fresh_relation("values") };
+        let spellings: Vec<_> = (1..=columns.len()).map(|number| format!("column{number}")).collect();
+        let name = self.fresh_relation("values");
+        let mut table = Constants { row_count: row_count as usize, columns: Vec::new(), size_bytes: 0, name };
         let mut exprs = Vec::new();
-        for (cells, spelling) in columns.into_iter().zip(&spellings) {
-            let expr = self.values_column(cells, spelling, &mut table)?;
+        for (shapes, spelling) in columns.into_iter().zip(&spellings) {
+            let types = shapes.iter().map(|shape| &shape.value.data_type);
+            let data_type = common_type(types, CoercionContext::Column, &format!("{spelling} of VALUES"))?;
+            let expr = table.choose(shapes, |value| Ok(self.coerce(value, &data_type)?.expr))?;
             refuse_aggregates(&expr, "VALUES")?;
             exprs.push(self.name_expr(expr, spelling).0);
         }
         let plan = self.join_subqueries(table.into_plan()?, &mut exprs)?;
         Ok(Relation::new(project(plan, exprs)?, spellings))
     }
+}
 
-    fn values_column(&mut self, mut cells: Vec<Typed>, name: &str, table: &mut Constants) -> Result<Expr> {
-        if cells.len() == 1 {
-            return Ok(cells.swap_remove(0).expr);
-        }
-        let data_type = common_type(
-            cells.iter().map(|cell| &cell.data_type),
-            CoercionContext::Column,
-            &format!("{name} of VALUES"),
-        )?;
-        let mut shapes: Vec<Shape> = Vec::new();
-        for (cell, row) in cells.into_iter().zip(0..) {
-            let mut value = self.coerce(cell, &data_type)?;
-            let mut constants = Vec::new();
-            for_each_constant(&mut value.expr, &mut |constant| {
-                let Expr::Literal(constant, _) = constant else { return Ok(()) };
-                let null = ScalarValue::try_from(constant.data_type())?;
-                constants.push(std::mem::replace(constant, null));
-                Ok(())
-            })?;
-            let known = shapes.iter().take(MAX_SHAPES).position(|shape| shape.value.expr == value.expr);
-            let index = known.unwrap_or_else(|| {
-                shapes.push(Shape { value, rows: Vec::new(), constants: vec![Vec::new(); constants.len()] });
-                shapes.len() - 1
-            });
-            shapes[index].rows.push(row);
-            shapes[index].constants.iter_mut().zip(constants).for_each(|(all, constant)| all.push(constant));
-        }
-        table.choose(shapes)
-    }
+fn add_cell(shapes: &mut Vec<Shape>, mut value: Typed, row: u32) -> Result<()> {
+    let mut constants = Vec::new();
+    for_each_constant(&mut value.expr, &mut |constant| {
+        let Expr::Literal(constant, _) = constant else { return Ok(()) };
+        let null = ScalarValue::try_from(constant.data_type())?;
+        constants.push(std::mem::replace(constant, null));
+        Ok(())
+    })?;
+    let known = shapes.iter().take(MAX_SHAPES).position(|shape| shape.value.expr == value.expr);
+    let index = known.unwrap_or_else(|| {
+        shapes.push(Shape { value, rows: Vec::new(), constants: vec![ScalarColumn::default(); constants.len()] });
+        shapes.len() - 1
+    });
+    shapes[index].rows.push(row);
+    shapes[index].constants.iter_mut().zip(constants).try_for_each(|(all, constant)| all.push(constant))
 }
 
 /// Visits the constants that may become columns. Many functions insist on constants, so only known ones are entered.
@@ -131,19 +133,23 @@ struct Constants {
     name: datafusion::common::TableReference,
     row_count: usize,
     columns: Vec<ArrayRef>,
+    size_bytes: usize,
 }
 
 impl Constants {
-    fn add(&mut self, column: ArrayRef) -> Expr {
+    fn add(&mut self, column: ArrayRef) -> Result<Expr> {
+        self.size_bytes += column.get_array_memory_size();
+        check_size("VALUES", self.size_bytes as i128)?;
         self.columns.push(column);
-        Expr::Column(Column::new(Some(self.name.clone()), (self.columns.len() - 1).to_string()))
+        Ok(Expr::Column(Column::new(Some(self.name.clone()), (self.columns.len() - 1).to_string())))
     }
 
     /// The expression that gives each row the value of its cell.
-    fn choose(&mut self, shapes: Vec<Shape>) -> Result<Expr> {
+    fn choose(&mut self, shapes: Vec<Shape>, coerce: impl Fn(Typed) -> Result<Expr>) -> Result<Expr> {
         let mut shape_of_row = vec![0; self.row_count];
         let mut branches = Vec::new();
         for (mut shape, number) in shapes.into_iter().zip(0_u32..) {
+            checkpoint()?;
             let mut places = Vec::new();
             for (row, place) in shape.rows.iter().zip(0..) {
                 shape_of_row[*row as usize] = number;
@@ -154,20 +160,20 @@ impl Constants {
             }
             let (places, mut constants) = (UInt32Array::from(places), shape.constants.into_iter());
             for_each_constant(&mut shape.value.expr, &mut |constant| {
-                let mut values = constants.next().unwrap_or_default();
-                *constant = match values.len() {
-                    1 => lit(values.swap_remove(0)),
-                    _ => self.add(arrow::compute::take(&ScalarValue::iter_to_array(values)?, &places, None)?),
+                let values = constants.next().unwrap_or_default();
+                *constant = match values.only() {
+                    Some(value) => lit(value.clone()),
+                    None => self.add(arrow::compute::take(&concat_arrays(&values.into_blocks()?)?, &places, None)?)?,
                 };
                 Ok(())
             })?;
-            branches.push((Box::new(lit(number)), Box::new(shape.value.expr)));
+            branches.push((Box::new(lit(number)), Box::new(coerce(shape.value)?)));
         }
         let last = branches.pop().map(|(_, value)| value);
         if branches.is_empty() {
             return Ok(last.map(|only| *only).unwrap_or_default());
         }
-        let shape = self.add(Arc::new(UInt32Array::from(shape_of_row)));
+        let shape = self.add(Arc::new(UInt32Array::from(shape_of_row)))?;
         Ok(Expr::Case(Case::new(Some(shape.into()), branches, last)))
     }
 
