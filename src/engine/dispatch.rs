@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema};
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_sql::Statement;
 
@@ -119,9 +118,7 @@ pub(crate) async fn describe(mut planner: Planner, prepared: &Prepared) -> Resul
         Statement::Call(call) => Some(procedures::schema(call)?),
         _ => None,
     };
-    let types = planned.map(|planned| planned.parameter_types).unwrap_or_default();
-    let field =
-        |index: usize| Field::new(format!("${}", index + 1), types.get(index).cloned().unwrap_or(DataType::Null), true);
-    let parameters = Arc::new(Schema::new((0..prepared.parameter_count).map(field).collect::<Fields>()));
+    let mut parameters = planned.map(|planned| planned.parameter_types).unwrap_or_default();
+    parameters.resize_with(prepared.parameter_count, Default::default);
     Ok(Description { result, parameters })
 }

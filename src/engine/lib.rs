@@ -50,6 +50,8 @@ use tokio_util::task::TaskTracker;
 
 use self::background::Background;
 use self::cluster::Cluster;
+pub use boathouse_query::binder::{ParameterType, ParameterUse};
+
 pub use self::cluster::{ClusterConfig, ClusterCredentials, Secret, WorkerService};
 pub use self::dml::ingest::{IfExists, IngestRequest};
 pub use self::dml::spool::{Spool, Spooled};
@@ -89,8 +91,7 @@ pub struct EngineConfig {
 pub struct Description {
     /// `None` for a statement that returns a count.
     pub result: Option<SchemaRef>,
-    /// A nullable field for each placeholder, of the type `Null` where nothing tells.
-    pub parameters: SchemaRef,
+    pub parameters: Vec<ParameterType>,
 }
 
 pub enum Outcome {

@@ -38,6 +38,8 @@ public class JdbcReplay {
       connection.statements(catalog);
       connection.batches();
       connection.wideValues();
+      connection.fractions();
+      connection.timeZones();
       connection.metadata(catalog);
       connection.close(catalog);
       byCatalog.put(catalog, connection.seen);
@@ -45,7 +47,7 @@ public class JdbcReplay {
     System.out.println(new GsonBuilder().serializeNulls().create().toJson(byCatalog));
   }
 
-  /** As for the URL {@code ?catalog=CATALOG&schema=CATALOG_shop&time_zone=Asia/Tokyo}. Only one catalog signs in. */
+  /** As for the URL {@code ?catalog=CATALOG&schema=CATALOG_shop&session_time_zone=Asia/Tokyo}. One catalog signs in. */
   private JdbcReplay(int port, String catalog) {
     FlightClient flight =
         FlightClient.builder(ALLOCATOR, Location.forGrpcInsecure("127.0.0.1", port))
@@ -54,7 +56,7 @@ public class JdbcReplay {
     client = new FlightSqlClient(flight);
     CallHeaders headers = new FlightCallHeaders();
     headers.insert("schema", catalog + "_shop");
-    headers.insert("time_zone", "Asia/Tokyo");
+    headers.insert("session_time_zone", "Asia/Tokyo");
     options = new CallOption[] {new HeaderCallOption(headers)};
     if (catalog.equals("iceberg")) {
       options = new CallOption[] {options[0], flight.authenticateBasicToken("any", "any").orElseThrow()};
@@ -109,8 +111,46 @@ public class JdbcReplay {
     String reprice = "UPDATE items SET price = ? WHERE price = ?";
     seen.put("finer scale", update(reprice, new BigDecimal("1.005"), new BigDecimal("9.950")));
     seen.put("rows after", execute("SELECT id, price FROM items ORDER BY id"));
-    FlightInfo info = client.execute("SELECT TIMESTAMPTZ '1970-01-01 09:00:00'", options);
-    seen.put("instant", List.of(typeOf(info.getSchemaOptional().orElseThrow().getFields().get(0)), rows(info)));
+  }
+
+  private void fractions() throws Exception {
+    seen.put("fraction delete", update("DELETE FROM items WHERE id = ?", 1.5));
+    seen.put("huge delete", update("DELETE FROM items WHERE id = ?", new BigDecimal("18446744073709551617")));
+    seen.put("fraction insert", update("INSERT INTO items (id, name) VALUES (?, 'mast')", 7.5));
+    seen.put("below", query("SELECT count(*) FROM items WHERE id < ? AND id < ?", 2.5, Long.MAX_VALUE));
+    seen.put("factors", query("SELECT value * ?, value / ? FROM range(5, 6)", 1.5, 2));
+    long odd = (1L << 53) + 1;
+    seen.put("large", query("SELECT count(*) FROM range(9007199254740992, 9007199254740994) WHERE value >= ?", odd));
+    seen.put("large operand", query("SELECT value + ? FROM range(1)", odd));
+  }
+
+  private void timeZones() throws Exception {
+    // The second is a call with no such header, in a session whose zone is set.
+    for (CallOption[] sent : List.of(options, Arrays.copyOfRange(options, 1, options.length))) {
+      FlightInfo info = client.execute("SELECT TIMESTAMPTZ '1970-01-01 09:00:00'", sent);
+      String type = typeOf(info.getSchemaOptional().orElseThrow().getFields().get(0));
+      seen.put(sent == options ? "instant" : "instant after SET", List.of(type, rows(info)));
+    }
+    for (String property : List.of("time_zone=Asia/Tokyo", "timezone=Asia/Tokyo", "time_zone=UTC")) {
+      CallHeaders headers = new FlightCallHeaders();
+      headers.insert(property.split("=")[0], property.split("=")[1]);
+      try {
+        seen.put(property, rows(client.execute("SELECT 1", new HeaderCallOption(headers))));
+      } catch (FlightRuntimeException error) {
+        seen.put(property, error.getMessage());
+      }
+    }
+    seen.put("transactions", rows(client.getSqlInfo(new int[] {563}, options)));
+  }
+
+  /** The rows, or why the server refused. */
+  private Object query(String sql, Object... values) throws Exception {
+    try (PreparedStatement statement = client.prepare(sql, options)) {
+      bind(statement, values);
+      return rows(statement.execute(options));
+    } catch (FlightRuntimeException error) {
+      return error.getMessage();
+    }
   }
 
   /** The count, or why the driver or the server refused. */

@@ -31,7 +31,7 @@ def test_statements(seen):
 
 
 def test_batches(seen):
-    types = ["Int(64, true)", "Utf8", "FloatingPoint(DOUBLE)", "Timestamp(MILLISECOND, null)", "Utf8"]
+    types = ["FloatingPoint(DOUBLE)", "Utf8", "FloatingPoint(DOUBLE)", "Timestamp(MILLISECOND, null)", "Utf8"]
     assert seen["parameters"] == types
     assert (seen["batch"], seen["update batch"]) == (2, 2)
     assert seen["row 3"] == [["3", "it's", "9.95", "1970-01-02T00:00:00.123", '{"a":[1]}']]
@@ -45,8 +45,22 @@ def test_no_parameter_is_narrowed(seen):
     assert seen["rows after"] == [["1", "1.00"], ["2", "2.50"], ["3", "1.01"], ["4", None]]
 
 
+def test_no_fraction_is_cut(seen):
+    assert (seen["fraction delete"], seen["huge delete"]) == (0, 0)
+    assert "'7.5' does not fit INT" in seen["fraction insert"]
+    assert (seen["below"], seen["factors"], seen["large"]) == ([["2"]], [["7.5", "2"]], [["1"]])
+    assert "parameter 1: 9007199254740992 came as a DOUBLE" in seen["large operand"]
+
+
 def test_a_time_zone_in_the_url_shifts_no_result(seen):
-    assert seen["instant"] == ["Timestamp(MICROSECOND, UTC)", [["0"]]]
+    assert seen["instant"] == seen["instant after SET"] == ["Timestamp(MICROSECOND, UTC)", [["0"]]]
+    for name in ["time_zone", "timezone"]:
+        assert "Write session_time_zone" in seen[f"{name}=Asia/Tokyo"]
+    assert seen["time_zone=UTC"] == [["1"]]
+
+
+def test_a_driver_that_cannot_roll_back_is_told_of_no_transactions(seen):
+    assert seen["transactions"] == [["563", "false"]]
 
 
 def test_metadata_keeps_to_its_catalog(seen, catalog):

@@ -22,6 +22,9 @@ use crate::wire::ResultForm;
 
 pub const COOKIE_NAME: &str = "arrow_flight_session_id";
 const TOKEN_PREFIX: &str = "bh_";
+const TIME_ZONE: &str = "time_zone";
+/// The header for [`TIME_ZONE`] that JDBC does not take for a property of its own.
+const SESSION_TIME_ZONE: &str = "session_time_zone";
 
 pub enum Access {
     /// Anyone may do anything.
@@ -48,6 +51,25 @@ impl ClientSession {
     }
 }
 
+/// What a client's `user-agent` tells of its habits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Driver {
+    Adbc,
+    /// JDBC, or the client that it is built on. Before release 19 the two look the same.
+    Java,
+    Other,
+}
+
+impl Driver {
+    fn of(headers: &HeaderMap) -> Self {
+        match values(headers, USER_AGENT).next().unwrap_or_default() {
+            agent if agent.starts_with("ADBC Flight SQL Driver") => Self::Adbc,
+            agent if agent.contains("grpc-java") => Self::Java,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// The sender of one call.
 #[derive(Clone)]
 pub struct Caller {
@@ -55,7 +77,7 @@ pub struct Caller {
     /// The call carried no session, so its reply hands this one over.
     pub is_new: bool,
     pub peer: Option<SocketAddr>,
-    pub is_adbc: bool,
+    pub driver: Driver,
     /// The session's, as this call's headers have left it.
     pub commit_token: Option<CommitToken>,
     option_headers: Vec<(&'static str, String)>,
@@ -88,7 +110,7 @@ impl Caller {
 
     /// JDBC, whose URL properties come as headers, shifts a timestamp by the offset of the zone that labels it.
     pub fn result_form(&self) -> ResultForm {
-        let in_utc = self.option_header("time_zone").is_some();
+        let in_utc = self.driver == Driver::Java || self.option_header(TIME_ZONE).is_some();
         ResultForm { native_variant: self.session.state.settings().native_variant, in_utc }
     }
 
@@ -168,9 +190,9 @@ impl Sessions {
             let registry = if is_handshake { &self.active } else { &self.offered };
             registry.insert(session.token.clone(), Arc::clone(&session), 0);
         }
-        let is_adbc =
-            headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ADBC Flight SQL Driver"));
-        Ok(Caller { session, is_new, peer, is_adbc, commit_token: None, option_headers: option_headers(headers) })
+        let driver = Driver::of(headers);
+        check_time_zone_header(headers, driver)?;
+        Ok(Caller { session, is_new, peer, driver, commit_token: None, option_headers: option_headers(headers) })
     }
 
     /// For a call that hands no session over, and so must leave none behind.
@@ -180,7 +202,7 @@ impl Sessions {
             session,
             is_new: false,
             peer,
-            is_adbc: false,
+            driver: Driver::Other,
             commit_token: None,
             option_headers: Default::default(),
         })
@@ -280,5 +302,21 @@ fn option_headers(headers: &HeaderMap) -> Vec<(&'static str, String)> {
         ["catalog", "schema"].into_iter().chain(settings).collect()
     });
     let value = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
-    NAMES.iter().filter_map(|&name| Some((name, value(name)?))).collect()
+    let zone = |name| value(SESSION_TIME_ZONE).filter(|_| name == TIME_ZONE);
+    NAMES.iter().filter_map(|&name| Some((name, zone(name).or_else(|| value(name))?))).collect()
+}
+
+/// Avatica, on which JDBC's driver is built, takes these for the zone of its default calendar. It then shifts each
+/// timestamp that it binds or reads, though not in every getter, so no server can make up for it.
+fn check_time_zone_header(headers: &HeaderMap, driver: Driver) -> Result<()> {
+    let shifts = |name: &&str| {
+        let is_utc = |zone: &[u8]| [&b"UTC"[..], b"GMT", b"Etc/UTC"].iter().any(|utc| zone.eq_ignore_ascii_case(utc));
+        headers.get(*name).is_some_and(|zone| !is_utc(zone.as_bytes()))
+    };
+    match [TIME_ZONE, "timezone"].into_iter().find(shifts).filter(|_| driver == Driver::Java) {
+        Some(name) => Err(Error::invalid(format!(
+            "with {name} in its URL, Arrow's JDBC driver shifts timestamps and dates. Write {SESSION_TIME_ZONE} instead."
+        ))),
+        None => Ok(()),
+    }
 }

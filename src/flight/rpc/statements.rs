@@ -14,12 +14,13 @@ use super::command::Source;
 use super::registry::random_key;
 use super::results::{Answer, Executed, Query};
 use super::transactions::Begun;
-use crate::access::sessions::Caller;
+use crate::access::sessions::{Caller, Driver};
 use crate::server::log::LogEntry;
 use crate::server::state::ServerState;
 use crate::wire;
 use crate::wire::decode::Upload;
 use crate::wire::encode::schema_bytes;
+use crate::wire::parameters::{Announced, IntegersAsDoubles, announce};
 
 /// About how much memory the plan of a query that waits to be fetched takes for each byte of SQL.
 const BYTES_PER_SQL_BYTE: usize = 16;
@@ -29,6 +30,7 @@ const BYTES_PER_SQL_BYTE: usize = 16;
 pub struct Handle {
     sql: Arc<str>,
     parameters: Option<Spooled>,
+    integers: IntegersAsDoubles,
     /// The transaction that it names, or was prepared in.
     transaction: Option<Begun>,
     user: String,
@@ -105,11 +107,13 @@ impl ServerState {
         // JDBC takes a statement with no result columns for an update.
         let result = description.result.unwrap_or_else(|| Arc::new(Schema::empty()));
         let key = random_key();
-        self.keep(key.clone(), handle);
+        let Announced { schema: parameters, integers } =
+            announce(&description.parameters, caller.driver == Driver::Java);
+        self.keep(key.clone(), Handle { integers, ..handle });
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: key.into(),
             dataset_schema: schema_bytes(&wire::result_schema(&result, caller.result_form()))?,
-            parameter_schema: schema_bytes(&wire::parameter_schema(&description.parameters))?,
+            parameter_schema: schema_bytes(&parameters)?,
         })
     }
 
@@ -144,6 +148,7 @@ impl ServerState {
         let (entry, _room) = self.admit(&handle, entry).await?;
         let outcome = async {
             let parameters = OptionFuture::from(handle.parameters.as_ref().map(Spooled::to_batch)).await.transpose()?;
+            let parameters = parameters.map(|batch| handle.integers.restore(batch)).transpose()?;
             self.engine.execute(&entry.process, handle.sql.clone(), parameters, on_parsed).await
         };
         let (form, outcome) = (caller.result_form(), outcome.await);
@@ -203,7 +208,8 @@ impl ServerState {
                 let transaction = transaction_id.map(|id| self.transactions.find(caller, &id)).transpose()?;
                 let named = transaction.as_ref().map(|begun| begun.transaction().clone());
                 let (user, session) = (caller.user().into(), caller.session.token.clone());
-                Ok((Handle { sql: sql.into(), parameters: None, transaction, user, session }, named))
+                let (parameters, integers) = Default::default();
+                Ok((Handle { sql: sql.into(), parameters, integers, transaction, user, session }, named))
             }
         }
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::command::Source;
 use super::registry::{Registry, random_key};
-use crate::access::sessions::Caller;
+use crate::access::sessions::{Caller, Driver};
 use crate::server::limits::Capacity;
 use crate::server::state::ServerState;
 
@@ -106,7 +106,7 @@ impl Transactions {
     pub fn of_ingest(&self, caller: &Caller, id: Option<&str>) -> Result<Option<Arc<Transaction>>> {
         match (id, self.last_steps.get(&caller.client_key())) {
             (Some(id), _) => Ok(Some(self.find(caller, id)?.transaction)),
-            (None, Some(last)) if caller.is_adbc => last.client.lock().transaction(),
+            (None, Some(last)) if caller.driver == Driver::Adbc => last.client.lock().transaction(),
             (None, _) => Ok(None),
         }
     }

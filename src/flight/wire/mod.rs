@@ -2,10 +2,11 @@
 
 pub mod decode;
 pub mod encode;
+pub mod parameters;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use boathouse_base::schema::Type;
 use boathouse_engine::plain::plain_field;
 
@@ -18,28 +19,6 @@ pub fn result_schema(schema: &Schema, form: ResultForm) -> SchemaRef {
         column(field, Type::from_arrow_type(field.data_type()).ok().filter(|_| is_named).as_ref(), form)
     };
     Arc::new(Schema::new(schema.fields().iter().map(column).collect::<Fields>()))
-}
-
-pub fn parameter_schema(schema: &Schema) -> SchemaRef {
-    let parameters: Fields = schema.fields().iter().map(|field| parameter(field)).collect();
-    result_schema(&Schema::new(parameters), ResultForm { in_utc: true, ..ResultForm::default() })
-}
-
-/// JDBC builds its vectors from these types. It narrows a number to fit without a check, so each is the widest of its
-/// kind, and it fills those of times with milliseconds whatever their unit.
-fn parameter(field: &Field) -> Field {
-    let data_type = match field.data_type() {
-        DataType::Null => DataType::Utf8,
-        integer if integer.is_integer() => DataType::Int64,
-        float if float.is_floating() => DataType::Float64,
-        DataType::Decimal128(_, scale) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, *scale),
-        DataType::FixedSizeBinary(_) => DataType::Binary,
-        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
-        DataType::Time32(_) | DataType::Time64(_) => DataType::Time32(TimeUnit::Millisecond),
-        DataType::List(item) => DataType::List(Arc::new(parameter(item))),
-        other => other.clone(),
-    };
-    Field::new(field.name(), data_type, true)
 }
 
 /// A top-level field, with what JDBC tells of its SQL type.

@@ -26,7 +26,7 @@ mod volatile;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use boathouse_base::error::Result;
 use boathouse_base::settings::Settings;
 use datafusion::catalog::TableProvider;
@@ -44,6 +44,7 @@ pub(crate) use self::functions::unit_argument;
 pub use self::functions::{FunctionInfo, list_functions};
 pub(crate) use self::kernel::Kernel;
 pub use self::kernel::holds_state;
+pub use self::parameter_types::{ParameterType, ParameterUse};
 pub(crate) use self::parameters::placeholder_index;
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
@@ -161,7 +162,7 @@ pub struct PlannedQuery {
     /// The plan's columns, spelled as the user expects them. Names may repeat.
     pub schema: SchemaRef,
     /// One for each placeholder.
-    pub parameter_types: Vec<DataType>,
+    pub parameter_types: Vec<ParameterType>,
 }
 
 impl QueryPlanner<'_> {

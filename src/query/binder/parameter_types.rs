@@ -3,11 +3,12 @@
 //! JDBC converts a value to the announced type before it sends it. So a placeholder is followed through VALUES, unions and
 //! CTEs to the column that it is stored in or compared with, and that column counts for more than a constant beside it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use boathouse_base::error::Result;
+use boathouse_scalar::is_widening;
 use boathouse_variant::is_variant;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeVisitor};
 use datafusion::common::{Column, Result as DfResult};
@@ -38,18 +39,47 @@ enum Weight {
     Column,
 }
 
-/// `Null` where nothing tells.
-pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<DataType>> {
-    let mut inference =
-        Inference { types: vec![(Weight::None, DataType::Null); count], outputs: Vec::new(), marks: Vec::new() };
+#[derive(Clone, Debug)]
+pub struct ParameterType {
+    /// `Null` where nothing tells.
+    pub data_type: DataType,
+    pub usage: ParameterUse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParameterUse {
+    /// It is only stored in or compared with a column of its type.
+    Column,
+    Arithmetic,
+    Other,
+}
+
+impl Default for ParameterType {
+    fn default() -> Self {
+        Self { data_type: DataType::Null, usage: ParameterUse::Other }
+    }
+}
+
+pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<ParameterType>> {
+    let mut inference = Inference { types: vec![(Weight::None, DataType::Null); count], ..Default::default() };
     if count > 0 {
         plan.visit_with_subqueries(&mut inference)?;
     }
-    Ok(inference.types.into_iter().map(|(_, data_type)| data_type).collect())
+    let describe = |(index, (weight, data_type))| {
+        let usage = match weight {
+            _ if inference.operands.contains(&index) => ParameterUse::Arithmetic,
+            Weight::Column => ParameterUse::Column,
+            _ => ParameterUse::Other,
+        };
+        ParameterType { data_type, usage }
+    };
+    Ok(inference.types.into_iter().enumerate().map(describe).collect())
 }
 
+#[derive(Default)]
 struct Inference {
     types: Vec<(Weight, DataType)>,
+    operands: HashSet<usize>,
     /// For each plan whose parent is still to come, the sources of each of its columns.
     outputs: Vec<Vec<Sources>>,
     /// For each plan that was entered and not yet left, where its children start in `outputs`.
@@ -95,6 +125,10 @@ impl Inference {
             (Expr::ScalarFunction(_), _) if Kernel::calls(expr, &[Routine::CAST]) => {
                 self.note(sources(expr, columns), Weight::Cast);
             }
+            (Expr::ScalarFunction(call), _) if Kernel::calls(expr, &ARITHMETIC) => {
+                let direct = call.args.iter().filter(|arg| !Kernel::calls(arg, &ARITHMETIC));
+                self.operands.extend(direct.flat_map(|arg| sources(arg, columns).into_keys()));
+            }
             (Expr::BinaryExpr(BinaryExpr { left, op, right }), _) if is_comparison(*op) => {
                 self.note_comparison(left, right, columns);
             }
@@ -123,7 +157,11 @@ impl Inference {
                 Weight::Cast => (weight, data_type),
                 _ => (weight, with_any_scale(&data_type)),
             };
-            if let Some(known) = self.types.get_mut(index).filter(|known| known.0 < noted.0) {
+            // A parameter that meets columns of two integer types must hold the values of both.
+            let widens = |known: &DataType| known.is_integer() && noted.1.is_integer() && is_widening(known, &noted.1);
+            let yields =
+                |known: &&mut (Weight, DataType)| known.0 < noted.0 || (known.0 == noted.0 && widens(&known.1));
+            if let Some(known) = self.types.get_mut(index).filter(yields) {
                 *known = noted;
             }
         }

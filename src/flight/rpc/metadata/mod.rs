@@ -15,7 +15,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::fold;
 use boathouse_engine::{Engine, Session};
 
-use crate::access::sessions::Caller;
+use crate::access::sessions::{Caller, Driver};
 
 const TABLE_TYPE: &str = "TABLE";
 const VIEW_TYPE: &str = "VIEW";
@@ -36,7 +36,7 @@ pub enum Listing {
 impl Listing {
     pub fn schema(&self) -> Result<SchemaRef> {
         Ok(match self {
-            Self::SqlInfo(_) => sql_info::all()?.schema(),
+            Self::SqlInfo(_) => sql_info::all(Driver::Other)?.schema(),
             Self::Types(_) => types::all()?.schema(),
             Self::Catalogs => GetCatalogsBuilder::new().schema(),
             Self::Databases(_) => databases_builder().schema(),
@@ -49,7 +49,7 @@ impl Listing {
 
     pub async fn run(self, engine: &Engine, caller: &Caller) -> Result<RecordBatch> {
         match self {
-            Self::SqlInfo(keys) => sql_info::all()?.record_batch(keys).map_err(unexpected),
+            Self::SqlInfo(keys) => sql_info::all(caller.driver)?.record_batch(keys).map_err(unexpected),
             Self::Types(code) => types::all()?.record_batch(code).map_err(unexpected),
             Self::Catalogs => {
                 let mut builder = GetCatalogsBuilder::new();

@@ -11,25 +11,32 @@ use arrow_flight::sql::{
 };
 use boathouse_base::error::Result;
 
-pub fn all() -> Result<&'static SqlInfoData> {
-    static ALL: LazyLock<Result<SqlInfoData>> = LazyLock::new(|| {
-        let mut info = SqlInfoDataBuilder::new();
-        TEXTS.iter().for_each(|&(key, text)| info.append(key, text));
-        LISTS.iter().for_each(|&(key, words)| info.append(key, words.split(' ').map(String::from).collect::<Vec<_>>()));
-        TRUE.iter().for_each(|&key| info.append(key, true));
-        FALSE.iter().for_each(|&key| info.append(key, false));
-        NUMBERS.iter().for_each(|&(key, number)| info.append(key, number));
-        // Zero means that there is no limit.
-        let limits = SqlMaxBinaryLiteralLength as u32..=SqlMaxUsernameLength as u32;
-        limits.filter(|&key| key != SqlMaxRowSizeIncludesBlobs as u32).for_each(|key| info.append(key, 0_i64));
-        info.append(SqlMaxStatementLength, 16_i64 << 20);
-        // The protocol says int32 for this one, but the JDBC driver casts it to Long.
-        info.append(SqlDefaultTransactionIsolation, SqlTransactionIsolationLevel::SqlTransactionReadCommitted as i64);
-        // There is CAST, but no CONVERT.
-        info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
-        info.build().map_err(super::unexpected)
-    });
-    ALL.as_ref().map_err(Clone::clone)
+use crate::access::sessions::Driver;
+
+/// JDBC's `commit` and `rollback` do nothing, so its `supportsTransactions` must be false.
+pub fn all(driver: Driver) -> Result<&'static SqlInfoData> {
+    static FOR_JAVA: LazyLock<Result<SqlInfoData>> = LazyLock::new(|| build(false));
+    static FOR_OTHERS: LazyLock<Result<SqlInfoData>> = LazyLock::new(|| build(true));
+    if driver == Driver::Java { &*FOR_JAVA } else { &*FOR_OTHERS }.as_ref().map_err(Clone::clone)
+}
+
+fn build(has_transactions: bool) -> Result<SqlInfoData> {
+    let mut info = SqlInfoDataBuilder::new();
+    TEXTS.iter().for_each(|&(key, text)| info.append(key, text));
+    LISTS.iter().for_each(|&(key, words)| info.append(key, words.split(' ').map(String::from).collect::<Vec<_>>()));
+    TRUE.iter().for_each(|&key| info.append(key, true));
+    FALSE.iter().for_each(|&key| info.append(key, false));
+    info.append(SqlTransactionsSupported, has_transactions);
+    NUMBERS.iter().for_each(|&(key, number)| info.append(key, number));
+    // Zero means that there is no limit.
+    let limits = SqlMaxBinaryLiteralLength as u32..=SqlMaxUsernameLength as u32;
+    limits.filter(|&key| key != SqlMaxRowSizeIncludesBlobs as u32).for_each(|key| info.append(key, 0_i64));
+    info.append(SqlMaxStatementLength, 16_i64 << 20);
+    // The protocol says int32 for this one, but the JDBC driver casts it to Long.
+    info.append(SqlDefaultTransactionIsolation, SqlTransactionIsolationLevel::SqlTransactionReadCommitted as i64);
+    // There is CAST, but no CONVERT.
+    info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
+    info.build().map_err(super::unexpected)
 }
 
 const TEXTS: &[(SqlInfo, &str)] = &[
@@ -71,7 +78,6 @@ const TRUE: &[SqlInfo] = &[
     FlightSqlServerCancel,
     FlightSqlServerBulkIngestion,
     FlightSqlServerIngestTransactionsSupported,
-    SqlTransactionsSupported,
     SqlDdlCatalog,
     SqlDdlSchema,
     SqlDdlTable,
