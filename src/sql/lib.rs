@@ -148,6 +148,16 @@ mod tests {
     }
 
     #[test]
+    fn only_in_and_values_take_lists_of_any_length() {
+        let items = vec!["(1)"; 150_001].join(",");
+        for (before, after) in [("SELECT [", "]"), ("SELECT greatest(", ")"), ("SELECT ", "")] {
+            assert!(refusal(&format!("{before}{items}{after}")).to_string().contains("more than 150000 items"));
+        }
+        parse(&format!("VALUES {items}")).unwrap();
+        parse(&format!("SELECT 1 IN ({})", vec!["1"; 600_000].join(","))).unwrap();
+    }
+
+    #[test]
     fn an_error_deep_inside_is_found_once() {
         let text = format!("SELECT {}1 +{}", "CAST(".repeat(90), " AS INT)".repeat(90));
         assert_eq!(refusal(&text).kind(), ErrorKind::Invalid);

@@ -30,6 +30,8 @@ pub(super) struct Packing {
     pub runs: Vec<Run>,
     /// Outside the runs.
     pub token_count: usize,
+    /// Of any list but those of IN and VALUES.
+    pub most_items: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +54,7 @@ struct Place {
 struct Level {
     list: List,
     is_pivot: bool,
+    comma_count: usize,
     /// The comma before the current item, if that may yet be packed.
     item: Option<Place>,
     /// The comma before the items that may be packed with it.
@@ -61,7 +64,7 @@ struct Level {
 /// Finds the runs of constants in IN lists, and of rows that need nothing from the rest of the statement.
 pub(super) fn pack(text: &str) -> Packing {
     let (mut outer, mut level) = (Vec::new(), Level::default());
-    let mut runs: Vec<(Run, usize)> = Vec::new();
+    let (mut runs, mut most_items) = (Vec::<(Run, usize)>::new(), 0);
     let (mut here, mut last, mut last_reference) = (Place { offset: 0, weight: 0 }, "", 0);
     while let Some((kind, length)) = next_token(&text[here.offset..]) {
         let (piece, after) = text[here.offset..].split_at(length);
@@ -98,10 +101,15 @@ pub(super) fn pack(text: &str) -> Packing {
                     runs.push((run, here.weight - start.weight));
                 }
                 level.item = Some(here);
+                level.comma_count += usize::from(level.list == List::Other);
+                most_items = most_items.max(level.comma_count + 1);
             }
             _ => {
                 if piece.starts_with(['?', '$']) || is_any(piece, &["select", "values", "from", "table", "default"]) {
                     last_reference = here.offset;
+                }
+                if is_any(piece, &["select"]) {
+                    level.comma_count = 0;
                 }
                 match level.list {
                     _ if is_any(piece, &["values"]) => level = Level { list: List::Values, ..Level::default() },
@@ -115,7 +123,7 @@ pub(super) fn pack(text: &str) -> Packing {
         here = Place { offset: here.offset + length, weight: here.weight + if is_blank { 1 } else { TOKEN_WEIGHT } };
     }
     let (runs, weights): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
-    Packing { runs, token_count: (here.weight - weights.iter().sum::<usize>()) / TOKEN_WEIGHT }
+    Packing { runs, token_count: (here.weight - weights.iter().sum::<usize>()) / TOKEN_WEIGHT, most_items }
 }
 
 fn is_any(piece: &str, words: &[&str]) -> bool {

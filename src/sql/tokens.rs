@@ -16,8 +16,9 @@ use crate::respell::{end_lateral_views, put_aliases_before_samples, respell};
 const MAX_TEXT_BYTES: usize = 16 << 20;
 /// Text up to this length is read whole, under any memory limit.
 const SHORT_TEXT_BYTES: usize = 64 << 10;
-/// With more, one step of planning that cannot be stopped takes a second.
+// Past either of these, one step of planning that cannot be stopped takes a second.
 const MAX_TOKENS: usize = 1_000_000;
+const MAX_LIST_ITEMS: usize = 150_000;
 /// What a token and its parts of the syntax tree and the plans take together.
 const BYTES_PER_TOKEN: usize = 1 << 10;
 const MAX_PARAMETERS: usize = 1 << 20;
@@ -55,6 +56,11 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     }
     let packing = pack(text);
     check_token_count(packing.token_count)?;
+    if packing.most_items > MAX_LIST_ITEMS {
+        return Err(Error::exhausted(format!(
+            "an array, a call or a SELECT has more than {MAX_LIST_ITEMS} items. Use IN or VALUES for longer lists."
+        )));
+    }
     let (mut tokens, mut offset, mut place) = (Vec::new(), 0, START);
     for Run { range: run, has_rows } in packing.runs {
         let (before, items) = (&text[offset..=run.start], &text[run.start + 1..run.end]);
