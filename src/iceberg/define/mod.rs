@@ -20,7 +20,7 @@ use crate::properties::{
     COMMENT, DATA_PATH, FORMAT_VERSION, METADATA_PATH, NAME_MAPPING, REPLACEMENT_ID, WRITER_SEQUENCE,
 };
 use crate::spec::metadata::{Metadata, NEWEST_FORMAT_VERSION};
-use crate::spec::name_mapping::{self, TakenName};
+use crate::spec::name_mapping;
 use crate::spec::schema::Schema;
 use crate::spec::update::{LAST_ADDED, Update};
 
@@ -79,7 +79,7 @@ pub fn store_fields(mut fields: Vec<&mut Field>, last_id: &mut i32) -> Result<()
 /// A mapping that the statement itself sets is taken as it is.
 fn follow_name_mapping(properties: &mut Properties, old: &Metadata, fields: &[Field]) -> Result<()> {
     if let Some(json) = properties.get_mut(NAME_MAPPING).filter(|json| old.properties.get(NAME_MAPPING) == Some(json)) {
-        *json = name_mapping::updated(json, &old.schema(old.current_schema_id)?.fields()?, fields, TakenName::Stays)?;
+        *json = name_mapping::updated(json, &old.schema(old.current_schema_id)?.fields()?, fields)?;
     }
     Ok(())
 }

@@ -32,39 +32,27 @@ pub fn parse(json: &str) -> Result<Arc<[MappedName]>> {
     Ok(convert(from_json(json)?).into())
 }
 
-/// What becomes of a name that the mapping has, once it is given to another field.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TakenName {
-    Stays,
-    /// As in Java. Files that were imported before then show one column's values under the other.
-    Moves,
-}
-
 /// The mapping after a change of schema. It gains the added fields, and the new names of renamed ones.
-pub fn updated(json: &str, old: &[Field], new: &[Field], taken: TakenName) -> Result<String> {
+pub fn updated(json: &str, old: &[Field], new: &[Field]) -> Result<String> {
     let before = from_json(json)?;
     let mut after = before.clone();
-    add_names(&mut after, old.iter().collect(), new.iter().collect(), taken);
+    add_names(&mut after, old.iter().collect(), new.iter().collect());
     if after == before { Ok(json.into()) } else { serde_json::to_string(&after).map_err(Error::internal) }
 }
 
-fn add_names(mapping: &mut Vec<Mapped>, old: Vec<&Field>, new: Vec<&Field>, taken: TakenName) {
+fn add_names(mapping: &mut Vec<Mapped>, old: Vec<&Field>, new: Vec<&Field>) {
     for field in new {
         let before = old.iter().find(|before| before.id == field.id);
         if before.is_none() && mapping.iter().all(|mapped| mapped.field_id != Some(field.id)) {
             mapping.push(Mapped { field_id: Some(field.id), names: Vec::new(), fields: Vec::new() });
         }
-        let is_new_name = before.is_none_or(|before| before.name != field.name);
-        if is_new_name && taken == TakenName::Moves {
-            let others = mapping.iter_mut().filter(|mapped| mapped.field_id != Some(field.id));
-            others.for_each(|other| other.names.retain(|name| *name != field.name));
-        }
+        // Java moves a taken name to the new field, and so shows one column's imported values under another.
         let is_free = mapping.iter().all(|mapped| !mapped.names.contains(&field.name));
         let Some(mapped) = mapping.iter_mut().find(|mapped| mapped.field_id == Some(field.id)) else { continue };
-        if is_free && is_new_name {
+        if is_free && before.is_none_or(|before| before.name != field.name) {
             mapped.names.push(field.name.clone());
         }
         let old_children = before.map(|before| before.data_type.children()).unwrap_or_default();
-        add_names(&mut mapped.fields, old_children, field.data_type.children(), taken);
+        add_names(&mut mapped.fields, old_children, field.data_type.children());
     }
 }

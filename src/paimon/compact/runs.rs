@@ -121,12 +121,14 @@ fn has_few_changes(runs: &[Run<'_>]) -> bool {
 }
 
 /// Whether merging `runs` without the older ones leaves the table's rows as they are. Where columns are combined, a
-/// retraction would miss the older values, and an older row may belong between two.
+/// retraction would miss the older values, an older row may belong between two, and a partial sum may overflow.
 fn can_merge_apart(schema: &Schema, runs: &[Run<'_>]) -> Result<bool> {
     let has_retractions = || runs.iter().flat_map(|run| &run.files).any(|(_, file)| file.may_hold_tombstones());
-    Ok(!schema.combines_versions()
-        || schema.needs_lookup()
-        || !(has_retractions() || MergeFunction::for_storage(schema)?.may_interleave()))
+    if !schema.combines_versions() || schema.needs_lookup() {
+        return Ok(true);
+    }
+    let function = MergeFunction::for_storage(schema)?;
+    Ok(!(has_retractions() || function.may_interleave() || function.may_overflow_apart()))
 }
 
 struct Universal {

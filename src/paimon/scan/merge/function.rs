@@ -109,6 +109,15 @@ impl MergeFunction {
         Ok(function)
     }
 
+    /// Whether a key's newer rows could overflow if they were combined without its older ones.
+    pub fn may_overflow_apart(&self) -> bool {
+        match &self.engine {
+            Engine::Deduplicate | Engine::FirstRow => false,
+            Engine::PartialUpdate(engine) => engine.members().filter_map(|(_, it)| it).any(|it| it.minds_grouping()),
+            Engine::Aggregation(engine) => engine.aggregators.iter().any(|(_, it)| it.minds_grouping()),
+        }
+    }
+
     pub fn output(&self) -> SchemaRef {
         self.output.clone()
     }

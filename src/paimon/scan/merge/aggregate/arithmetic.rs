@@ -32,6 +32,11 @@ impl Arithmetic {
         }
     }
 
+    /// Whether an overflow on the way spoils the result. An integer that wraps around comes back.
+    pub fn minds_grouping(&self) -> bool {
+        matches!(self.data_type, Type::Decimal { .. }) || self.refuses_overflow()
+    }
+
     pub fn add(&self, left: &Value, right: &Value) -> Result<Value> {
         self.apply(left, right, |left, right| left + right, |left, right, _| left.checked_add(right))
     }

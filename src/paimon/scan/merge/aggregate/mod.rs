@@ -205,6 +205,10 @@ impl Aggregator {
         )
     }
 
+    pub fn minds_grouping(&self) -> bool {
+        matches!(&self.function, Function::Sum(numbers) | Function::Product(numbers) if numbers.minds_grouping())
+    }
+
     /// Whether some stored value could make it fail on a new one, or on a retraction.
     pub fn can_fail(&self, has_retractions: bool) -> bool {
         match &self.function {
