@@ -15,7 +15,7 @@ use crate::properties::{
 };
 use crate::spec::manifest_list::ManifestFile;
 use crate::spec::metadata::{MAIN_BRANCH, Metadata, Snapshot};
-use crate::spec::name_mapping;
+use crate::spec::name_mapping::{self, ReusedName};
 use crate::spec::partition::BoundSpec;
 use crate::spec::schema::{Schema, columns};
 use crate::spec::update::Update;
@@ -94,6 +94,8 @@ pub struct TableState {
     pub definition: TableDefinition,
     pub writer_sequences: Arc<WriterSequences>,
     pub columns: ColumnMatch,
+    /// In its place, for the files that were added after each sequence number. Oldest first.
+    pub later_columns: Vec<(i64, ColumnMatch)>,
     specs: HashMap<i32, Arc<BoundSpec>>,
     pub manifests: OnceCell<Arc<[ManifestFile]>>,
 }
@@ -136,7 +138,16 @@ impl TableState {
         let writer_sequences = Arc::new(writers.collect());
         properties.insert(FORMAT_VERSION.into(), metadata.format_version.to_string());
         let fallback = properties.get(NAME_MAPPING).map(|json| name_mapping::parse(json)).transpose()?;
+        let mut later_columns = Vec::new();
+        if let Some(mut json) = properties.get(NAME_MAPPING).cloned() {
+            for reused in ReusedName::all(&properties) {
+                json = reused.applied(&json)?;
+                let fallback = Some(name_mapping::parse(&json)?);
+                later_columns.push((reused.after_sequence_number, ColumnMatch::ById { fallback }));
+            }
+        }
         Ok(Self {
+            later_columns,
             definition: TableDefinition { fields, partitioning, properties, comment, ..TableDefinition::default() },
             columns: ColumnMatch::ById { fallback },
             manifests: OnceCell::new(),

@@ -118,14 +118,27 @@ def test_a_reused_name_goes_to_its_new_field_if_no_imported_file_needs_it(server
     assert table.refresh().scan("id = 2").to_arrow().to_pylist() == [{"id": 2, "b": 2, "a": "x"}]
 
 
-def test_a_reused_name_stays_while_an_older_snapshot_has_an_imported_file(server, db, tmp_path):
+def test_each_imported_file_is_read_by_the_names_of_its_time(server, db, tmp_path):
     table = importing_table(server, db, "(id BIGINT, a BIGINT)")
-    import_file(table, tmp_path / "old.parquet", pa.table({"id": [1], "a": [10]}))
-    db.execute("ALTER TABLE t CREATE TAG imported", "TRUNCATE TABLE t")
+    import_file(table, tmp_path / "first.parquet", pa.table({"id": [1], "a": [10]}))
     db.execute("ALTER TABLE t RENAME COLUMN a TO b", "ALTER TABLE t ADD COLUMN a BIGINT")
-    assert db.rows("SELECT a FROM t FOR VERSION AS OF 'imported'") == [(10,)]
-    import_file(table, tmp_path / "new.parquet", pa.table({"id": [2], "b": [2], "a": [3]}))
-    with pytest.raises(Exception, match="new.parquet.*'b' and 'a' the same field id"):
+    assert table.refresh().scan().to_arrow().to_pylist() == [{"id": 1, "b": 10, "a": None}]
+    import_file(table, tmp_path / "second.parquet", pa.table({"id": [2], "b": [20], "a": [21]}))
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(1, 10, None), (2, 20, 21)]
+    db.execute("ALTER TABLE t DROP COLUMN a", "ALTER TABLE t ADD COLUMN a STRING")
+    import_file(table, tmp_path / "third.parquet", pa.table({"id": [3], "a": ["x"]}))
+    expected = [(1, 10, None), (2, 20, None), (3, None, "x")]
+    assert db.rows("SELECT * FROM t ORDER BY id") == expected
+    db.execute(f"CALL sys.compact(table => 'default.t', options => '{COPY}')")
+    assert db.rows("SELECT * FROM t ORDER BY id") == expected
+    assert [tuple(row.values()) for row in table.refresh().scan().to_arrow().sort_by("id").to_pylist()] == expected
+
+
+def test_two_columns_that_the_mapping_takes_for_one_are_refused(server, db, tmp_path):
+    table = importing_table(server, db, "(id BIGINT, a BIGINT)")
+    db.execute("ALTER TABLE t RENAME COLUMN a TO b")
+    import_file(table, tmp_path / "both.parquet", pa.table({"id": [2], "b": [2], "a": [3]}))
+    with pytest.raises(Exception, match="both.parquet.*'b' and 'a' the same field id"):
         db.rows("SELECT * FROM t")
 
 

@@ -120,7 +120,8 @@ impl Mapper<'_> {
             if let Some(other) = found.insert(id, column).filter(|_| !has_ids) {
                 let (one, other) = (other.name(), column.name());
                 return Err(Error::invalid(format!(
-                    "schema.name-mapping.default gives its columns '{one}' and '{other}' the same field id, {id}"
+                    "schema.name-mapping.default gives its columns '{one}' and '{other}' the same field id, {id}. \
+                     Take one of the names out of that property."
                 )));
             }
         }

@@ -24,6 +24,7 @@ pub struct Describer {
     types: foldhash::HashMap<i32, Type>,
     specs: HashMap<i32, Arc<BoundSpec>>,
     columns: ColumnMatch,
+    later_columns: Vec<(i64, ColumnMatch)>,
 }
 
 impl Describer {
@@ -35,6 +36,7 @@ impl Describer {
             types: leaves.map(|field| (field.id, field.data_type.clone())).collect(),
             specs: state.specs().map(|spec| (spec.stored.spec_id, spec.clone())).collect(),
             columns: state.columns.clone(),
+            later_columns: state.later_columns.clone(),
         }
     }
 
@@ -79,6 +81,8 @@ impl Describer {
                 constants.push((rule.source_id, group.partition[index].clone()));
             }
         }
+        let added_at = entry.file_sequence_number.unwrap_or(entry.sequence_number);
+        let later_columns = self.later_columns.iter().rfind(|(after, _)| *after < added_at);
         let labels: Vec<_> = spec.labels(&file.partition).map(|(name, value)| format!("{name}={value}")).collect();
         Ok(DataFile {
             location: file.path.clone(),
@@ -87,7 +91,7 @@ impl Describer {
             group,
             partition_label: labels.join("/").into(),
             stats,
-            columns: self.columns.clone(),
+            columns: later_columns.map_or(&self.columns, |(_, columns)| columns).clone(),
             constants,
             first_row_id: entry.first_row_id,
             sequence_number: entry.sequence_number,

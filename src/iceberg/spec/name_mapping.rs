@@ -5,7 +5,10 @@ use std::sync::Arc;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
 use boathouse_datafile::read::MappedName;
+use boathouse_table::Properties;
 use serde::{Deserialize, Serialize};
+
+const REUSED_NAME: &str = "boathouse.reused-name.";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,11 +35,60 @@ pub fn parse(json: &str) -> Result<Arc<[MappedName]>> {
     Ok(convert(from_json(json)?).into())
 }
 
+/// A name that was given to another field while imported files needed it as it was. The mapping goes on serving those,
+/// in every engine, and this serves the files that come later.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReusedName {
+    pub after_sequence_number: i64,
+    pub field_id: i32,
+    pub name: String,
+}
+
+impl ReusedName {
+    /// Oldest first.
+    pub fn all(properties: &Properties) -> Vec<Self> {
+        let read = |(key, name): (&String, &String)| {
+            let (sequence, id) = key.strip_prefix(REUSED_NAME)?.split_once('.')?;
+            Some(Self { after_sequence_number: sequence.parse().ok()?, field_id: id.parse().ok()?, name: name.clone() })
+        };
+        let mut all: Vec<_> = properties.iter().filter_map(read).collect();
+        all.sort();
+        all
+    }
+
+    pub fn to_property(&self) -> (String, String) {
+        (format!("{REUSED_NAME}{}.{}", self.after_sequence_number, self.field_id), self.name.clone())
+    }
+
+    /// The mapping in which the name belongs to its new field alone.
+    pub fn applied(&self, json: &str) -> Result<String> {
+        edited(json, |mapping| self.apply(mapping))
+    }
+
+    fn apply(&self, siblings: &mut [Mapped]) {
+        if siblings.iter().all(|mapped| mapped.field_id != Some(self.field_id)) {
+            return siblings.iter_mut().for_each(|mapped| self.apply(&mut mapped.fields));
+        }
+        for mapped in siblings {
+            if mapped.field_id != Some(self.field_id) {
+                mapped.names.retain(|name| *name != self.name);
+            } else if !mapped.names.contains(&self.name) {
+                mapped.names.push(self.name.clone());
+            }
+        }
+    }
+}
+
 /// The mapping after a change of schema. It gains the added fields, and the new names of renamed ones.
 pub fn updated(json: &str, old: &[Field], new: &[Field]) -> Result<String> {
+    edited(json, |mapping| add_names(mapping, old.iter().collect(), new.iter().collect()))
+}
+
+/// The same text, if nothing changes.
+fn edited(json: &str, edit: impl FnOnce(&mut Vec<Mapped>)) -> Result<String> {
     let before = from_json(json)?;
     let mut after = before.clone();
-    add_names(&mut after, old.iter().collect(), new.iter().collect());
+    edit(&mut after);
     if after == before { Ok(json.into()) } else { serde_json::to_string(&after).map_err(Error::internal) }
 }
 
@@ -46,7 +98,7 @@ fn add_names(mapping: &mut Vec<Mapped>, old: Vec<&Field>, new: Vec<&Field>) {
         if before.is_none() && mapping.iter().all(|mapped| mapped.field_id != Some(field.id)) {
             mapping.push(Mapped { field_id: Some(field.id), names: Vec::new(), fields: Vec::new() });
         }
-        // Java moves a taken name to the new field, and so shows one column's imported values under another.
+        // A name that is taken moves only once it is known that no imported file needs it.
         let is_free = mapping.iter().all(|mapped| !mapped.names.contains(&field.name));
         let Some(mapped) = mapping.iter_mut().find(|mapped| mapped.field_id == Some(field.id)) else { continue };
         if is_free && before.is_none_or(|before| before.name != field.name) {
