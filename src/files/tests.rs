@@ -234,12 +234,13 @@ fn a_quoted_nothing_is_what_its_writer_means_or_needs_a_flag() {
         ("\"n\",\"s\"\n\"\",\"a\"\n2,\"\"\n", Some("NULL")),
         ("\"n\",\"s\"\n1,\"a\"\n2,\"\"\n", None),
         ("\"r\",\"s\"\n\"x\",\"a\"\n\"y\",\"\"\n", None),
+        ("\"n\",\"zip\",\"s\"\n1,\"1\",\"a\"\n2,\"\",\"\"\n", None),
         ("s\na\n\"\"\n", None),
         ("s\n007\n\"\"\n", None),
     ] {
         match meaning {
             Some(meaning) => assert_eq!(last_value(text, ""), meaning, "{text}"),
-            None => assert_starts(last_value(text, ""), "a.csv, line 3: column 's': \"\" may be an empty string"),
+            None => assert_starts(last_value(text, ""), "a.csv, line 3: column '"),
         }
         assert_eq!(last_value(text, "--empty-strings keep"), "", "{text}");
         assert_eq!(last_value(text, "--empty-strings null"), "NULL", "{text}");
@@ -267,6 +268,8 @@ fn a_header_needs_evidence_where_one_is_in_doubt() {
         assert!(refusal.contains("--header-line") && refusal.contains("--columns"), "{refusal}");
     }
     assert_starts(csv("Al,1990,2020\nBo,1985,2021\n"), "a.csv, line 1: this looks like data");
+    assert_eq!(csv("# made by x, y\nid,s\n1,a\n"), "id BIGINT, s STRING\n1|a");
+    assert_eq!(csv("#id,s\n1,a\n2,b\n"), "#id BIGINT, s STRING\n1|a\n2|b");
     assert_eq!(csv("n\n1\nNA\n"), "n BIGINT\n1\nNULL");
     assert_eq!(csv_with("Al\nBo\n", "--columns name"), "name STRING\nAl\nBo");
     assert_eq!(csv_with("name\nAl\n", "--header-line 1"), "name STRING\nAl");

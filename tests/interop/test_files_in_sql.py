@@ -113,6 +113,13 @@ def test_an_exported_column_of_empty_strings_does_not_come_back_null(db, folder)
     assert db.rows("SELECT s FROM t ORDER BY s") == [("",), ("a",)]
 
 
+def test_a_quoted_nothing_is_not_taken_for_null_unseen(db, folder):
+    (folder / "a.csv").write_text('"id","s"\n"1","a"\n"2",""\n')
+    with pytest.raises(Exception, match="line 3.*--empty-strings null"):
+        db.rows(f"SELECT * FROM read_csv('{folder}/a.csv')")
+    assert db.rows(f"SELECT s FROM read_csv('{folder}/a.csv', empty_strings => 'null')") == [("a",), (None,)]
+
+
 def test_a_row_of_values_above_the_header_is_not_skipped_unseen(db, folder):
     (folder / "a.csv").write_text("1,2\nid,a,b,c,d\n1,2,3,4,5\n4,5,6,7,8\n")
     with pytest.raises(Exception, match="line 1: this may be the header"):

@@ -155,21 +155,21 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
         let names = row.filled().count() + usize::from(row.width() > 1 && row.cell(0).is_none());
         2 * names > most_filled && row.width() >= most_filled && (row.width() == usual_width || !is_comment(row))
     };
-    let index = rows.iter().position(spans_table).unwrap_or_default();
+    let first = rows.iter().position(spans_table).unwrap_or_default();
+    // A comment can be the header, as in `# id,name`, unless the row after the comments is plainly one.
+    let is_header = |index: &usize| {
+        let (row, data) = (&rows[*index], &rows[index + 1..]);
+        let names_table = table.is_some_and(|table| row.filled().all(|(_, name)| find_column(table, name).is_some()));
+        spans_table(row) && (names_table || names_typed_column(row, data))
+    };
+    let index = (first..rows.len()).find(|index| !is_comment(&rows[*index])).filter(is_header).unwrap_or(first);
     let (above, header, data) = (&rows[..index], &rows[index], &rows[index + 1..]);
     if table.is_some_and(|table| header.filled().all(|(_, name)| find_column(table, name).is_some())) {
         return Ok(index);
     }
 
-    let is_gap = |text: &str| text.is_empty() || is_missing_word(text) || is_nan_or_infinity(text);
-    let is_typed_column = |column| {
-        let texts = data.iter().filter_map(|row| Some(row.cell(column)?.text.trim()));
-        let mut values = texts.filter(|text| !is_gap(text)).peekable();
-        values.peek().is_some() && values.all(is_typed_value)
-    };
-    let names_typed_column =
-        header.filled().any(|(column, name)| !is_typed_value(name) && !is_gap(name) && is_typed_column(column));
-    let is_value = |(column, name)| is_typed_value(name) || (is_gap(name) && is_typed_column(column));
+    let names_typed_column = names_typed_column(header, data);
+    let is_value = |(column, name)| is_typed_value(name) || (is_gap(name) && is_typed_column(data, column));
     let has_value_for_name = header.filled().any(is_value) && !has_years_for_names(header, data);
     if has_value_for_name && !names_typed_column {
         return Err(Error::invalid(format!(
@@ -197,9 +197,24 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
     }
     Err(Error::invalid(format!(
         "line {}: this may be the header, or a title above the one on line {}. Say which line with --header-line, and \
-         give the --delimiter if values hold commas.",
+         give the --delimiter if values hold commas or semicolons.",
         rows[0].line, header.line
     )))
+}
+
+fn is_gap(text: &str) -> bool {
+    text.is_empty() || is_missing_word(text) || is_nan_or_infinity(text)
+}
+
+fn is_typed_column(data: &[Record], column: usize) -> bool {
+    let texts = data.iter().filter_map(|row| Some(row.cell(column)?.text.trim()));
+    let mut values = texts.filter(|text| !is_gap(text)).peekable();
+    values.peek().is_some() && values.all(is_typed_value)
+}
+
+/// Whether `header` has a word above numbers, dates or booleans.
+fn names_typed_column(header: &Record, data: &[Record]) -> bool {
+    header.filled().any(|(column, name)| !is_typed_value(name) && !is_gap(name) && is_typed_column(data, column))
 }
 
 /// Years name the columns of a pivot table. One year alone, or years above years, are more likely a row of data.

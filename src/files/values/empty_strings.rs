@@ -37,25 +37,37 @@ pub struct Writer {
     meaning: Option<EmptyStrings>,
     has_bare_name: bool,
     has_one_column: bool,
+    /// Most writers that quote even numbers have no other way to write NULL, which is worth a note.
+    assumes_null: bool,
 }
 
 impl Writer {
     pub fn of(profiles: &[Profile], names: &[String], has_bare_name: bool, hints: &Hints) -> Self {
         // The field after a delimiter at the end of each line is no NULL.
         let named = || profiles.iter().zip(names).filter(|(_, name)| !name.is_empty()).map(|(profile, _)| profile);
-        let quotes_nulls = |it: &Profile| it.is_typed() && it.quoting.first_empty.is_some();
         let has_one_column = profiles.len() == 1;
-        // Such a writer has no other way to write NULL.
-        let quotes_all = named().all(|it| !it.quoting.has_bare_field) && named().any(Profile::is_typed);
+        let quotes_all =
+            !has_one_column && named().all(|it| !it.quoting.has_bare_field) && named().any(Profile::is_typed);
+        // Digits in quotes, beside numbers that have none, are text.
+        let quotes_nulls = |it: &Profile| {
+            it.is_typed() && it.quoting.first_empty.is_some() && (it.quoting.has_bare_field || quotes_all)
+        };
         let shown = if named().any(|it| it.quoting.has_bare_null) {
             Some(EmptyStrings::Keep)
         } else {
-            (!has_one_column && (quotes_all || named().any(quotes_nulls))).then_some(EmptyStrings::Null)
+            (!has_one_column && named().any(quotes_nulls)).then_some(EmptyStrings::Null)
         };
-        Self { meaning: hints.empty_strings.or(shown), has_bare_name, has_one_column }
+        let assumes_null = quotes_all && !hints.hides_notes;
+        Self { meaning: hints.empty_strings.or(shown), has_bare_name, has_one_column, assumes_null }
     }
 
-    pub fn keeps_empty_strings(&self, column: &TextColumn, quoting: &Quoting, hints: &Hints) -> Result<bool> {
+    pub fn keeps_empty_strings(
+        &self,
+        column: &TextColumn,
+        quoting: &Quoting,
+        hints: &Hints,
+        notes: &mut Vec<String>,
+    ) -> Result<bool> {
         let is_text = column.target.as_ref().map_or(!column.shape.is_typed(), |field| {
             let data_type = field.data_type();
             (data_type.is_string() || data_type.is_binary()) && !boathouse_variant::has_extension(field)
@@ -67,6 +79,13 @@ impl Writer {
         match self.meaning {
             _ if quotes_sparingly && hints.empty_strings.is_none() => Ok(true),
             Some(meaning) => Ok(meaning == EmptyStrings::Keep),
+            None if self.assumes_null => {
+                notes.push(format!(
+                    "line {line}: column '{}': \"\" is loaded as NULL. --empty-strings keep keeps it.",
+                    column.name
+                ));
+                Ok(false)
+            }
             None => Err(Error::invalid(format!(
                 "line {line}: column '{}': \"\" may be an empty string or NULL. Add --empty-strings keep or \
                  --empty-strings null.",

@@ -79,7 +79,7 @@ pub fn survey(
         }
         let mut column = TextColumn::new(index, name, target, hints);
         conventions.settle(&mut column, profile)?;
-        column.keeps_empty_strings = writer.keeps_empty_strings(&column, &profile.quoting, hints)?;
+        column.keeps_empty_strings = writer.keeps_empty_strings(&column, &profile.quoting, hints, &mut survey.notes)?;
         survey.notes.extend(conventions.note(&column, profile));
         survey.columns.push(column);
     }
