@@ -3,6 +3,7 @@
 use boathouse_base::error::{Error, Result};
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{Query, SetExpr, TableWithJoins, With};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Word};
 
@@ -16,15 +17,14 @@ impl Cursor {
             return Ok(None);
         }
         let mut depth = 0;
-        let is = |found: &Word, word: &str| found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word);
         for token in self.upcoming() {
             match token {
                 Token::LParen => depth += 1,
                 Token::RParen => depth -= 1,
                 Token::EOF => return Ok(None),
                 _ if depth != 0 => {}
-                Token::Word(word) if is(word, "SELECT") || is(word, "VALUES") => return Ok(None),
-                Token::Word(word) if is(word, "INSERT") => break,
+                Token::Word(Word { keyword: Keyword::SELECT | Keyword::VALUES, .. }) => return Ok(None),
+                Token::Word(Word { keyword: Keyword::INSERT, .. }) => break,
                 _ => {}
             }
         }

@@ -96,5 +96,8 @@ fn changes_nothing(hidden: &Hidden) -> bool {
 
 /// The result needs a [`super::WidePlanner`].
 pub fn prepare_for_planner(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if !has_wide_projection(&plan)? {
+        return Ok(plan);
+    }
     hide(plan.transform_up_with_subqueries(join_keys::as_columns).data()?)
 }

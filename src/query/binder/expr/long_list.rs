@@ -1,5 +1,6 @@
 //! IN with a list of any length. The constants of a long one go into arrays as they are read, and then into a set.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -30,11 +31,12 @@ const TOKENS_PER_COMPARISON: usize = 4;
 /// Stands for a block of constants in the expression that converts them.
 const ITEM: &str = "item";
 
-/// Constants that are not NULL.
 #[derive(Default)]
 struct Constants {
     by_type: Vec<(DataType, ScalarColumn)>,
     digest: DefaultHasher,
+    /// Of the NULLs that were given back. One of each type stands for all.
+    null_types: HashSet<DataType>,
 }
 
 impl Constants {
@@ -45,7 +47,10 @@ impl Constants {
         let is_scalar =
             !item.data_type.is_nested() && (!is_variant(sought) || implicit_type(&item.data_type).is_some());
         match item.expr {
-            Expr::Literal(value, _) if is_scalar && !value.is_null() => {
+            Expr::Literal(ref value, _) if value.is_null() => {
+                Ok(self.null_types.insert(item.data_type.clone()).then_some(Operand::Value(item)))
+            }
+            Expr::Literal(value, _) if is_scalar => {
                 let known = self.by_type.iter().position(|(known, _)| *known == item.data_type);
                 let index = known.unwrap_or_else(|| {
                     self.by_type.push((item.data_type, ScalarColumn::default()));
@@ -69,22 +74,13 @@ impl Binder<'_> {
             _ => None,
         };
         let (mut items, mut others, mut constants) = (Vec::new(), Vec::new(), None::<Constants>);
-        let mut null_types = Vec::new();
         for written in list {
             for item in unpack_item(written)? {
                 items.push(self.operand_of(item, scope)?);
             }
             if let Some(scalar) = scalar.as_ref().filter(|_| constants.is_some() || items.len() > MAX_LISTED_ITEMS) {
                 for item in items.drain(..) {
-                    match constants.get_or_insert_default().take(item, &scalar.data_type)? {
-                        Some(Operand::Value(null)) if null.expr.as_literal().is_some_and(|it| it.is_null()) => {
-                            if !null_types.contains(&null.data_type) {
-                                null_types.push(null.data_type.clone());
-                                others.push(Operand::Value(null));
-                            }
-                        }
-                        other => others.extend(other),
-                    }
+                    others.extend(constants.get_or_insert_default().take(item, &scalar.data_type)?);
                 }
             }
             if items.len() + others.len() > MAX_LISTED_ITEMS {
@@ -100,13 +96,16 @@ impl Binder<'_> {
     }
 
     /// A VARIANT is looked up once for each kind of constant.
-    fn in_sets(&self, value: Typed, Constants { by_type, digest }: Constants) -> Result<Vec<Expr>> {
+    fn in_sets(&self, value: Typed, Constants { by_type, digest, .. }: Constants) -> Result<Vec<Expr>> {
         let mut kinds: Vec<(Option<DataType>, Constants)> = Vec::new();
         for (data_type, column) in by_type {
             let kind = implicit_type(&data_type).filter(|_| is_variant(&value.data_type));
             match kinds.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, alike)) => alike.by_type.push((data_type, column)),
-                None => kinds.push((kind, Constants { by_type: vec![(data_type, column)], digest: digest.clone() })),
+                None => {
+                    let (by_type, digest) = (vec![(data_type, column)], digest.clone());
+                    kinds.push((kind, Constants { by_type, digest, ..Default::default() }));
+                }
             }
         }
         let test = |(kind, mut constants): (Option<DataType>, Constants)| {
@@ -124,7 +123,7 @@ impl Binder<'_> {
         kinds.into_iter().map(test).collect()
     }
 
-    fn in_set(&self, value: Typed, Constants { by_type, mut digest }: Constants) -> Result<Expr> {
+    fn in_set(&self, value: Typed, Constants { by_type, mut digest, .. }: Constants) -> Result<Expr> {
         let stand_ins = by_type.iter().map(|(data_type, _)| Typed::new(col(ITEM), data_type.clone()));
         let mut operands = self.comparable([value].into_iter().chain(stand_ins).collect(), "IN")?;
         let value = operands.remove(0);
