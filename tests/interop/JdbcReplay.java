@@ -122,6 +122,20 @@ public class JdbcReplay {
     long odd = (1L << 53) + 1;
     seen.put("large", query("SELECT count(*) FROM range(9007199254740992, 9007199254740994) WHERE value >= ?", odd));
     seen.put("large operand", query("SELECT value + ? FROM range(1)", odd));
+    seen.put("cast operand", query("SELECT value + CAST(? AS BIGINT) FROM range(1)", odd));
+    List<Object> counts = new ArrayList<>();
+    String values = "id IN (SELECT column1 FROM (VALUES (?), (9)))";
+    for (String test : List.of("id IN (?, 9)", values, "id % ? = 0", "least(id, ?) = 1 AND id > 1", "? = ANY([id])")) {
+      counts.add(query("SELECT count(*) FROM items WHERE " + test, 1.5));
+    }
+    seen.put("beside constants", counts);
+    seen.put("joined", update("MERGE INTO items USING (VALUES (?), (9)) s(k) ON id = k WHEN MATCHED THEN DELETE", 1.5));
+    try (PreparedStatement scale = client.prepare("DELETE FROM items WHERE id * ? < 0", options)) {
+      bind(scale, new Object[] {1}, new Object[] {1.5});
+      seen.put("mixed batch", scale.executeUpdate(options));
+    } catch (FlightRuntimeException error) {
+      seen.put("mixed batch", error.getMessage());
+    }
   }
 
   private void timeZones() throws Exception {

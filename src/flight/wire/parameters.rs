@@ -40,7 +40,7 @@ fn widest(data_type: &DataType, usage: Option<ParameterUse>) -> DataType {
     use DataType as D;
     match (data_type, usage) {
         (D::Null, _) => D::Utf8,
-        (D::Int8 | D::Int16 | D::Int32, Some(ParameterUse::Column)) => D::Float64,
+        (D::Int8 | D::Int16 | D::Int32, Some(ParameterUse::Column | ParameterUse::Other)) => D::Float64,
         (integer, Some(ParameterUse::Arithmetic)) if integer.is_integer() => D::Float64,
         (integer, _) if integer.is_integer() => D::Int64,
         (float, _) if float.is_floating() => D::Float64,
@@ -78,12 +78,24 @@ impl IntegersAsDoubles {
 fn as_integers(column: &ArrayRef, usage: ParameterUse) -> Result<ArrayRef> {
     let Some(doubles) = column.as_primitive_opt::<Float64Type>() else { return Ok(column.clone()) };
     let may_be_rounded = |number: &f64| number.is_finite() && number.abs() >= EXACT_BOUND;
-    // Beside a column of 32 bits such a number is out of range, rounded or not.
-    if let Some(large) = doubles.iter().flatten().find(may_be_rounded).filter(|_| usage == ParameterUse::Arithmetic) {
+    let is_whole = |number: f64| number.fract() == 0.0 && number.abs() < EXACT_BOUND;
+    if doubles.iter().flatten().all(is_whole) {
+        return Ok(cast(column, &DataType::Int64)?);
+    }
+    // A column of 32 bits is compared exactly with any DOUBLE, and refuses one that it cannot hold.
+    if usage == ParameterUse::Column {
+        return Ok(column.clone());
+    }
+    if let Some(large) = doubles.iter().flatten().find(may_be_rounded) {
         return Err(Error::invalid(format!(
-            "{large} came as a DOUBLE, and may have lost digits. Bind it as a string to CAST(CAST(? AS STRING) AS BIGINT)."
+            "{large} came as a DOUBLE, and may have lost digits. Write CAST(? AS BIGINT)."
         )));
     }
-    let are_whole = doubles.iter().flatten().all(|number| number.fract() == 0.0 && number.abs() < EXACT_BOUND);
-    Ok(if are_whole { cast(column, &DataType::Int64)? } else { column.clone() })
+    if doubles.iter().flatten().any(is_whole) {
+        return Err(Error::invalid(
+            "the batch has both whole numbers and fractions, which are computed in different types. Send them in two \
+             batches, or write CAST(? AS DOUBLE).",
+        ));
+    }
+    Ok(column.clone())
 }

@@ -11,8 +11,9 @@ use boathouse_base::error::Result;
 use boathouse_scalar::is_widening;
 use boathouse_variant::is_variant;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeVisitor};
-use datafusion::common::{Column, Result as DfResult};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::common::{Column, DFSchema, Result as DfResult};
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::kernel::Kernel;
 use super::parameters::placeholder_index;
@@ -21,8 +22,17 @@ use crate::plan::assign::as_assignment;
 
 /// A DOUBLE tells apart all decimals of this many digits.
 const DOUBLE_DIGITS: u8 = 15;
-const ARITHMETIC: [Routine; 6] =
-    [Routine::ADD, Routine::SUBTRACT, Routine::MULTIPLY, Routine::DIVIDE, Routine::NEGATE, Routine::ARITHMETIC];
+const ARITHMETIC: [Routine; 7] = [
+    Routine::ADD,
+    Routine::SUBTRACT,
+    Routine::MULTIPLY,
+    Routine::DIVIDE,
+    Routine::MODULO,
+    Routine::NEGATE,
+    Routine::ARITHMETIC,
+];
+/// The name of the field of a placeholder that stands in a CAST.
+pub(super) const CAST_AS_WRITTEN: &str = "cast";
 
 /// The placeholders that a value comes from, each with the type that it was last cast to.
 type Sources = HashMap<usize, DataType>;
@@ -51,6 +61,8 @@ pub enum ParameterUse {
     /// It is only stored in or compared with a column of its type.
     Column,
     Arithmetic,
+    /// The statement gives its type, as in `CAST(? AS BIGINT)`.
+    Cast,
     Other,
 }
 
@@ -67,6 +79,7 @@ pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<ParameterType>> {
     }
     let describe = |(index, (weight, data_type))| {
         let usage = match weight {
+            _ if inference.cast.contains(&index) => ParameterUse::Cast,
             _ if inference.operands.contains(&index) => ParameterUse::Arithmetic,
             Weight::Column => ParameterUse::Column,
             _ => ParameterUse::Other,
@@ -80,6 +93,7 @@ pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<ParameterType>> {
 struct Inference {
     types: Vec<(Weight, DataType)>,
     operands: HashSet<usize>,
+    cast: HashSet<usize>,
     /// For each plan whose parent is still to come, the sources of each of its columns.
     outputs: Vec<Vec<Sources>>,
     /// For each plan that was entered and not yet left, where its children start in `outputs`.
@@ -103,8 +117,13 @@ impl<'n> TreeNodeVisitor<'n> for Inference {
             let carrying = input.schema().iter().zip(sources).filter(|(_, sources)| !sources.is_empty());
             columns.extend(carrying.map(|(field, sources)| (Column::from(field), sources.clone())));
         }
+        // A join's condition sees both of its sides.
+        let schema = match plan.inputs()[..] {
+            [input] => input.schema(),
+            _ => plan.schema(),
+        };
         plan.apply_expressions(|root| {
-            root.apply(|expr| self.observe(expr, &columns).map(|()| TreeNodeRecursion::Continue))
+            root.apply(|expr| self.observe(expr, &columns, schema).map(|()| TreeNodeRecursion::Continue))
         })?;
         self.outputs.push(output_sources(plan, inputs, &columns));
         Ok(TreeNodeRecursion::Continue)
@@ -112,7 +131,7 @@ impl<'n> TreeNodeVisitor<'n> for Inference {
 }
 
 impl Inference {
-    fn observe(&mut self, expr: &Expr, columns: &SourcesByColumn) -> DfResult<()> {
+    fn observe(&mut self, expr: &Expr, columns: &SourcesByColumn, schema: &DFSchema) -> DfResult<()> {
         match (expr, as_assignment(expr)) {
             (Expr::ScalarFunction(call), Some(assignment)) => {
                 let stored = call.func.return_type(&[DataType::Null])?;
@@ -125,25 +144,33 @@ impl Inference {
             (Expr::ScalarFunction(_), _) if Kernel::calls(expr, &[Routine::CAST]) => {
                 self.note(sources(expr, columns), Weight::Cast);
             }
+            (Expr::Placeholder(Placeholder { id, field: Some(field) }), _) if field.name() == CAST_AS_WRITTEN => {
+                self.cast.extend(placeholder_index(id));
+            }
             (Expr::ScalarFunction(call), _) if Kernel::calls(expr, &ARITHMETIC) => {
                 let direct = call.args.iter().filter(|arg| !Kernel::calls(arg, &ARITHMETIC));
                 self.operands.extend(direct.flat_map(|arg| sources(arg, columns).into_keys()));
             }
             (Expr::BinaryExpr(BinaryExpr { left, op, right }), _) if is_comparison(*op) => {
-                self.note_comparison(left, right, columns);
+                self.note_comparison(left, right, columns, schema);
             }
             (Expr::InList(test), _) => {
-                test.list.iter().for_each(|item| self.note_comparison(&test.expr, item, columns))
+                test.list.iter().for_each(|item| self.note_comparison(&test.expr, item, columns, schema))
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn note_comparison(&mut self, left: &Expr, right: &Expr, columns: &SourcesByColumn) {
+    fn note_comparison(&mut self, left: &Expr, right: &Expr, columns: &SourcesByColumn, schema: &DFSchema) {
         for (side, other) in [(left, right), (right, left)] {
             let weight = if other.any_column_refs() { Weight::Column } else { Weight::ComparedWithConstant };
-            self.note(sources(side, columns), weight);
+            let mut sources = sources(side, columns);
+            // In `small IN (?, 5)` the constant has made a BIGINT of both sides.
+            if let Some(own) = integer_type_before_cast(other, schema).filter(|_| weight == Weight::Column) {
+                sources.values_mut().filter(|it| it.is_integer()).for_each(|it| it.clone_from(&own));
+            }
+            self.note(sources, weight);
         }
     }
 
@@ -160,7 +187,7 @@ impl Inference {
             // A parameter that meets columns of two integer types must hold the values of both.
             let widens = |known: &DataType| known.is_integer() && noted.1.is_integer() && is_widening(known, &noted.1);
             let yields =
-                |known: &&mut (Weight, DataType)| known.0 < noted.0 || (known.0 == noted.0 && widens(&known.1));
+                |known: &&mut (Weight, DataType)| known.0 < noted.0 || (noted.0 == Weight::Column && widens(&known.1));
             if let Some(known) = self.types.get_mut(index).filter(yields) {
                 *known = noted;
             }
@@ -177,6 +204,11 @@ fn with_any_scale(data_type: &DataType) -> DataType {
         }
         other => other.clone(),
     }
+}
+
+fn integer_type_before_cast(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
+    let Expr::Cast(cast) = expr else { return None };
+    cast.expr.get_type(schema).ok().filter(DataType::is_integer)
 }
 
 fn is_comparison(op: Operator) -> bool {
