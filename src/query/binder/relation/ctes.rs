@@ -1,5 +1,6 @@
 //! WITH and WITH RECURSIVE.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
@@ -29,10 +30,10 @@ const MAX_WIDENINGS: usize = 2;
 impl Binder<'_> {
     /// Brings the CTEs into reach.
     pub(super) fn with(&mut self, with: ast::With, outer: Outer<'_>) -> Result<()> {
-        let first = self.ctes.len();
+        let mut defined = HashSet::new();
         for cte in with.cte_tables {
             let name = fold(&cte.alias.name.value);
-            if self.ctes.iter().skip(first).any(|(defined, _)| *defined == name) {
+            if !defined.insert(name.clone()) {
                 return Err(Error::invalid(format!("WITH defines {} twice", cte.alias.name)));
             }
             let is_recursive =
