@@ -123,6 +123,7 @@ public class JdbcReplay {
     seen.put("large", query("SELECT count(*) FROM range(9007199254740992, 9007199254740994) WHERE value >= ?", odd));
     seen.put("large operand", query("SELECT value + ? FROM range(1)", odd));
     seen.put("cast operand", query("SELECT value + CAST(? AS BIGINT) FROM range(1)", odd));
+    seen.put("choices", query("SELECT coalesce(?, 0), abs(?), ? > 1 LIMIT ?", 1.5, -2.5, 1.5, Long.MAX_VALUE));
     List<Object> counts = new ArrayList<>();
     String values = "id IN (SELECT column1 FROM (VALUES (?), (9)))";
     for (String test : List.of("id IN (?, 9)", values, "id % ? = 0", "least(id, ?) = 1 AND id > 1", "? = ANY([id])")) {

@@ -40,8 +40,8 @@ fn widest(data_type: &DataType, usage: Option<ParameterUse>) -> DataType {
     use DataType as D;
     match (data_type, usage) {
         (D::Null, _) => D::Utf8,
-        (D::Int8 | D::Int16 | D::Int32, Some(ParameterUse::Column | ParameterUse::Other)) => D::Float64,
-        (integer, Some(ParameterUse::Arithmetic)) if integer.is_integer() => D::Float64,
+        (D::Int8 | D::Int16 | D::Int32, Some(ParameterUse::Column)) => D::Float64,
+        (integer, Some(ParameterUse::Expression)) if integer.is_integer() => D::Float64,
         (integer, _) if integer.is_integer() => D::Int64,
         (float, _) if float.is_floating() => D::Float64,
         (D::Decimal128(_, scale), _) => D::Decimal128(DECIMAL128_MAX_PRECISION, *scale),
@@ -50,7 +50,11 @@ fn widest(data_type: &DataType, usage: Option<ParameterUse>) -> DataType {
         (D::Time32(_) | D::Time64(_), _) => D::Time32(TimeUnit::Millisecond),
         // It would send NULL for each such element. For a string it refuses the array.
         (D::List(item), Some(_)) if matches!(item.data_type(), D::Struct(_) | D::Map(..)) => D::Utf8,
-        (D::List(item), _) => D::List(Arc::new(Field::new(item.name(), widest(item.data_type(), usage), true))),
+        // Elements are not restored, so a BIGINT stays one.
+        (D::List(item), _) => {
+            let sent = widest(item.data_type(), usage.map(|_| ParameterUse::Column));
+            D::List(Arc::new(Field::new(item.name(), sent, true)))
+        }
         (other, _) => other.clone(),
     }
 }

@@ -60,15 +60,15 @@ pub struct ParameterType {
 pub enum ParameterUse {
     /// It is only stored in or compared with a column of its type.
     Column,
-    Arithmetic,
-    /// The statement gives its type, as in `CAST(? AS BIGINT)`.
-    Cast,
-    Other,
+    /// The statement gives its type, as in `CAST(? AS BIGINT)` or `LIMIT ?`.
+    Stated,
+    /// Its type is that of the values beside it, which may be too narrow.
+    Expression,
 }
 
 impl Default for ParameterType {
     fn default() -> Self {
-        Self { data_type: DataType::Null, usage: ParameterUse::Other }
+        Self { data_type: DataType::Null, usage: ParameterUse::Expression }
     }
 }
 
@@ -79,10 +79,9 @@ pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<ParameterType>> {
     }
     let describe = |(index, (weight, data_type))| {
         let usage = match weight {
-            _ if inference.cast.contains(&index) => ParameterUse::Cast,
-            _ if inference.operands.contains(&index) => ParameterUse::Arithmetic,
-            Weight::Column => ParameterUse::Column,
-            _ => ParameterUse::Other,
+            _ if inference.stated.contains(&index) => ParameterUse::Stated,
+            Weight::Column if !inference.operands.contains(&index) => ParameterUse::Column,
+            _ => ParameterUse::Expression,
         };
         ParameterType { data_type, usage }
     };
@@ -93,7 +92,7 @@ pub fn infer(plan: &LogicalPlan, count: usize) -> Result<Vec<ParameterType>> {
 struct Inference {
     types: Vec<(Weight, DataType)>,
     operands: HashSet<usize>,
-    cast: HashSet<usize>,
+    stated: HashSet<usize>,
     /// For each plan whose parent is still to come, the sources of each of its columns.
     outputs: Vec<Vec<Sources>>,
     /// For each plan that was entered and not yet left, where its children start in `outputs`.
@@ -125,6 +124,10 @@ impl<'n> TreeNodeVisitor<'n> for Inference {
         plan.apply_expressions(|root| {
             root.apply(|expr| self.observe(expr, &columns, schema).map(|()| TreeNodeRecursion::Continue))
         })?;
+        if let LogicalPlan::Limit(limit) = plan {
+            self.stated
+                .extend(limit.skip.iter().chain(&limit.fetch).flat_map(|count| sources(count, &columns).into_keys()));
+        }
         self.outputs.push(output_sources(plan, inputs, &columns));
         Ok(TreeNodeRecursion::Continue)
     }
@@ -145,7 +148,7 @@ impl Inference {
                 self.note(sources(expr, columns), Weight::Cast);
             }
             (Expr::Placeholder(Placeholder { id, field: Some(field) }), _) if field.name() == CAST_AS_WRITTEN => {
-                self.cast.extend(placeholder_index(id));
+                self.stated.extend(placeholder_index(id));
             }
             (Expr::ScalarFunction(call), _) if Kernel::calls(expr, &ARITHMETIC) => {
                 let direct = call.args.iter().filter(|arg| !Kernel::calls(arg, &ARITHMETIC));
