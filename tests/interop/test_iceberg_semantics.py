@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
+from pyiceberg.types import LongType
 
 from support.iceberg import field, files_under, metadata_of, pyiceberg_catalog, register, write_empty_table
 
@@ -127,6 +128,9 @@ def test_each_imported_file_is_read_by_the_names_of_its_time(server, db, tmp_pat
     assert db.rows("SELECT * FROM t ORDER BY id") == [(1, 10, None), (2, 20, 21)]
     db.execute("ALTER TABLE t DROP COLUMN a", "ALTER TABLE t ADD COLUMN a STRING")
     import_file(table, tmp_path / "third.parquet", pa.table({"id": [3], "a": ["x"]}))
+    # Each of PyIceberg's changes writes the mapping anew.
+    table.refresh().update_schema().add_column("z", LongType()).commit()
+    db.execute("ALTER TABLE t DROP COLUMN z")
     expected = [(1, 10, None), (2, 20, None), (3, None, "x")]
     assert db.rows("SELECT * FROM t ORDER BY id") == expected
     db.execute(f"CALL sys.compact(table => 'default.t', options => '{COPY}')")

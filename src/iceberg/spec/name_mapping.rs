@@ -73,6 +73,7 @@ impl ReusedName {
             if mapped.field_id != Some(self.field_id) {
                 mapped.names.retain(|name| *name != self.name);
             } else if !mapped.names.contains(&self.name) {
+                mapped.names.retain(|name| *name != stand_in(self.field_id));
                 mapped.names.push(self.name.clone());
             }
         }
@@ -92,6 +93,11 @@ fn edited(json: &str, edit: impl FnOnce(&mut Vec<Mapped>)) -> Result<String> {
     if after == before { Ok(json.into()) } else { serde_json::to_string(&after).map_err(Error::internal) }
 }
 
+/// For a field whose name is taken. PyIceberg drops a field that has no name from the mapping.
+fn stand_in(field_id: i32) -> String {
+    format!("$field_{field_id}")
+}
+
 fn add_names(mapping: &mut Vec<Mapped>, old: Vec<&Field>, new: Vec<&Field>) {
     for field in new {
         let before = old.iter().find(|before| before.id == field.id);
@@ -103,6 +109,8 @@ fn add_names(mapping: &mut Vec<Mapped>, old: Vec<&Field>, new: Vec<&Field>) {
         let Some(mapped) = mapping.iter_mut().find(|mapped| mapped.field_id == Some(field.id)) else { continue };
         if is_free && before.is_none_or(|before| before.name != field.name) {
             mapped.names.push(field.name.clone());
+        } else if before.is_none() && mapped.names.is_empty() {
+            mapped.names.push(stand_in(field.id));
         }
         let old_children = before.map(|before| before.data_type.children()).unwrap_or_default();
         add_names(&mut mapped.fields, old_children, field.data_type.children());
