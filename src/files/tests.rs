@@ -268,7 +268,12 @@ fn a_header_needs_evidence_where_one_is_in_doubt() {
         assert!(refusal.contains("--header-line") && refusal.contains("--columns"), "{refusal}");
     }
     assert_starts(csv("Al,1990,2020\nBo,1985,2021\n"), "a.csv, line 1: this looks like data");
-    assert_eq!(csv("# made by x, y\nid,s\n1,a\n"), "id BIGINT, s STRING\n1|a");
+    for remark in ["# made by x, y\n", "// made by x, y\n", "Report, March\n\n"] {
+        assert_eq!(csv(&format!("{remark}id,s\n1,a\n")), "id BIGINT, s STRING\n1|a");
+    }
+    assert_eq!(csv("# a,b\n2020,2021\n1,2\n"), "2020 BIGINT, 2021 BIGINT\n1|2");
+    assert_starts(csv("# a,b\nname,city\nx,y\n"), "a.csv, line 1: this may be the header, or a comment");
+    assert!(!csv("\"# of items\",name\nunknown,bob\n1,x\n2,y\n").starts_with("unknown"));
     assert_eq!(csv("#id,s\n1,a\n2,b\n"), "#id BIGINT, s STRING\n1|a\n2|b");
     assert_eq!(csv("n\n1\nNA\n"), "n BIGINT\n1\nNULL");
     assert_eq!(csv_with("Al\nBo\n", "--columns name"), "name STRING\nAl\nBo");

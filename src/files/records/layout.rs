@@ -34,8 +34,11 @@ pub fn detect(window: &mut Window, is_tsv: bool, table: Option<&Schema>, hints: 
     let header_index = if hints.header_line.is_some() { 0 } else { find_header(&rows, table, hints)? };
     let header_line = rows[header_index].line;
     let has_only_text = || rows.iter().all(|row| row.filled().all(|(_, text)| !is_typed_value(text)));
-    if header_index == 0 && table.is_none() && hints.header_line.is_none() && has_only_text() {
-        layout.note = Some(format!("line {header_line} was taken as the header. If it is data, give --columns."));
+    if header_index == 0 && table.is_none() && hints.header_line.is_none() && (is_comment(&rows[0]) || has_only_text())
+    {
+        layout.note = Some(format!(
+            "line {header_line} was taken as the header. If it is none, give --header-line or --columns."
+        ));
     } else if header_index > 0 {
         layout.note = Some(format!("line {header_line} was taken as the header, and the lines above it were skipped."));
     }
@@ -145,8 +148,6 @@ fn commonest(widths: impl Iterator<Item = usize>) -> (usize, usize) {
 
 /// The first row that spans the table. Rows above it are skipped only on evidence that it is the header.
 fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result<usize> {
-    let is_comment =
-        |row: &Record| row.filled().next().is_some_and(|(column, text)| column == 0 && text.starts_with('#'));
     let (usual_width, _) = commonest(rows.iter().map(Record::width));
     let usual_rows = rows.iter().filter(|row| row.width() == usual_width);
     let most_filled = usual_rows.map(|row| row.filled().count()).max().unwrap_or_default();
@@ -156,15 +157,19 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
         2 * names > most_filled && row.width() >= most_filled && (row.width() == usual_width || !is_comment(row))
     };
     let first = rows.iter().position(spans_table).unwrap_or_default();
-    // A comment can be the header, as in `# id,name`, unless the row after the comments is plainly one.
-    let is_header = |index: &usize| {
+    let names_table =
+        |row: &Record| table.is_some_and(|it| row.filled().all(|(_, name)| find_column(it, name).is_some()));
+    let is_plainly_header = |index: &usize| {
         let (row, data) = (&rows[*index], &rows[index + 1..]);
-        let names_table = table.is_some_and(|table| row.filled().all(|(_, name)| find_column(table, name).is_some()));
-        spans_table(row) && (names_table || names_typed_column(row, data))
+        spans_table(row) && (names_table(row) || names_typed_column(row, data) || has_years_for_names(row, data))
     };
-    let index = (first..rows.len()).find(|index| !is_comment(&rows[*index])).filter(is_header).unwrap_or(first);
+    // A comment or a title can have as many fields as the table. It is the header unless the next row is plainly one.
+    let stands_apart =
+        matches!(&rows[first..], [title, next, after, ..] if next.line > title.line + 1 && after.line == next.line + 1);
+    let after_remarks = (first + usize::from(stands_apart)..rows.len()).find(|index| !is_comment(&rows[*index]));
+    let index = after_remarks.filter(is_plainly_header).unwrap_or(first);
     let (above, header, data) = (&rows[..index], &rows[index], &rows[index + 1..]);
-    if table.is_some_and(|table| header.filled().all(|(_, name)| find_column(table, name).is_some())) {
+    if names_table(header) {
         return Ok(index);
     }
 
@@ -185,6 +190,12 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
             header.line
         )));
     }
+    if is_comment(header) && !names_typed_column && !data.is_empty() {
+        return Err(Error::invalid(format!(
+            "line {0}: this may be the header, or a comment above it. Say which line has the names, as in --header-line {0}.",
+            header.line
+        )));
+    }
     let Some(last_above) = above.last() else { return Ok(index) };
     // Below a line of one field, that may be the column's name and this a value that holds a delimiter.
     let follows_blank_row = header.line > last_above.line + 1 && data.iter().all(|row| row.width() > 1);
@@ -200,6 +211,13 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
          give the --delimiter if values hold commas or semicolons.",
         rows[0].line, header.line
     )))
+}
+
+/// A `#` alone names a column of row numbers.
+fn is_comment(row: &Record) -> bool {
+    let is_remark = |text: &str| (text.starts_with('#') || text.starts_with("//")) && (text != "#" || row.width() == 1);
+    row.quoted().first() != Some(&true)
+        && row.filled().next().is_some_and(|(column, text)| column == 0 && is_remark(text))
 }
 
 fn is_gap(text: &str) -> bool {
