@@ -124,6 +124,8 @@ public class JdbcReplay {
     seen.put("large operand", query("SELECT value + ? FROM range(1)", odd));
     seen.put("cast operand", query("SELECT value + CAST(? AS BIGINT) FROM range(1)", odd));
     seen.put("choices", query("SELECT coalesce(?, 0), abs(?), ? > 1 LIMIT ?", 1.5, -2.5, 1.5, Long.MAX_VALUE));
+    seen.put("computed", query("SELECT count(*) FROM items WHERE coalesce(id, 0) = ? OR id + 1 = ?", 1.5, 2.5));
+    seen.put("epoch", query("SELECT unix_timestamp(to_timestamp_seconds(?)), year(to_timestamp(?))", 2, "2024-01-31"));
     List<Object> counts = new ArrayList<>();
     String values = "id IN (SELECT column1 FROM (VALUES (?), (9)))";
     for (String test : List.of("id IN (?, 9)", values, "id % ? = 0", "least(id, ?) = 1 AND id > 1", "? = ANY([id])")) {

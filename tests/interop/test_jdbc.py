@@ -51,6 +51,7 @@ def test_no_fraction_is_cut(seen):
     assert (seen["below"], seen["factors"], seen["large"]) == ([["2"]], [["7.5", "2"]], [["1"]])
     assert "parameter 1: 9007199254740992 came as a DOUBLE" in seen["large operand"]
     assert seen["choices"] == [["1.5", "2.5", "true"]]
+    assert (seen["computed"], seen["epoch"]) == ([["0"]], [["2", "2024"]])
     assert seen["cast operand"] == [["9007199254740993"]]
     assert (seen["beside constants"], seen["joined"]) == ([[[count]] for count in "00100"], 0)
     assert "both whole numbers and fractions" in seen["mixed batch"]

@@ -11,7 +11,7 @@ use boathouse_base::error::Result;
 use boathouse_scalar::is_widening;
 use boathouse_variant::is_variant;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeVisitor};
-use datafusion::common::{Column, DFSchema, Result as DfResult};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result as DfResult};
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
@@ -173,6 +173,10 @@ impl Inference {
             if let Some(own) = integer_type_before_cast(other, schema).filter(|_| weight == Weight::Column) {
                 sources.values_mut().filter(|it| it.is_integer()).for_each(|it| it.clone_from(&own));
             }
+            // In `small + 1 = ?` too, though that can be any BIGINT.
+            if weight == Weight::Column && is_computed_from_small_integers(other, schema) {
+                self.operands.extend(sources.keys());
+            }
             self.note(sources, weight);
         }
     }
@@ -212,6 +216,13 @@ fn with_any_scale(data_type: &DataType) -> DataType {
 fn integer_type_before_cast(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
     let Expr::Cast(cast) = expr else { return None };
     cast.expr.get_type(schema).ok().filter(DataType::is_integer)
+}
+
+fn is_computed_from_small_integers(expr: &Expr, schema: &DFSchema) -> bool {
+    let is_small = |column| matches!(schema.data_type(column), Ok(DataType::Int8 | DataType::Int16 | DataType::Int32));
+    expr.get_type(schema).is_ok_and(|it| it == DataType::Int64)
+        && integer_type_before_cast(expr, schema).is_none()
+        && expr.column_refs().into_iter().all(is_small)
 }
 
 fn is_comparison(op: Operator) -> bool {

@@ -12,6 +12,7 @@ use boathouse_scalar::time::{
 use boathouse_variant::CastMode;
 use chrono::{Datelike, NaiveDate, NaiveTime, Weekday};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 
 use super::{cannot_call, date_patterns};
 use crate::binder::context::{Binder, Typed};
@@ -76,8 +77,14 @@ pub fn bind(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> 
 }
 
 /// The functions that turn text or numbers into times, and back.
-pub fn convert(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> {
+pub fn convert(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
     use DataType::{Date32, Int64};
+    // For a parameter that is announced as a TIMESTAMP, JDBC would send a number as milliseconds.
+    if let [value @ Typed { expr: Expr::Placeholder(_), .. }] = &mut args[..]
+        && name.starts_with("to_timestamp")
+    {
+        *value = binder.coerce(value.clone(), if name == "to_timestamp" { &DataType::Utf8 } else { &Int64 })?;
+    }
     let to = |value: &Typed, data_type: &DataType| binder.cast(value.clone(), data_type, CastMode::Strict);
     let parse = |text: &Typed, pattern: &Typed| match text.data_type {
         DataType::Timestamp(..) | Date32 => to(text, &TIMESTAMP),
