@@ -32,10 +32,11 @@ impl IcebergTable {
         let earlier = ReusedName::all(&new.properties);
         let mut latest = earlier.iter().try_fold(json.clone(), |json, reused| reused.applied(&json))?;
         let known: HashSet<_> = columns(&old_fields).into_iter().map(|(_, field)| (field.id, &field.name)).collect();
-        let mut moves = Vec::new();
+        let mut moves: Vec<ReusedName> = Vec::new();
         for (_, field) in columns(&new_fields).into_iter().filter(|(_, it)| !known.contains(&(it.id, &it.name))) {
             let (field_id, name) = (field.id, field.name.clone());
-            let reused = ReusedName { after_sequence_number: new.last_sequence_number, field_id, name };
+            let ordinal = moves.last().or(earlier.last()).map_or(0, |last| last.ordinal.saturating_add(1));
+            let reused = ReusedName { ordinal, after_sequence_number: new.last_sequence_number, field_id, name };
             let moved = reused.applied(&latest)?;
             moves.extend((moved != latest).then_some(reused));
             latest = moved;

@@ -138,6 +138,15 @@ def test_each_imported_file_is_read_by_the_names_of_its_time(server, db, tmp_pat
     assert [tuple(row.values()) for row in table.refresh().scan().to_arrow().sort_by("id").to_pylist()] == expected
 
 
+def test_a_name_that_goes_back_to_its_first_field_is_read_there(server, db, tmp_path):
+    table = importing_table(server, db, "(id BIGINT, a BIGINT)")
+    import_file(table, tmp_path / "first.parquet", pa.table({"id": [1], "a": [10]}))
+    db.execute("ALTER TABLE t RENAME COLUMN a TO b", "ALTER TABLE t ADD COLUMN a BIGINT")
+    db.execute("ALTER TABLE t DROP COLUMN a", "ALTER TABLE t RENAME COLUMN b TO a")
+    import_file(table, tmp_path / "second.parquet", pa.table({"id": [2], "a": [20]}))
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(1, 10), (2, 20)]
+
+
 def test_two_columns_that_the_mapping_takes_for_one_are_refused(server, db, tmp_path):
     table = importing_table(server, db, "(id BIGINT, a BIGINT)")
     db.execute("ALTER TABLE t RENAME COLUMN a TO b")

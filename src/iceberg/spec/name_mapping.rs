@@ -39,6 +39,8 @@ pub fn parse(json: &str) -> Result<Arc<[MappedName]>> {
 /// in every engine, and this serves the files that come later.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReusedName {
+    /// Counts the reuses, of which several can come between two snapshots.
+    pub ordinal: u64,
     pub after_sequence_number: i64,
     pub field_id: i32,
     pub name: String,
@@ -48,8 +50,13 @@ impl ReusedName {
     /// Oldest first.
     pub fn all(properties: &Properties) -> Vec<Self> {
         let read = |(key, name): (&String, &String)| {
-            let (sequence, id) = key.strip_prefix(REUSED_NAME)?.split_once('.')?;
-            Some(Self { after_sequence_number: sequence.parse().ok()?, field_id: id.parse().ok()?, name: name.clone() })
+            let mut parts = key.strip_prefix(REUSED_NAME)?.splitn(3, '.');
+            Some(Self {
+                ordinal: parts.next()?.parse().ok()?,
+                after_sequence_number: parts.next()?.parse().ok()?,
+                field_id: parts.next()?.parse().ok()?,
+                name: name.clone(),
+            })
         };
         let mut all: Vec<_> = properties.iter().filter_map(read).collect();
         all.sort();
@@ -57,7 +64,8 @@ impl ReusedName {
     }
 
     pub fn to_property(&self) -> (String, String) {
-        (format!("{REUSED_NAME}{}.{}", self.after_sequence_number, self.field_id), self.name.clone())
+        let Self { ordinal, after_sequence_number, field_id, name } = self;
+        (format!("{REUSED_NAME}{ordinal}.{after_sequence_number}.{field_id}"), name.clone())
     }
 
     /// The mapping in which the name belongs to its new field alone.
