@@ -15,7 +15,7 @@ use percent_encoding::percent_decode;
 use crate::Hints;
 use crate::columns::{find_column, is_same_name};
 use crate::records::{Cell, CellKind, Record, Records, Syntax};
-use crate::values::{self, ColumnBuilder, TextColumn};
+use crate::values::{self, ColumnBuilder, TextColumn, is_missing_word};
 
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 pub const OPT_OUT: &str = "To ignore the folders' names, add --no-hive-partitions.";
@@ -59,6 +59,15 @@ impl Partition {
         };
         let columns = values::survey(&mut row, table, &hints, &[]).map_err(in_folder)?.columns;
         Ok(Self { columns, values: row.values, repeated })
+    }
+
+    /// Call it once the columns have their types.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().filter_map(|column| {
+            let word = self.values.cell(column.index)?.text;
+            let is_null = is_missing_word(word) && !column.target.as_ref()?.data_type().is_string();
+            is_null.then(|| format!("the folder {}={word} is loaded as NULL.", column.name))
+        })
     }
 
     /// An array of one value for each column.

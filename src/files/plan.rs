@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::UTC;
 use boathouse_variant as variant;
@@ -61,6 +61,7 @@ impl Plan {
         }
         plan.notes.extend(plan.partition_note());
         plan.infer_text_fields();
+        plan.notes.extend(BTreeSet::from_iter(plan.files.iter().flat_map(|file| file.partition.notes())));
         let mut fields = Vec::new();
         for file in &mut plan.files {
             file.positions = add_fields(&mut fields, &file.fields).map_err(|error| file.input.blame(error))?;
@@ -264,10 +265,7 @@ fn common_field(known: &Field, field: &Field) -> Result<Field> {
         (_, DataType::Null) => return Ok(known.clone()),
         _ => {}
     }
-    let is_one_kind = one.is_numeric() == other.is_numeric()
-        && one.is_temporal() == other.is_temporal()
-        && has_zone(one) == has_zone(other)
-        && variant::has_extension(known) == variant::has_extension(field);
+    let is_one_kind = are_alike(one, other) && variant::has_extension(known) == variant::has_extension(field);
     let common = if one == other { Some(one.clone()) } else { type_union_coercion(one, other) };
     common.filter(|_| is_one_kind).map(|common| known.clone().with_data_type(common)).ok_or_else(|| {
         let name = field.name();
@@ -275,8 +273,29 @@ fn common_field(known: &Field, field: &Field) -> Result<Field> {
     })
 }
 
-fn has_zone(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(_, Some(_)))
+/// Whether the types mean the same at every depth. Arrow would pair the fields of two structs by their position.
+fn are_alike(one: &DataType, other: &DataType) -> bool {
+    use DataType as D;
+    let kind = |it: &D| (it.is_numeric(), it.is_temporal(), it.is_nested(), matches!(it, D::Timestamp(_, Some(_))));
+    match (one, other) {
+        (D::Null, _) | (_, D::Null) => true,
+        (D::Struct(one), D::Struct(other)) => {
+            let has_match = |field: &FieldRef| {
+                other.find(field.name()).is_some_and(|(_, same)| are_alike(field.data_type(), same.data_type()))
+            };
+            one.len() == other.len() && one.iter().all(has_match)
+        }
+        (D::Map(one, _), D::Map(other, _)) => match (one.data_type(), other.data_type()) {
+            (D::Struct(one), D::Struct(other)) => {
+                one.iter().zip(other).all(|(a, b)| are_alike(a.data_type(), b.data_type()))
+            }
+            _ => false,
+        },
+        _ => match variant::element_of(one).zip(variant::element_of(other)) {
+            Some((one, other)) => are_alike(one.data_type(), other.data_type()),
+            None => kind(one) == kind(other),
+        },
+    }
 }
 
 /// The number from 1 of the row that the server's error names, and the error without it.

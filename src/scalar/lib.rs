@@ -10,6 +10,7 @@ mod cast;
 mod decimal;
 pub mod floats;
 pub mod interval;
+pub mod maps;
 mod number;
 pub mod text;
 pub mod time;

@@ -26,7 +26,7 @@ mod validate;
 mod value;
 mod wire;
 
-pub use self::cast::{CastMode, cast, live_elements};
+pub use self::cast::{CastMode, cast, element_of, live_elements};
 pub use self::column::{fill_nulls, to_native};
 pub use self::compare::{UNORDERED, canonical, compare_with_numbers, is_among_numbers};
 pub use self::describe::merge_schemas;

@@ -77,3 +77,35 @@ def test_a_date_column_takes_no_time_of_day(server, catalog):
         with pytest.raises(Error, match="time of day would be lost"):
             db.rows("INSERT INTO t VALUES (?)", pa.record_batch({"d": with_time}))
     assert db.rows("SELECT d FROM t") == [(midnight.date(),)] * len(pairs)
+
+
+@pytest.mark.parametrize(("column", "zone"), [("TIMESTAMP", None), ("TIMESTAMPTZ", "UTC")])
+@pytest.mark.parametrize("digits", [0, 3])
+def test_timestamps_that_differ_stay_different_keys(server, column, zone, digits):
+    db = server.connect("paimon")
+    db.execute(f"CREATE TABLE t (k {column}({digits}), l ARRAY<{column}({digits})>, PRIMARY KEY (k))")
+    whole, step = pa.array([-1_000_000], pa.timestamp("us", zone)), 10 ** (5 - digits)
+    for fine in pa.array([-step], pa.timestamp("us", zone)), pa.array(["1970-01-01 00:00:00.0001"]):
+        for rows in pa.table({"k": fine}), pa.table({"k": whole, "l": pa.ListArray.from_arrays([0, 1], fine)}):
+            with pytest.raises(Error, match=f"row 1.*keeps {digits} digits"):
+                db.ingest("t", rows)
+        with pytest.raises(Error, match="would be lost"):
+            db.rows("INSERT INTO t (k) VALUES (?)", pa.record_batch({"k": fine}))
+    db.ingest("t", pa.table({"k": whole}))
+    assert db.arrow("SELECT k FROM t")["k"].to_pylist() == whole.to_pylist()
+
+
+def test_nanoseconds_in_text_and_tiny_floats_are_refused(server, catalog):
+    db = server.connect(catalog)
+    db.execute("CREATE TABLE t (at TIMESTAMP, f FLOAT, d DOUBLE, s STRING)")
+    for column, value, cause in [
+        ("at", "2024-01-01 00:00:00.123456789", "nanoseconds would be lost"),
+        ("f", -1e-60, "would become 0"),
+        ("f", "1e-60", "would become 0"),
+        ("d", "0.1e-400", "would become 0"),
+        ("s", b"\xff", "not UTF-8"),
+    ]:
+        with pytest.raises(Error, match=f"column '{column}', row 2.*{cause}"):
+            db.ingest("t", pa.table({column: [None, value]}))
+    db.ingest("t", pa.table({"f": [-0.0, 1e-45], "d": ["0e-400", "5e-324"]}))
+    assert db.rows("SELECT f > 0, d > 0 FROM t ORDER BY d") == [(False, False), (True, True)]

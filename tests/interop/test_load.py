@@ -342,3 +342,65 @@ def test_usual_mistakes_say_what_to_do(load):
     assert "missing.csv: no such file" in load("t", "missing.csv", check=False).stderr
     assert "Save the sheet as CSV" in load("t", check=False, a_xlsx=b"PK\x03\x04rest").stderr
     assert "nothing to create t from" in load("t", check=False, a_csv="").stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"price": 1}, {"discount": 2}),
+        ([{"price": 1}], [{"discount": 2}]),
+        ({"a": {"x": 1, "y": 2}}, {"a": {"x": 1, "z": 2}}),
+        ([1], ["1"]),
+    ],
+)
+def test_parquet_files_whose_nested_columns_differ_are_refused(load, tmp_path, first, second):
+    for name, value in [("a", first), ("b", second)]:
+        pq.write_table(pa.table({"v": [value]}), tmp_path / f"{name}.parquet")
+    assert "Load the two apart" in load("unlike", "a.parquet", "b.parquet", check=False).stderr
+
+
+def test_struct_fields_in_another_order_match_by_name(load, db, tmp_path):
+    for name, value in [("a", {"x": 1, "y": 2}), ("b", {"y": 4, "x": 3})]:
+        pq.write_table(pa.table({"v": [value]}), tmp_path / f"{name}.parquet")
+    load("reordered", "a.parquet", "b.parquet")
+    assert db.rows("SELECT v.x, v.y FROM reordered ORDER BY 1") == [(1, 2), (3, 4)]
+
+
+@pytest.mark.parametrize(
+    "earlier", ["id,v\n1,5\n2,6\n", "id,v\n1,5\n\n", "id\n1\n", "name,city\nAda,Oslo\n", "1,5\n2,6\n"]
+)
+def test_an_export_above_a_wider_one_is_not_skipped(load, db, earlier):
+    db.execute("CREATE OR REPLACE TABLE wider (id INT, v INT, w INT)")
+    text = earlier + "id,v,w\n" + "3,4,5\n" * 30
+    for table in "wider", "wider_new":
+        assert "--header-line" in load(table, joined_csv=text, check=False).stderr
+    assert "Loaded 30 rows" in load("wider", notes_csv="Bank:,Fjord\nAccount:,1234\n" + text[len(earlier) :]).stdout
+
+
+@pytest.mark.parametrize(
+    ("member", "bad", "good", "cause"),
+    [
+        ("BIGINT", "9.007199254740993e15", "1e3", "would lose digits"),
+        ("DECIMAL(38, 5)", "1.2345678901234567890123e20", "123456789012345678901.23", "would lose digits"),
+        ("STRING", "1" * 42, "1" * 38, "would lose digits"),
+        ("DATE", '"2024-01-01 10:00:00"', '"2024-01-01T00:00:00"', "time of day"),
+        ("FLOAT", "1e-60", "0e-60", "would become 0"),
+        ("DOUBLE", '"1e-400"', "0.1234567890123456789012e1", "would become 0"),
+        ("TIMESTAMP", "45306", '"2024-01-15"', "is a number"),
+    ],
+)
+def test_nested_json_loses_no_more_than_a_column(load, db, member, bad, good, cause):
+    db.execute(f"CREATE OR REPLACE TABLE members (s STRUCT<x {member}>, l ARRAY<{member}>, m MAP<STRING, {member}>)")
+    for form in '{"s": {"x": @}}', '{"l": [null, @]}', '{"m": {"k": @}}':
+        assert cause in load("members", a_jsonl=form.replace("@", bad), check=False).stderr
+        load("members", a_jsonl=form.replace("@", good))
+    assert db.value("SELECT count(*) FROM members") == 3
+
+
+def test_what_a_time_or_a_folder_would_lose_is_named(load, db, tmp_path):
+    db.execute("CREATE TABLE causes (d DATE, at TIMESTAMP, k INT)")
+    assert "time of day would be lost" in load("causes", a_csv="d\n2024-01-01 10:00\n", check=False).stderr
+    assert "nanoseconds would be lost" in load("causes", a_csv="at\n2024-01-01 10:00:00.123456789", check=False).stderr
+    (tmp_path / "k=NA").mkdir()
+    (tmp_path / "k=NA/a.csv").write_text("d\n2024-01-01\n")
+    assert "k=NA is loaded as NULL" in load("causes", "k=NA").stderr

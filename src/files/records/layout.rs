@@ -169,6 +169,14 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
     let after_remarks = (first + usize::from(stands_apart)..rows.len()).find(|index| !is_comment(&rows[*index]));
     let index = after_remarks.filter(is_plainly_header).unwrap_or(first);
     let (above, header, data) = (&rows[..index], &rows[index], &rows[index + 1..]);
+    if may_be_table(above, header, hints) {
+        return Err(Error::invalid(format!(
+            "line {}: these may be rows of data, or notes above the header on line {1}. Split the file, or skip them with \
+             --header-line {1}.",
+            above.iter().find(|row| !is_comment(row)).unwrap_or(header).line,
+            header.line
+        )));
+    }
     if names_table(header) {
         return Ok(index);
     }
@@ -211,6 +219,18 @@ fn find_header(rows: &[Record], table: Option<&Schema>, hints: &Hints) -> Result
          give the --delimiter if values hold commas or semicolons.",
         rows[0].line, header.line
     )))
+}
+
+/// Whether the rows above the header look like an export of fewer columns, to which a later one was appended.
+fn may_be_table(above: &[Record], header: &Record, hints: &Hints) -> bool {
+    let is_label = |row: &Record| row.filled().next().is_some_and(|(_, text)| text.ends_with(':'));
+    let rows: Vec<_> = above.iter().filter(|row| !is_comment(row) && !is_label(row)).collect();
+    let Some((last, earlier)) = rows.split_last() else { return false };
+    let is_name = |(_, text): (usize, &str)| header.filled().any(|(_, name)| is_same_name(name, text));
+    // A blank line sets notes apart, but only a note on the load tells the user that they were skipped.
+    let is_set_apart = header.line > last.line + 1 && !hints.hides_notes;
+    earlier.iter().any(|row| row.filled().all(is_name))
+        || (!is_set_apart && rows.iter().filter(|row| row.filled().count() > 1).count() > 1)
 }
 
 /// A `#` alone names a column of row numbers.

@@ -1,17 +1,16 @@
 //! The second pass: turns a column's cells into an array of its table's type, so that a bad one is named by its line.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayRef, BinaryArray, Int64Builder, StringArray, StringBuilder};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
 use boathouse_scalar::time::{Zone, calendar, has_digits_past, is_instant, nanos_of};
-use boathouse_variant::{self as variant, CastMode};
+use boathouse_variant as variant;
 use chrono::{NaiveTime, Timelike};
 
 use super::moment::{Moment, parse_time};
+use super::nested::to_nested;
 use super::number::{DecimalMark, Number, is_nan_or_infinity};
 use super::shape::json_field;
 use super::survey::TextColumn;
@@ -60,7 +59,7 @@ impl<'a> ColumnBuilder<'a> {
             None if self.is_empty_string(record) => self.texts.append_value(""),
             None => self.texts.append_null(),
             Some(Cell { text, .. }) if self.has_ticks() => {
-                let ticks = self.to_ticks(text).ok_or_else(|| self.misfit(record.line, text, ""))?;
+                let ticks = self.to_ticks(text).ok_or_else(|| self.misfit(record.line, text, self.lost_part(text)))?;
                 self.ticks.append_value(ticks);
             }
             Some(cell) if data_type.is_numeric() => {
@@ -137,6 +136,17 @@ impl<'a> ColumnBuilder<'a> {
         }
     }
 
+    /// Why a valid time does not fit.
+    fn lost_part(&self, text: &str) -> &'static str {
+        match (self.target.data_type(), Moment::parse(text, self.column.date_order)) {
+            (DataType::Date32, Some(_)) => "its time of day would be lost",
+            (DataType::Time64(_) | DataType::Timestamp(TimeUnit::Microsecond, _), _) if has_digits_past(text, 6) => {
+                "its nanoseconds would be lost"
+            }
+            _ => "",
+        }
+    }
+
     fn append_number(&mut self, cell: Cell<'_>) -> Option<()> {
         let data_type = self.target.data_type();
         if data_type.is_floating() && is_nan_or_infinity(cell.text) {
@@ -172,49 +182,12 @@ impl<'a> ColumnBuilder<'a> {
 }
 
 /// Boathouse and PostgreSQL export bytes as hexadecimal digits, which are also text.
-fn to_bytes(text: &str, form: Option<BinaryForm>) -> Result<Vec<u8>> {
+pub(super) fn to_bytes(text: &str, form: Option<BinaryForm>) -> Result<Vec<u8>> {
     match (form, hex::decode(text.strip_prefix("\\x").unwrap_or(text))) {
         (Some(BinaryForm::Hex), decoded) => decoded.map_err(|_| Error::invalid("it is not hexadecimal")),
         (None, Ok(_)) if !text.is_empty() => {
             Err(Error::invalid("it may be hexadecimal or plain text. Add --binary hex or --binary text"))
         }
         _ => Ok(text.into()),
-    }
-}
-
-/// Parses JSON into an array, a map or a struct.
-fn to_nested(texts: &StringArray, data_type: &Type, column: &TextColumn) -> Result<ArrayRef> {
-    let variants = variant::from_client(&(Arc::new(texts.clone()) as ArrayRef), 1)?;
-    for text in texts.iter().flatten() {
-        refuse_losses(&serde_json::from_str(text).map_err(Error::invalid)?, data_type, column.binary)?;
-    }
-    variant::cast(&variants, &data_type.to_arrow(), CastMode::Assignment, &column.time_zone)
-}
-
-/// A cast would drop the keys that a struct lacks, and the digits that a time has no room for.
-fn refuse_losses(value: &serde_json::Value, data_type: &Type, binary: Option<BinaryForm>) -> Result<()> {
-    use serde_json::Value::{Array, Object, String};
-    let refuse_losses = |value, data_type| refuse_losses(value, data_type, binary);
-    match (value, data_type) {
-        (Array(items), Type::Array(element)) => {
-            items.iter().try_for_each(|item| refuse_losses(item, &element.data_type))
-        }
-        (Object(entries), Type::Map { value, .. }) => {
-            entries.values().try_for_each(|item| refuse_losses(item, &value.data_type))
-        }
-        (Object(entries), Type::Struct(fields)) => entries.iter().try_for_each(|(key, item)| {
-            let field = fields.iter().find(|field| field.name == *key);
-            refuse_losses(item, &field.ok_or_else(|| Error::invalid(format!("it has no field '{key}'")))?.data_type)
-        }),
-        (String(text), Type::Binary) if to_bytes(text, binary)? != text.as_bytes() => {
-            Err(Error::invalid("hexadecimal is not decoded inside an ARRAY, MAP or STRUCT. Use Parquet"))
-        }
-        (String(text), Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits)) => {
-            if has_digits_past(text, (*digits).into()) {
-                return Err(Error::invalid(format!("{} has more digits than {data_type} keeps", quote_value(text))));
-            }
-            Ok(())
-        }
-        _ => Ok(()),
     }
 }

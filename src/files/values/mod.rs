@@ -3,6 +3,7 @@
 mod builder;
 mod empty_strings;
 mod moment;
+mod nested;
 mod number;
 mod odd_rows;
 mod profile;

@@ -9,6 +9,8 @@ use arrow::util::display::array_value_to_string;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::{Field, Type, find_field};
 use boathouse_base::settings::Settings;
+use boathouse_scalar::is_widening;
+use boathouse_scalar::maps::check_map_keys;
 use boathouse_variant::{self as variant, CastMode, live_elements};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
@@ -138,7 +140,13 @@ impl AssignmentCast {
                 let (offsets, entries) = live_elements(values, maps.offsets(), maps.entries())?;
                 let halves = entries.as_struct().columns().iter().zip([key, value]).zip(pair);
                 let halves = halves.map(|((half, field), to)| self.convert(half, &field.data_type, to.data_type()));
-                let entries = StructArray::try_new(pair.clone(), halves.collect::<Result<_>>()?, None)?;
+                let halves = halves.collect::<Result<Vec<_>>>()?;
+                // Keys that padding makes equal stay, as in Spark.
+                let (given, stored) = (entries.as_struct().column(0).data_type(), halves[0].data_type());
+                if !is_widening(given, stored) || stored.is_temporal() {
+                    check_map_keys(&halves[0], &offsets).map_err(|error| error.context(format!("as {target}")))?;
+                }
+                let entries = StructArray::try_new(pair.clone(), halves, None)?;
                 Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, maps.nulls().cloned(), false)?))
             }
             (D::Struct(_), Type::Struct(fields), D::Struct(children)) => {
@@ -177,7 +185,7 @@ impl AssignmentCast {
             let source = source.map_or_else(|_| values.data_type().to_string(), |source| source.to_string());
             return Err(Error::invalid(format!("cannot store {source} as {target}")));
         }
-        let exact = if self.from_client { convert::check_digits(values, target, to, &self.time_zone) } else { Ok(()) };
+        let exact = if self.from_client { convert::check_digits(values, target, &self.time_zone) } else { Ok(()) };
         let converted =
             exact.and_then(|()| convert::convert(values, target, to, &self.time_zone)).map_err(|cause| {
                 let shown = (values.len() == 1).then(|| array_value_to_string(values, 0).ok()).flatten();

@@ -1,8 +1,8 @@
 //! Converts scalar values to a column's type, and refuses those that a CAST would change without a word.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
@@ -32,10 +32,10 @@ pub(super) fn convert(values: &ArrayRef, target: &Type, to: &DataType, time_zone
     let source = values.data_type();
     let converted = try_cast(values, to, time_zone)?;
     if converted.null_count() > values.null_count() {
-        return Err(Error::invalid(if source.is_string() {
-            "the text is no such value"
-        } else {
-            "it is out of range"
+        return Err(Error::invalid(match source {
+            _ if source.is_string() => "the text is no such value",
+            _ if source.is_binary() && to.is_string() => "it is not UTF-8",
+            _ => "it is out of range",
         }));
     }
     match target {
@@ -43,6 +43,9 @@ pub(super) fn convert(values: &ArrayRef, target: &Type, to: &DataType, time_zone
             return cut_to_digits(converted, *digits);
         }
         _ if source == to => {}
+        Type::Float | Type::Double if source.is_string() || *source == DataType::Float64 => {
+            check_underflow(values, &converted)?;
+        }
         Type::Boolean if source.is_numeric() => check_unchanged(values, &converted, "only 0 and 1 do")?,
         _ if to.is_integer() && source.is_numeric() && !source.is_integer() => {
             check_unchanged(values, &converted, "its fraction would be lost. Write round() or a CAST")?;
@@ -54,12 +57,12 @@ pub(super) fn convert(values: &ArrayRef, target: &Type, to: &DataType, time_zone
 
 /// Refuses the digits of a client's times that the column would drop. A TIME may have fewer than it was created with,
 /// since not every format stores microseconds.
-pub(super) fn check_digits(values: &ArrayRef, target: &Type, to: &DataType, time_zone: &str) -> Result<()> {
-    check_microseconds(values, to)?;
-    if *target == Type::Date {
-        return check_midnights(values, time_zone);
-    }
-    let &Type::Time(digits) = target else { return Ok(()) };
+pub(super) fn check_digits(values: &ArrayRef, target: &Type, time_zone: &str) -> Result<()> {
+    let digits = match *target {
+        Type::Date => return check_midnights(values, time_zone),
+        Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits) => digits,
+        _ => return Ok(()),
+    };
     let has_more = if values.data_type().is_string() {
         let texts = cast(values, &DataType::Utf8View)?;
         texts.as_string_view().iter().flatten().any(|text| has_digits_past(text, digits.into()))
@@ -68,9 +71,11 @@ pub(super) fn check_digits(values: &ArrayRef, target: &Type, to: &DataType, time
         step > 1 && ticks_of(values)?.iter().flatten().any(|tick| tick % step != 0)
     };
     if has_more {
+        let lost = if digits == 6 { "its nanoseconds" } else { "the others" };
+        let other_type = if matches!(target, Type::Time(_)) { "text" } else { "a TIMESTAMP with up to 9 digits" };
         return Err(Error::invalid(format!(
-            "the column keeps {digits} digits of a second, and the others would be lost. Round it first, or store it \
-             as text"
+            "the column keeps {digits} digits of a second, and {lost} would be lost. Round it first, or create the \
+             column as {other_type}"
         )));
     }
     Ok(())
@@ -97,16 +102,14 @@ fn ticks_per_digit(data_type: &DataType, digits: u8) -> i64 {
     (10_i128.pow(9_u32.saturating_sub(digits.into())) / nanos_per_tick(data_type)) as i64
 }
 
-/// Refuses nanoseconds that a microsecond column would drop.
-fn check_microseconds(values: &ArrayRef, to: &DataType) -> Result<()> {
-    let step_of = |data_type: &DataType| {
-        matches!(data_type, DataType::Timestamp(..) | DataType::Time64(_)).then(|| nanos_per_tick(data_type))
-    };
-    if (step_of(values.data_type()), step_of(to)) != (Some(1), Some(1000)) {
-        return Ok(());
-    }
-    if ticks_of(values)?.iter().flatten().any(|nanoseconds| nanoseconds % 1000 != 0) {
-        return Err(Error::invalid("its nanoseconds would be lost. Round it to microseconds first"));
+fn check_underflow(values: &ArrayRef, converted: &ArrayRef) -> Result<()> {
+    let converted = cast(converted, &DataType::Float64)?;
+    let is_zero = BooleanArray::from_unary(converted.as_primitive::<Float64Type>(), |number| number == 0.0);
+    let texts = cast(&filter(values, &is_zero)?, &DataType::Utf8View)?;
+    let has_digit =
+        |text: &str| text.chars().take_while(|it| !matches!(it, 'e' | 'E')).any(|it| matches!(it, '1'..='9'));
+    if texts.as_string_view().iter().flatten().any(has_digit) {
+        return Err(Error::invalid("it is too small, and would become 0"));
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, TimeUnit};
 use boathouse_base::error::Result;
 use boathouse_base::schema::{Field, Type, fold};
 use boathouse_sql::to_type;
@@ -24,7 +25,8 @@ pub fn fields_of(query: &ast::Query, planned: &PlannedQuery, tables: FieldsOf<'_
         let plain = Type::from_arrow_type(result.data_type());
         let plain = plain.map_err(|error| error.context(format!("column '{}'", result.name())))?;
         let declared = cast_type(query, result.name()).or_else(|| source_type(&planned.plan, &column, tables));
-        fields.push(Field::new(result.name(), declared.map_or(plain, as_new)));
+        let data_type = declared.map_or_else(|| with_nanoseconds(plain, result.data_type()), as_new);
+        fields.push(Field::new(result.name(), data_type));
     }
     Ok(fields)
 }
@@ -38,6 +40,22 @@ pub fn assign_all(plan: LogicalPlan, mut target: Target<'_>) -> Result<LogicalPl
         target.assignment(cast).call(vec![column.into()]).alias(format!("$c{index}"))
     });
     Ok(crate::wide::projection(outputs.collect(), plan.into())?)
+}
+
+/// In a query only a value of over 6 digits has nanoseconds. A client's Arrow data often has them for no reason.
+fn with_nanoseconds(mut plain: Type, computed: &DataType) -> Type {
+    let children: Vec<_> = match computed {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => return Type::Timestamp(9),
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => return Type::TimestampTz(9),
+        DataType::Map(entry, _) if let DataType::Struct(pair) = entry.data_type() => pair.iter().collect(),
+        DataType::Struct(fields) => fields.iter().collect(),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => vec![item],
+        _ => return plain,
+    };
+    for (child, computed) in plain.children_mut().into_iter().zip(children) {
+        child.data_type = with_nanoseconds(child.data_type.clone(), computed.data_type());
+    }
+    plain
 }
 
 fn cast_type(query: &ast::Query, name: &str) -> Option<Type> {

@@ -15,6 +15,8 @@ pub use self::from_variant::{cannot_convert, excerpt};
 pub use self::to_variant::to_variant;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::position_of;
+use boathouse_scalar::is_widening;
+use boathouse_scalar::maps::check_map_keys;
 use boathouse_scalar::time::Zone;
 
 use crate::column::Variants;
@@ -126,6 +128,11 @@ impl Cast<'_> {
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         if columns.first().is_some_and(|keys| keys.null_count() > 0) {
             return Err(Error::invalid("a map's key does not convert, and cannot be NULL"));
+        }
+        if let Some(keys) =
+            columns.first().filter(|keys| !is_widening(keys_and_values[0].data_type(), keys.data_type()))
+        {
+            check_map_keys(keys, &offsets).map_err(|error| error.context("after the cast"))?;
         }
         let entries = StructArray::try_new(pair.clone(), columns, None)?;
         Ok(Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, is_sorted)?))

@@ -1,8 +1,11 @@
 //! Literals: a whole number is a BIGINT, one with a point a DECIMAL, and one with an exponent a DOUBLE.
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::schema::Type;
+use boathouse_scalar::time::has_digits_past;
+use boathouse_variant::CastMode;
 use datafusion::common::ScalarValue;
-use sqlparser::ast::{self, Value};
+use sqlparser::ast::{self, DataType as D, Value};
 
 use crate::binder::context::{Binder, Typed};
 use crate::binder::scope::Scope;
@@ -22,6 +25,24 @@ impl Binder<'_> {
                 Typed::literal(text.into_string().ok_or_else(|| Error::unsupported("unsupported kind of literal"))?)
             }
         })
+    }
+
+    /// As in `DATE '2024-01-31'`. A TIMESTAMP has the nanoseconds that are written, in the years that can have any.
+    pub(super) fn typed_string(&mut self, literal: ast::TypedString) -> Result<Typed> {
+        let text = self.value(literal.value.value)?;
+        let has_no_precision =
+            matches!(literal.data_type, D::Timestamp(None, _) | D::TimestampNtz(None) | D::Datetime(None));
+        if has_no_precision && text.as_text().is_some_and(|text| has_digits_past(text, 6)) {
+            let nanoseconds = match boathouse_sql::to_type(&literal.data_type) {
+                Ok(Type::Timestamp(_)) => Some(Type::Timestamp(9)),
+                Ok(Type::TimestampTz(_)) => Some(Type::TimestampTz(9)),
+                _ => None,
+            };
+            if let Some(Ok(value)) = nanoseconds.map(|to| self.coerce(text.clone(), &to.to_arrow())) {
+                return Ok(value);
+            }
+        }
+        self.cast_as_written(text, &literal.data_type, CastMode::Implicit)
     }
 
     pub(super) fn negative(&mut self, operand: ast::Expr, scope: &Scope<'_>) -> Result<Typed> {

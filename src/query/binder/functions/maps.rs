@@ -1,16 +1,14 @@
 //! Makes maps, and looks keys up. DataFusion's own constructor fails when the keys are constants and the values are not.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
-use arrow::row::{RowConverter, SortField};
-use arrow::util::display::array_value_to_string;
 use boathouse_base::error::{Error, Result};
 use boathouse_scalar::is_widening;
+use boathouse_scalar::maps::check_map_keys;
 use boathouse_variant::{self as variant, CastMode, contains_variant};
 use datafusion::logical_expr::Operator;
 
@@ -79,7 +77,7 @@ pub fn of_lists(call: &Call<'_>) -> Result<ArrayRef> {
     if offsets != value_offsets {
         return Err(Error::invalid("a map needs as many keys as values"));
     }
-    check_keys(&keys, &offsets)?;
+    check_map_keys(&keys, &offsets)?;
     let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
     Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?))
 }
@@ -93,19 +91,4 @@ fn elements(lists: &ListArray, nulls: Option<&NullBuffer>) -> Result<(OffsetBuff
     let ranges = || lists.offsets().windows(2).enumerate().map(range);
     let elements = take(lists.values(), &UInt32Array::from_iter_values(ranges().flatten()), None)?;
     Ok((OffsetBuffer::from_lengths(ranges().map(|range| range.len())), elements))
-}
-
-fn check_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
-    if keys.logical_null_count() > 0 {
-        return Err(Error::invalid("a map's key cannot be NULL"));
-    }
-    let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
-    let (rows, mut seen) = (converter.convert_columns(std::slice::from_ref(keys))?, HashSet::new());
-    for ends in offsets.windows(2) {
-        seen.clear();
-        if let Some(again) = (ends[0] as usize..ends[1] as usize).find(|index| !seen.insert(rows.row(*index))) {
-            return Err(Error::invalid(format!("a map has the key '{}' twice", array_value_to_string(keys, again)?)));
-        }
-    }
-    Ok(())
 }
