@@ -11,6 +11,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::depth::{MAX_RECURSION, too_deep};
 use crate::dialect::{Lakehouse, allow_steps};
+use crate::packed::Packed;
 use crate::tokens::{START, Tokens};
 use crate::{Name, to_type, tokens};
 
@@ -35,8 +36,8 @@ impl Cursor {
     }
 
     /// For the [packed](crate::packed) items that begin at `start`.
-    pub fn of_run(text: &str, start: Location) -> Result<Self> {
-        tokens::tokenize_whole(text, start).map(Self::over)
+    pub fn of_run(run: &Packed<'_>, start: Location) -> Result<Self> {
+        tokens::tokenize_whole(run.text, start, run.parameters_before).map(Self::over)
     }
 
     fn over(Tokens { tokens, parameter_count }: Tokens) -> Self {

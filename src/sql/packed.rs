@@ -1,17 +1,16 @@
 //! Keeps the middle of a long IN list or VALUES as text, to be parsed a piece at a time.
 //!
 //! A syntax tree takes hundreds of times the memory of its text. So a run of items travels in the tree as one
-//! placeholder, whose name is their text after a space. A list's first and last items are never packed.
+//! placeholder, whose name holds their text. A list's first and last items are never packed.
 
 use std::ops::Range;
 
 use boathouse_base::error::Result;
-use sqlparser::ast::{Expr, Ident, Value, ValueWithSpan};
+use sqlparser::ast::{Expr, Value, ValueWithSpan};
 use sqlparser::tokenizer::Location;
 
 use crate::cursor::Cursor;
 use crate::script::{Token, next_token};
-use crate::synthesize;
 
 /// The text that is parsed at a time.
 const RUN_BYTES: usize = 16 << 10;
@@ -19,6 +18,8 @@ const RUN_BYTES: usize = 16 << 10;
 const TOKEN_WEIGHT: usize = 5;
 /// A larger row counts toward the limit on a statement's tokens.
 const MAX_ITEM_WEIGHT: usize = TOKEN_WEIGHT << 15;
+/// A statement nested this deep is refused, and must not fill the memory before that.
+const MAX_LEVELS: usize = 10_000;
 
 pub(super) struct Run {
     /// From the comma before its first item, up to the comma after its last.
@@ -61,11 +62,11 @@ struct Level {
     run: Option<Place>,
 }
 
-/// Finds the runs of constants in IN lists, and of rows that need nothing from the rest of the statement.
+/// Finds the runs of constants in IN lists, and of rows that hold no subquery.
 pub(super) fn pack(text: &str) -> Packing {
     let (mut outer, mut level) = (Vec::new(), Level::default());
     let (mut runs, mut most_items) = (Vec::<(Run, usize)>::new(), 0);
-    let (mut here, mut last, mut last_reference) = (Place { offset: 0, weight: 0 }, "", 0);
+    let (mut here, mut last, mut last_query) = (Place { offset: 0, weight: 0 }, "", 0);
     while let Some((kind, length)) = next_token(&text[here.offset..]) {
         let (piece, after) = text[here.offset..].split_at(length);
         let is_blank = matches!(kind, Token::Blank);
@@ -73,15 +74,14 @@ pub(super) fn pack(text: &str) -> Packing {
             _ if is_blank => {}
             "(" | "[" | "{" => {
                 match level.list {
-                    List::Values if piece == "(" && is_any(last, &[",", "values"]) => {}
+                    List::Values if piece == "(" && is_any(last, &[",", "values", "row"]) => {}
                     List::In => level.item = None,
                     _ => level.list = List::Other,
                 }
                 let list =
                     if piece == "(" && is_any(last, &["in"]) && !level.is_pivot { List::In } else { List::Other };
                 let inner = Level { list, is_pivot: is_any(last, &["pivot"]), ..Level::default() };
-                // The statement is refused for its depth, and must not fill the memory before that.
-                if outer.len() < RUN_BYTES {
+                if outer.len() < MAX_LEVELS {
                     outer.push(std::mem::replace(&mut level, inner));
                 }
             }
@@ -90,7 +90,7 @@ pub(super) fn pack(text: &str) -> Packing {
                 let fits = |start: &Place| {
                     level.list != List::Other
                         && last != ","
-                        && last_reference < start.offset
+                        && last_query < start.offset
                         && here.weight - start.weight <= MAX_ITEM_WEIGHT
                 };
                 level.run = level.item.filter(fits).map(|item| level.run.unwrap_or(item));
@@ -105,14 +105,15 @@ pub(super) fn pack(text: &str) -> Packing {
                 most_items = most_items.max(level.comma_count + 1);
             }
             _ => {
-                if piece.starts_with(['?', '$']) || is_any(piece, &["select", "values", "from", "table", "default"]) {
-                    last_reference = here.offset;
+                if is_any(piece, &["select", "values"]) || (last == "(" && is_any(piece, &["from", "table"])) {
+                    last_query = here.offset;
                 }
                 if is_any(piece, &["select"]) {
                     level.comma_count = 0;
                 }
                 match level.list {
                     _ if is_any(piece, &["values"]) => level = Level { list: List::Values, ..Level::default() },
+                    List::Values if is_any(piece, &["row"]) => {}
                     List::In if is_part_of_constant(last, piece, after) => {}
                     List::In if !is_any(piece, &["select", "by", "limit"]) => level.item = None,
                     _ => level.list = List::Other,
@@ -139,19 +140,28 @@ fn is_part_of_constant(before: &str, piece: &str, after: &str) -> bool {
         || (after.trim_start().starts_with('\'') && !is_any(piece, &["select", "by"]))
 }
 
-/// The text of a run, and where it starts.
-fn run_of(expr: &Expr) -> Option<(&str, Location)> {
-    match expr {
-        Expr::Value(ValueWithSpan { value: Value::Placeholder(text), span }) if text.starts_with(' ') => {
-            Some((text, span.start))
-        }
-        _ => None,
+/// A run's text, and the number of `?` before it.
+pub(super) struct Packed<'a> {
+    pub text: &'a str,
+    pub parameters_before: usize,
+}
+
+impl<'a> Packed<'a> {
+    /// No placeholder that a user writes has a space.
+    pub fn name(&self) -> String {
+        format!("{} {}", self.parameters_before, self.text)
+    }
+
+    fn of(expr: &'a Expr) -> Option<(Self, Location)> {
+        let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), span }) = expr else { return None };
+        let (number, text) = name.split_once(' ')?;
+        Some((Self { text, parameters_before: number.parse().ok()? }, span.start))
     }
 }
 
 fn parse_run<T>(first: Option<&Expr>, item: impl FnMut(&mut Cursor) -> Result<T>) -> Result<Option<Vec<T>>> {
-    let Some((text, start)) = first.and_then(run_of) else { return Ok(None) };
-    let mut cursor = Cursor::of_run(text, start)?;
+    let Some((run, start)) = first.and_then(Packed::of) else { return Ok(None) };
+    let mut cursor = Cursor::of_run(&run, start)?;
     let items = cursor.separated(item)?;
     if cursor.is_at_end() { Ok(Some(items)) } else { cursor.expected("',' or ')'") }
 }
@@ -163,22 +173,15 @@ pub fn unpack_item(item: Expr) -> Result<Vec<Expr>> {
 
 /// The rows that this one of a VALUES stands for, if it is packed.
 pub fn unpack_row(row: &[Expr]) -> Result<Option<Vec<Vec<Expr>>>> {
-    let Some(mut rows) = parse_run(row.first(), |cursor| cursor.list(Cursor::expr))? else { return Ok(None) };
-    let functions = Vec::from_iter(row[1..].iter().map(Expr::to_string));
-    for cells in rows.iter_mut().filter(|cells| cells.len() == functions.len()) {
-        *cells = cells.drain(..).zip(&functions).map(|(cell, name)| synthesize::call(name, vec![cell])).collect();
-    }
-    Ok(Some(rows))
+    parse_run(row.first(), |cursor| {
+        cursor.take("ROW");
+        cursor.list(Cursor::expr)
+    })
 }
 
 /// The length of a packed row's text. It is 0 for any other.
 pub fn packed_bytes(row: &[Expr]) -> usize {
-    row.first().and_then(run_of).map_or(0, |(text, _)| text.len())
-}
-
-/// A packed row in which each column will be the argument of its function.
-pub fn with_calls<'a>(row: &[Expr], functions: impl Iterator<Item = &'a str>) -> Vec<Expr> {
-    row.iter().cloned().chain(functions.map(|name| Expr::Identifier(Ident::new(name)))).collect()
+    row.first().and_then(Packed::of).map_or(0, |(run, _)| run.text.len())
 }
 
 #[cfg(test)]
@@ -204,8 +207,8 @@ mod tests {
             ("VALUES ", "(1, parse_json('{}'), [2, 3])", true),
             ("a IN (VALUES ", "(1)", true),
             ("VALUES ", "(1, (SELECT 2))", false),
-            ("VALUES ", "(1, DEFAULT)", false),
-            ("VALUES ", "($1)", false),
+            ("VALUES ", "(1, (FROM t))", false),
+            ("VALUES ", "ROW(extract(day FROM now()), DEFAULT, ?)", true),
             ("VALUES (1) ORDER BY ", "(1)", false),
         ] {
             let packing = pack(&format!("{before}{}", many(item)));

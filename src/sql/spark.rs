@@ -12,7 +12,7 @@ const DIFFER_IN_SPARK: &str = "any_value array_append array_position array_prepe
 
 /// The first thing in a query of Spark's that would give other rows here, as it is written.
 pub fn spark_difference(sql: &str) -> Result<Option<String>> {
-    let tokens = tokens::tokenize_whole(sql, tokens::START)?.tokens;
+    let tokens = tokens::tokenize_whole(sql, tokens::START, 0)?.tokens;
     let has = |keyword| tokens.iter().any(|it| matches!(&it.token, Token::Word(word) if word.keyword == keyword));
     // The two put NULL at opposite ends, which shows in a window or under a LIMIT.
     let order_shows = (has(Keyword::OVER) || has(Keyword::LIMIT) || has(Keyword::OFFSET)) && !has(Keyword::NULLS);

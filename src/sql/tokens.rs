@@ -10,7 +10,7 @@ use crate::dialect::Lakehouse;
 use crate::hints::read_hints;
 use crate::lambdas::mark_lambdas;
 use crate::lexical::{disambiguate, refuse_misread};
-use crate::packed::{Run, pack};
+use crate::packed::{Packed, Run, pack};
 use crate::respell::{end_lateral_views, put_aliases_before_samples, respell};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -40,8 +40,8 @@ pub fn check_token_count(count: usize) -> Result<()> {
     }
     let cause = if most < MAX_TOKENS { ", which is all that --memory-limit has room for" } else { "" };
     Err(Error::exhausted(format!(
-        "the statement has more than {most} tokens{cause}. Constants in an IN list or VALUES do not count. Send other \
-         large data as an ingest."
+        "the statement has more than {most} tokens{cause}. Constants in an IN list and rows of VALUES do not count. \
+         Send other large data as an ingest."
     )))
 }
 
@@ -52,7 +52,7 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     }
     let text = text.trim_start_matches('\u{feff}');
     if text.len() <= SHORT_TEXT_BYTES {
-        return tokenize_whole(text, START);
+        return tokenize_whole(text, START, 0);
     }
     let packing = pack(text);
     check_token_count(packing.token_count)?;
@@ -61,24 +61,29 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
             "an array, a call or a SELECT has more than {MAX_LIST_ITEMS} items. Use IN or VALUES for longer lists."
         )));
     }
-    let (mut tokens, mut offset, mut place) = (Vec::new(), 0, START);
+    let (mut tokens, mut offset, mut place, mut parameters) = (Vec::new(), 0, START, Parameters::default());
     for Run { range: run, has_rows } in packing.runs {
         let (before, items) = (&text[offset..=run.start], &text[run.start + 1..run.end]);
-        tokens.extend(read(before, place)?);
+        tokens.extend(parameters.number(read(before, place)?)?);
         let comma = tokens.last().map_or(place, |comma| comma.span.start);
-        place = after(items, after(before, place));
-        let packed = Token::Placeholder(format!(" {items}"));
+        let packed = Token::Placeholder(Packed { text: items, parameters_before: parameters.anonymous }.name());
+        place = after(before, place);
+        if items.contains(['?', '$']) {
+            parameters.number(read(items, place)?)?;
+        }
+        place = after(items, place);
         let all = if has_rows { vec![Token::LParen, packed, Token::RParen] } else { vec![packed] };
         tokens.extend(all.into_iter().map(|token| TokenWithSpan::new(token, Span::new(comma, place))));
         offset = run.end;
     }
-    tokens.extend(read(&text[offset..], place)?);
-    prepare(tokens)
+    tokens.extend(parameters.number(read(&text[offset..], place)?)?);
+    prepare(tokens, &parameters)
 }
 
-/// The tokens of text that begins at `start` in its statement.
-pub(super) fn tokenize_whole(text: &str, start: Location) -> Result<Tokens> {
-    prepare(read(text, start)?)
+/// The tokens of text that begins at `start` in its statement, after this many `?`.
+pub(super) fn tokenize_whole(text: &str, start: Location, parameters_before: usize) -> Result<Tokens> {
+    let mut parameters = Parameters { anonymous: parameters_before, highest: 0 };
+    prepare(parameters.number(read(text, start)?)?, &parameters)
 }
 
 /// Where text that begins at `start` ends.
@@ -105,12 +110,12 @@ fn read(text: &str, start: Location) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Tokens> {
+fn prepare(tokens: Vec<TokenWithSpan>, parameters: &Parameters) -> Result<Tokens> {
     let mut tokens = read_hints(tokens)?;
     refuse_misread(&tokens)?;
     tokens.retain(is_significant);
     check_depth(&tokens)?;
-    let parameter_count = number_parameters(&mut tokens)?;
+    let parameter_count = parameters.anonymous.max(parameters.highest);
     put_aliases_before_samples(&mut tokens);
     Ok(Tokens { tokens: disambiguate(mark_lambdas(end_lateral_views(respell(tokens)))), parameter_count })
 }
@@ -126,28 +131,39 @@ pub(super) fn keyword(token: Option<&TokenWithSpan>) -> Keyword {
     }
 }
 
-/// Turns each `?` into `$n`, and returns how many parameters there are.
-fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
-    let (mut anonymous, mut highest) = (0, 0);
-    for token in tokens {
-        let Token::Placeholder(name) = &mut token.token else { continue };
-        if name.starts_with(' ') {
-            continue;
+/// The parameters of a statement so far.
+#[derive(Default)]
+struct Parameters {
+    anonymous: usize,
+    highest: usize,
+}
+
+impl Parameters {
+    /// Turns each `?` into `$n`.
+    fn number(&mut self, mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+        for token in &mut tokens {
+            let Token::Placeholder(name) = &mut token.token else { continue };
+            let number = if name == "?" {
+                self.anonymous += 1;
+                self.anonymous
+            } else {
+                let number = name.get(1..).and_then(|digits| digits.parse().ok());
+                let number = number.filter(|number| (1..=MAX_PARAMETERS).contains(number));
+                let number =
+                    number.ok_or_else(|| Error::invalid(format!("{name} is no parameter. Use ?, or $1, $2.")))?;
+                self.highest = self.highest.max(number);
+                number
+            };
+            *name = format!("${number}");
         }
-        let number = if name == "?" {
-            anonymous += 1;
-            anonymous
-        } else {
-            let number = name.get(1..).and_then(|digits| digits.parse().ok());
-            let number = number.filter(|number| (1..=MAX_PARAMETERS).contains(number));
-            let number = number.ok_or_else(|| Error::invalid(format!("{name} is no parameter. Use ?, or $1, $2.")))?;
-            highest = highest.max(number);
-            number
-        };
-        *name = format!("${number}");
+        if self.anonymous > 0 && self.highest > 0 {
+            return Err(Error::invalid("a statement cannot mix the parameters ? and $n"));
+        }
+        if self.anonymous > MAX_PARAMETERS {
+            return Err(Error::exhausted(format!(
+                "the statement has more than {MAX_PARAMETERS} parameters. Bind many rows to one row of VALUES."
+            )));
+        }
+        Ok(tokens)
     }
-    if anonymous > 0 && highest > 0 {
-        return Err(Error::invalid("a statement cannot mix the parameters ? and $n"));
-    }
-    Ok(anonymous.max(highest))
 }

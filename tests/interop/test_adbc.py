@@ -1,7 +1,9 @@
 """The ADBC driver: statements, parameters, ingest, data frames, sessions and metadata."""
 
 import datetime as dt
+import itertools
 import json
+import re
 import time
 from decimal import Decimal
 
@@ -403,3 +405,18 @@ def test_the_property_comment_is_the_tables_comment(server, catalog):
     assert "COMMENT 'Boats'" in text and "Ships" not in text and "'comment'" not in text
     db.execute("ALTER TABLE t UNSET TBLPROPERTIES ('comment')")
     assert "Boats" not in db.value("SHOW CREATE TABLE t")
+
+
+@pytest.mark.parametrize(("is_numbered", "cell"), [(True, "?"), (False, "upper(?)")])
+def test_each_row_of_a_long_values_takes_its_own_parameters(start_server, is_numbered, cell):
+    rows = 6_000
+    db = start_server("--memory-limit", "64MiB").connect()
+    db.execute("CREATE TABLE t (id INT, note STRING, s STRING, n INT DEFAULT 7, v VARIANT)")
+    sql = "INSERT INTO t VALUES " + ",".join([f"(?, '? $1' /* ? */, {cell}, DEFAULT, ?)"] * rows)
+    if is_numbered:
+        numbers = itertools.count(1)
+        sql = re.sub(r"\?(?=[,)])", lambda _: f"${next(numbers)}", sql)
+    with db.connection.cursor() as cursor:
+        assert cursor.adbc_prepare(sql).types == [pa.int64(), pa.string(), pa.json_()] * rows
+    db.rows(sql, [value for n in range(rows) for value in (n, str(n), f'{{"n": {n}}}')])
+    assert db.value("SELECT count(*) FROM t WHERE s = id::STRING AND v:n = id AND n = 7 AND note = '? $1'") == rows

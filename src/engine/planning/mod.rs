@@ -148,7 +148,7 @@ impl Planner {
     }
 
     pub async fn plan_at(&mut self, lowered: Lowered, context: NameContext) -> Result<PlannedQuery> {
-        let Lowered { query, functions, purpose, finish } = lowered;
+        let Lowered { query, functions, row_assignment, purpose, finish } = lowered;
         let tables = self.bind_all(table_references(&query)?, &context).await?;
         let (catalog, database) = self.session.place(None);
         let session = boathouse_query::binder::SessionNames { user: self.session.user().into(), catalog, database };
@@ -167,6 +167,7 @@ impl Planner {
                 tables: &tables,
                 parameters,
                 functions,
+                row_assignment,
             };
             planner.plan(query, purpose, finish)
         })

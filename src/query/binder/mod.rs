@@ -48,6 +48,7 @@ pub use self::parameter_types::{ParameterType, ParameterUse};
 pub(crate) use self::parameters::placeholder_index;
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
+use crate::plan::RowAssignment;
 
 /// The function to which `SET s.a.b = x` is lowered. It takes `s`, `x`, and the path.
 pub(crate) const WITH_FIELD: &str = "$with_field";
@@ -144,6 +145,8 @@ pub struct QueryPlanner<'a> {
     pub parameters: Parameters<'a>,
     /// Functions of this statement alone, by name: the assignments of a write.
     pub functions: HashMap<String, Arc<ScalarUDF>>,
+    /// For the packed rows of an INSERT.
+    pub row_assignment: Option<RowAssignment>,
 }
 
 /// What the lineage rule guards.

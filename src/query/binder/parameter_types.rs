@@ -16,7 +16,7 @@ use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::kernel::Kernel;
-use super::parameters::placeholder_index;
+use super::parameters::placeholder_indexes;
 use super::routines::Routine;
 use crate::plan::assign::as_assignment;
 
@@ -148,7 +148,7 @@ impl Inference {
                 self.note(sources(expr, columns), Weight::Cast);
             }
             (Expr::Placeholder(Placeholder { id, field: Some(field) }), _) if field.name() == CAST_AS_WRITTEN => {
-                self.stated.extend(placeholder_index(id));
+                self.stated.extend(placeholder_indexes(id));
             }
             (Expr::ScalarFunction(call), _) if Kernel::calls(expr, &ARITHMETIC) => {
                 let direct = call.args.iter().filter(|arg| !Kernel::calls(arg, &ARITHMETIC));
@@ -169,6 +169,9 @@ impl Inference {
         for (side, other) in [(left, right), (right, left)] {
             let weight = if other.any_column_refs() { Weight::Column } else { Weight::ComparedWithConstant };
             let mut sources = sources(side, columns);
+            if sources.is_empty() {
+                continue;
+            }
             // In `small IN (?, 5)` the constant has made a BIGINT of both sides.
             if let Some(own) = integer_type_before_cast(other, schema).filter(|_| weight == Weight::Column) {
                 sources.values_mut().filter(|it| it.is_integer()).for_each(|it| it.clone_from(&own));
@@ -252,7 +255,7 @@ fn sources(expr: &Expr, columns: &SourcesByColumn) -> Sources {
     };
     match expr {
         Expr::Placeholder(placeholder) => {
-            placeholder_index(&placeholder.id).map(|index| (index, DataType::Null)).into_iter().collect()
+            placeholder_indexes(&placeholder.id).map(|index| (index, DataType::Null)).collect()
         }
         Expr::Column(column) => columns.get(column).cloned().unwrap_or_default(),
         Expr::Alias(alias) => sources(&alias.expr, columns),

@@ -19,6 +19,11 @@ pub fn placeholder_index(placeholder: &str) -> Option<usize> {
     placeholder.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
+/// A placeholder in VALUES stands for those of many rows, as `$1$4$7`.
+pub fn placeholder_indexes(names: &str) -> impl Iterator<Item = usize> {
+    names.split('$').filter_map(|number| number.parse::<usize>().ok()?.checked_sub(1))
+}
+
 impl Binder<'_> {
     pub fn parameter(&mut self, name: String) -> Result<Typed> {
         let index = placeholder_index(&name)

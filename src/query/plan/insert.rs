@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::arrow_schema;
-use boathouse_sql::packed::{packed_bytes, unpack_row, with_calls};
+use boathouse_sql::packed::{packed_bytes, unpack_row};
 use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF, lit};
 use sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier};
 
 use super::lowered::parameter_index;
-use super::{Lowered, Target, literals};
+use super::{Lowered, RowAssignment, Target, literals};
 use crate::arrays::concat_arrays;
 use crate::binder::Purpose;
 
@@ -81,8 +81,8 @@ impl<'a> InsertPlanner<'a> {
 
     pub fn lower(mut self, source: &ast::Query) -> Result<Lowered> {
         if let Some(rows) = values_of(source) {
-            let query = synthesize::query(self.assigned_values(&rows)?);
-            return self.finish(query, None);
+            let (values, assignment) = self.assigned_values(&rows)?;
+            return Ok(Lowered { row_assignment: Some(assignment), ..self.finish(synthesize::query(values), None)? });
         }
         let parameters = match source.body.as_ref() {
             SetExpr::Select(select) => select.projection.iter().map_while(is_parameter).collect(),
@@ -98,8 +98,7 @@ impl<'a> InsertPlanner<'a> {
         if row.iter().any(has_subquery) {
             return Ok(None);
         }
-        let assignments = self.assignments();
-        let mut cells = self.assigned_row(row, &assignments)?;
+        let mut cells = RowAssignment::new(&mut self.target, &self.given).assign(row.to_vec())?;
         let _: ControlFlow<()> = ast::visit_expressions_mut(&mut cells, |expr| {
             if let Some(index) = parameter_index(expr) {
                 *expr = synthesize::column(PARAMETER_TABLE, &format!("${}", index + 1));
@@ -110,36 +109,12 @@ impl<'a> InsertPlanner<'a> {
         self.finish(synthesize::query(synthesize::select(synthesize::numbered(cells), from, None)), None).map(Some)
     }
 
-    /// For each source column, the assignment of a SQL value and that of a parameter.
-    fn assignments(&mut self) -> Vec<[Arc<ScalarUDF>; 2]> {
-        let target = &mut self.target;
-        let both =
-            |&column| [false, true].map(|bound| target.assignment(target.inserted(column).for_client_data(bound)));
-        self.given.iter().map(both).collect()
-    }
-
-    fn assigned_row(&mut self, row: &[ast::Expr], assignments: &[[Arc<ScalarUDF>; 2]]) -> Result<Vec<ast::Expr>> {
-        if packed_bytes(row) > 0 {
-            return Ok(with_calls(row, assignments.iter().map(|[of_value, _]| of_value.name())));
-        }
-        check_width(row.len(), self.given.len())?;
-        let assign = |((cell, &column), assignments): ((&ast::Expr, &usize), &[Arc<ScalarUDF>; 2])| {
-            let assignment = &assignments[usize::from(parameter_index(cell).is_some())];
-            Ok(synthesize::call(assignment.name(), vec![self.target.with_defaults(cell.clone(), column)?]))
-        };
-        row.iter().zip(&self.given).zip(assignments).map(assign).collect()
-    }
-
-    /// Each cell is cast to its column on its own, so that the cells of a column need no common type.
-    fn assigned_values(&mut self, rows: &[&[ast::Expr]]) -> Result<SetExpr> {
-        let assignments = self.assignments();
+    fn assigned_values(&mut self, rows: &[&[ast::Expr]]) -> Result<(SetExpr, RowAssignment)> {
+        let assignment = RowAssignment::new(&mut self.target, &self.given);
         let needs_select = rows.iter().copied().flatten().any(has_subquery);
-        let rows: Vec<_> = rows.iter().map(|row| self.assigned_row(row, &assignments)).collect::<Result<_>>()?;
-        if !needs_select {
-            return Ok(values(rows));
-        }
+        let rows: Vec<_> = rows.iter().map(|row| assignment.assign(row.to_vec())).collect::<Result<_>>()?;
         // DataFusion plans no subquery in VALUES.
-        Ok(union_all(rows))
+        Ok((if needs_select { union_all(rows) } else { values(rows) }, assignment))
     }
 
     /// `parameters` tells which of the leading columns are bound parameters. It is `None` if the columns are assigned.
@@ -174,7 +149,13 @@ impl<'a> InsertPlanner<'a> {
             });
             Ok(crate::wide::projection(outputs.collect(), plan.into())?)
         };
-        Ok(Lowered { query, functions: self.target.functions, purpose: Purpose::Write, finish: Box::new(finish) })
+        Ok(Lowered {
+            query,
+            functions: self.target.functions,
+            row_assignment: None,
+            purpose: Purpose::Write,
+            finish: Box::new(finish),
+        })
     }
 }
 

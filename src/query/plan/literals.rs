@@ -7,7 +7,8 @@ use datafusion::common::ScalarValue;
 use sqlparser::ast::{Expr, UnaryOperator, Value};
 
 use super::assignment_cast::AssignmentCast;
-use super::lowered::{is_default, parameter_index};
+use super::defaults::is_default;
+use super::lowered::parameter_index;
 use crate::arrays::concat_arrays;
 
 /// Stores one column of some rows of VALUES. `None` if a cell needs the planner.

@@ -1,7 +1,6 @@
 //! A statement lowered to a query, and what every lowering needs of its target table.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
@@ -11,10 +10,11 @@ use boathouse_sql::synthesize;
 use boathouse_table::TableDefinition;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast;
 
 use super::assign;
 use super::assignment_cast::AssignmentCast;
+use super::row_assignment::RowAssignment;
 use crate::binder::{Purpose, placeholder_index};
 
 /// What a lowered query calls the table whose rows it changes.
@@ -26,13 +26,14 @@ pub type Functions = HashMap<String, Arc<ScalarUDF>>;
 pub struct Lowered {
     pub query: ast::Query,
     pub functions: Functions,
+    pub row_assignment: Option<RowAssignment>,
     pub purpose: Purpose,
     pub finish: Box<dyn FnOnce(LogicalPlan) -> Result<LogicalPlan> + Send>,
 }
 
 impl Lowered {
     pub fn plain(query: ast::Query, purpose: Purpose) -> Self {
-        Self { query, functions: Functions::new(), purpose, finish: Box::new(Ok) }
+        Self { query, functions: Functions::new(), row_assignment: None, purpose, finish: Box::new(Ok) }
     }
 }
 
@@ -57,10 +58,8 @@ impl<'a> Target<'a> {
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        self.positions.get(name).copied().or_else(|| find_field(self.fields(), name)).ok_or_else(|| {
-            let names: Vec<_> = self.fields().iter().map(|field| field.name.as_str()).collect();
-            Error::invalid(format!("the table has no column '{name}'. Its columns are {}.", names.join(", ")))
-        })
+        let position = self.positions.get(name).copied().or_else(|| find_field(self.fields(), name));
+        position.ok_or_else(|| no_such_column(self.fields(), name))
     }
 
     /// Refuses a column that comes twice.
@@ -101,49 +100,11 @@ impl<'a> Target<'a> {
         self.functions.insert(function.name().into(), function.clone());
         function
     }
-
-    pub(super) fn default_of(&mut self, column: usize) -> Result<ast::Expr> {
-        Ok(match self.inserted(column).default_value()? {
-            ScalarValue::Null => ast::Expr::value(ast::Value::Null),
-            value => self.constant(value),
-        })
-    }
-
-    /// Puts in the values of `DEFAULT` and `DEFAULT(c)`, in a value for `column`.
-    pub(super) fn with_defaults(&mut self, mut value: ast::Expr, column: usize) -> Result<ast::Expr> {
-        if is_default(&value) {
-            return self.default_of(column);
-        }
-        let flow = ast::visit_expressions_mut(&mut value, |expr| {
-            let Some(name) = default_argument(expr) else { return ControlFlow::Continue(()) };
-            match self.position(name).and_then(|column| self.default_of(column)) {
-                Ok(default) => *expr = default,
-                Err(error) => return ControlFlow::Break(error),
-            }
-            ControlFlow::Continue(())
-        });
-        flow.break_value().map_or(Ok(value), Err)
-    }
 }
 
-pub(super) fn is_default(expr: &ast::Expr) -> bool {
-    matches!(expr, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
-}
-
-/// The `c` of `DEFAULT(c)`.
-fn default_argument(expr: &ast::Expr) -> Option<&str> {
-    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
-        return None;
-    };
-    let ([part], [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))]) = (&name.0[..], &list.args[..]) else {
-        return None;
-    };
-    let column = match argument {
-        ast::Expr::Identifier(column) => column,
-        ast::Expr::CompoundIdentifier(parts) => parts.last()?,
-        _ => return None,
-    };
-    part.as_ident()?.value.eq_ignore_ascii_case("default").then_some(&column.value)
+pub(super) fn no_such_column(fields: &[Field], name: &str) -> Error {
+    let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+    Error::invalid(format!("the table has no column '{name}'. Its columns are {}.", names.join(", ")))
 }
 
 /// The index of the parameter that `expr` is, if it is nothing else.

@@ -121,7 +121,7 @@ fn qualified(expr: &Expr, target_names: &HashSet<String>, side: &str) -> Expr {
     outside_subqueries(&mut expr, |expr| {
         if let Expr::Identifier(name) = expr
             && target_names.contains(&fold(&name.value))
-            && !super::lowered::is_default(&Expr::Identifier(name.clone()))
+            && !super::defaults::is_default(&Expr::Identifier(name.clone()))
         {
             *expr = synthesize::column(side, &name.value);
         }

@@ -6,12 +6,15 @@ mod branches;
 mod chars;
 mod convert;
 pub mod create;
+mod defaults;
 pub mod insert;
 mod literals;
 mod lowered;
 mod merge;
 pub mod recipes;
+mod row_assignment;
 pub mod row_changes;
 mod stored_keys;
 
 pub use self::lowered::{Lowered, TARGET_TABLE, Target};
+pub use self::row_assignment::RowAssignment;

@@ -12,6 +12,7 @@ use sqlparser::ast::{self, TableWithJoins};
 use super::assign::{keep_key, key_updated};
 use super::assignment_cast::AssignmentCast;
 use super::branches::{Branch, Guard, OldColumn, Output, Value};
+use super::defaults::Defaults;
 use super::insert::check_width;
 use super::lowered::parameter_index;
 use super::stored_keys::{KeyCheck, equalities};
@@ -27,11 +28,12 @@ pub fn operation(statement: &ChangeRows) -> Operation {
     }
 }
 
-pub fn lower(statement: &ChangeRows, table: &TableRef, target: Target<'_>) -> Result<(Lowered, SinkInput)> {
+pub fn lower(statement: &ChangeRows, table: &TableRef, mut target: Target<'_>) -> Result<(Lowered, SinkInput)> {
     let alias = statement.alias.clone().unwrap_or_else(|| statement.table.last().into());
     // The last part of `db.t.branch_x` serves as an alias.
     let is_own_name = statement.alias.is_none() && fold(&alias) == fold(&table.name().table);
     let mut planner = BranchPlanner {
+        defaults: Defaults::new(&mut target),
         target,
         alias,
         name: is_own_name.then(|| statement.table.clone()),
@@ -60,6 +62,7 @@ pub fn lower(statement: &ChangeRows, table: &TableRef, target: Target<'_>) -> Re
 
 pub(super) struct BranchPlanner<'a> {
     pub target: Target<'a>,
+    defaults: Defaults,
     /// The target's alias, or else its own name.
     pub alias: String,
     /// The target's name as it was written. `None` if it has an alias.
@@ -147,7 +150,7 @@ impl BranchPlanner<'_> {
         check_width(values.len(), given.len())?;
         let mut values: Vec<_> = given.iter().copied().zip(values).collect();
         for column in all.filter(|column| !given.contains(column)) {
-            values.push((column, self.target.default_of(column)?));
+            values.push((column, self.defaults.of(column)?));
         }
         self.push(Some(when), Action::Insert, values.into_iter())
     }
@@ -175,7 +178,7 @@ impl BranchPlanner<'_> {
         for (column, value) in given {
             let cast = rules(&self.target.fields()[column], self.target.settings);
             let assignment = self.target.assignment(cast.for_client_data(parameter_index(&value).is_some()));
-            let value = self.target.with_defaults(value, column)?;
+            let value = self.defaults.fill(value, column)?;
             values.push(Value { column, selected: self.select(value), assignment });
         }
         self.guard(when);
@@ -246,6 +249,7 @@ impl BranchPlanner<'_> {
         let lowered = Lowered {
             query: synthesize::query(synthesize::select(synthesize::numbered(self.selected), from, filter)),
             functions: self.target.functions,
+            row_assignment: None,
             purpose: Purpose::Write,
             finish: Box::new(move |plan| output.project(plan)),
         };

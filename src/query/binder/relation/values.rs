@@ -11,6 +11,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
 use boathouse_sql::check_token_count;
 use boathouse_sql::packed::unpack_row;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, lit};
@@ -24,6 +25,7 @@ use crate::binder::growth::check_size;
 use crate::binder::kernel::Kernel;
 use crate::binder::scope::{Outer, Relation, Scope};
 use crate::binder::types::{CoercionContext, common_type};
+use crate::plan::RowAssignment;
 use crate::plan::assign::as_assignment;
 
 /// With more shapes in a column, choosing among them for each row would cost more than it saves.
@@ -31,13 +33,15 @@ const MAX_SHAPES: usize = 256;
 /// A shape takes as much of a plan as this many tokens.
 const TOKENS_PER_SHAPE: usize = 2;
 
-/// The cells of a column that differ only in their constants.
+/// The cells of a column that differ only in their constants and unbound parameters.
 struct Shape {
     /// With a typed NULL for each constant.
     value: Typed,
     rows: Vec<u32>,
     /// For each constant, its value in each of the rows.
     constants: Vec<ScalarColumn>,
+    /// For each placeholder, its names in all the rows. One placeholder stands for them, as they have one type.
+    placeholders: Vec<String>,
 }
 
 impl Binder<'_> {
@@ -45,7 +49,7 @@ impl Binder<'_> {
         let scope = Scope::new(&[], outer);
         let (mut columns, mut row_count) = (Vec::<Vec<Shape>>::new(), 0);
         for written in values.rows {
-            for row in unpack_row(&written.content)?.unwrap_or_else(|| vec![written.content]) {
+            for row in self.unpacked(written.content)? {
                 if row_count == 0 {
                     columns.resize_with(row.len(), Vec::new);
                 }
@@ -56,7 +60,12 @@ impl Binder<'_> {
                     )));
                 }
                 for (cell, shapes) in row.into_iter().zip(&mut columns) {
-                    add_cell(shapes, self.expr(cell, &scope)?, row_count)?;
+                    let mut value = self.expr(cell, &scope)?;
+                    let mut placeholders = Vec::new();
+                    if self.parameter_count > 0 {
+                        for_each_placeholder(&mut value.expr, |name| placeholders.push(std::mem::take(name)))?;
+                    }
+                    add_cell(shapes, value, &placeholders, row_count)?;
                 }
                 row_count += 1;
             }
@@ -80,9 +89,17 @@ impl Binder<'_> {
         let plan = self.join_subqueries(table.into_plan()?, &mut exprs)?;
         Ok(Relation::new(project(plan, exprs)?, spellings))
     }
+
+    fn unpacked(&self, written: Vec<ast::Expr>) -> Result<Vec<Vec<ast::Expr>>> {
+        let Some(rows) = unpack_row(&written)? else { return Ok(vec![written]) };
+        match self.planner.row_assignment.as_ref().filter(|_| RowAssignment::is_marked(&written)) {
+            Some(assignment) => rows.into_iter().map(|row| assignment.assign(row)).collect(),
+            None => Ok(rows),
+        }
+    }
 }
 
-fn add_cell(shapes: &mut Vec<Shape>, mut value: Typed, row: u32) -> Result<()> {
+fn add_cell(shapes: &mut Vec<Shape>, mut value: Typed, placeholders: &[String], row: u32) -> Result<()> {
     let mut constants = Vec::new();
     for_each_constant(&mut value.expr, &mut |constant| {
         let Expr::Literal(constant, _) = constant else { return Ok(()) };
@@ -92,11 +109,29 @@ fn add_cell(shapes: &mut Vec<Shape>, mut value: Typed, row: u32) -> Result<()> {
     })?;
     let known = shapes.iter().take(MAX_SHAPES).position(|shape| shape.value.expr == value.expr);
     let index = known.unwrap_or_else(|| {
-        shapes.push(Shape { value, rows: Vec::new(), constants: vec![ScalarColumn::default(); constants.len()] });
+        let constants = vec![ScalarColumn::default(); constants.len()];
+        shapes.push(Shape {
+            value,
+            rows: Vec::new(),
+            constants,
+            placeholders: vec![String::new(); placeholders.len()],
+        });
         shapes.len() - 1
     });
     shapes[index].rows.push(row);
+    shapes[index].placeholders.iter_mut().zip(placeholders).for_each(|(all, name)| all.push_str(name));
     shapes[index].constants.iter_mut().zip(constants).try_for_each(|(all, constant)| all.push(constant))
+}
+
+fn for_each_placeholder(expr: &mut Expr, mut visit: impl FnMut(&mut String)) -> Result<()> {
+    let visited = std::mem::take(expr).transform_down(|mut part| {
+        if let Expr::Placeholder(placeholder) = &mut part {
+            visit(&mut placeholder.id);
+        }
+        Ok(Transformed::yes(part))
+    });
+    *expr = visited?.data;
+    Ok(())
 }
 
 /// Visits the constants that may become columns. Many functions insist on constants, so only known ones are entered.
@@ -167,6 +202,10 @@ impl Constants {
                 };
                 Ok(())
             })?;
+            let mut names = shape.placeholders.into_iter();
+            if names.len() > 0 {
+                for_each_placeholder(&mut shape.value.expr, |name| *name = names.next().unwrap_or_default())?;
+            }
             branches.push((Box::new(lit(number)), Box::new(coerce(shape.value)?)));
         }
         let last = branches.pop().map(|(_, value)| value);
