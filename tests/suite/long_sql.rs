@@ -2,11 +2,7 @@
 
 use tonic::Code;
 
-use crate::harness::{self, TestServer};
-
-fn list(count: usize, separator: &str, item: impl Fn(usize) -> String) -> String {
-    (0..count).map(item).collect::<Vec<_>>().join(separator)
-}
+use crate::harness::{self, TestServer, list};
 
 #[test]
 fn long_lists_and_chains_run() {
@@ -68,6 +64,72 @@ fn a_plan_whose_rewrites_could_not_be_stopped_is_refused() {
         let windows = list(513, ", ", |n| format!("rank() OVER (ORDER BY c0 + {n})"));
         let refusal = client.error(&format!("SELECT {windows} FROM t")).await;
         assert!(refusal.message().contains("more than 512 different"), "{refusal}");
+
+        let wide = format!("(SELECT {})", list(6_000, ", ", |n| format!("0 AS c{n}")));
+        let keys = list(1_001, ", ", |n| format!("c0 + {n}"));
+        for (sql, cause) in [
+            (format!("SELECT * FROM t ORDER BY {keys}"), "an ORDER BY has more than 1000 keys"),
+            (format!("SELECT rank() OVER (ORDER BY {keys}) FROM t"), "an ORDER BY has more than 1000 keys"),
+            (format!("SELECT DISTINCT * FROM {wide}"), "a DISTINCT is too large, with 6000 items over 6000 columns"),
+            (
+                format!("SELECT 1 FROM {wide} WHERE greatest({}) > 0", list(6_000, ", ", |n| format!("c{n}"))),
+                "a condition is",
+            ),
+            (format!("{wide} EXCEPT {wide}"), "a query of EXCEPT is too large"),
+            (format!("SELECT {} FROM {wide}", list(6_000, ", ", |n| format!("count(c{n})"))), "a list of aggregates"),
+        ] {
+            let refusal = client.error(&sql).await;
+            assert!(refusal.message().starts_with(cause), "{refusal}");
+        }
+    });
+}
+
+#[test]
+fn a_window_of_many_partition_keys_tells_rows_apart_by_each() {
+    harness::run(async {
+        let server = TestServer::start().await;
+        let client = server.client("iceberg").await;
+        // Two rows are equal if their ids differ by 6. Those of 0 and 3 differ only in a NULL.
+        let odd = "CASE WHEN id % 2 = 0 THEN id % 2 END AS n, parse_json(if(id < 6, '1', '1.0')) AS v, \
+                   if(id < 6, 0e0, -0e0) AS z, NULL AS nothing";
+        let columns = list(300, ", ", |n| format!("id % 3 + {n} AS c{n}"));
+        let rows = |count| format!("SELECT {odd}, {columns} FROM range({count})");
+        let keys = format!("n, v, z, nothing, {}", list(300, ", ", |n| format!("c{n}")));
+        let sizes = format!("SELECT count(*) OVER (PARTITION BY {keys}) FROM ({}) ORDER BY 1", rows(8));
+        assert_eq!(client.rows(&sizes).await, ["1", "1", "1", "1", "2", "2", "2", "2"]);
+        let rest = format!("SELECT c0, n FROM ({} EXCEPT ALL {}) ORDER BY 1, 2", rows(9), rows(7));
+        assert_eq!(client.rows(&rest).await, ["1 NULL", "2 0"]);
+    });
+}
+
+#[test]
+fn many_functions_of_one_window_give_what_each_does_alone() {
+    harness::run(async {
+        let server = TestServer::start().await;
+        let client = server.client("iceberg").await;
+        client.run("CREATE TABLE t AS SELECT id, id % 3 AS a, nullif(id % 2, 0) AS b FROM range(20)").await;
+        client.run("INSERT INTO t SELECT id + 20, b, a FROM t").await;
+        for window in ["PARTITION BY a, b", "PARTITION BY b, 1, a ORDER BY a, id DESC", "ORDER BY b, id", ""] {
+            let call = |n| format!("{}(id + {n}) OVER w AS c{n}", ["sum", "count", "max", "min"][n % 4]);
+            let query = |calls: String| format!("SELECT {calls} FROM t WINDOW w AS ({window}) ORDER BY id");
+            let together = client.rows(&query(list(100, ", ", call))).await;
+            for n in [0, 1, 98, 99] {
+                let column = Vec::from_iter(together.iter().map(|row| row.split(' ').nth(n).unwrap()));
+                assert_eq!(column, client.rows(&query(call(n))).await, "{} of {window}", call(n));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_chain_of_windows_keeps_each_order() {
+    harness::run(async {
+        let server = TestServer::start().await;
+        let client = server.client("iceberg").await;
+        let direction = |n| if n % 2 == 0 { "ASC" } else { "DESC" };
+        let windows = list(70, ", ", |n| format!("rank() OVER (ORDER BY id + {n} {})", direction(n)));
+        let row = |up: usize| list(70, " ", |n| if n % 2 == 0 { up } else { 4 - up }.to_string());
+        assert_eq!(client.rows(&format!("SELECT {windows} FROM range(3) ORDER BY id")).await, [1, 2, 3].map(row));
     });
 }
 

@@ -3,23 +3,21 @@
 use std::sync::Arc;
 
 use boathouse_base::error::Result;
-use boathouse_query::exec::has_filter;
+use boathouse_query::exec::{ManyWindowsExec, has_filter, window_functions};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 /// The optimizer reverses a function whose rows come sorted the other way.
 pub(super) fn would_change(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     let is_lossy = |node: &Arc<dyn ExecutionPlan>| {
-        let streaming = node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
-        let windows = streaming.or(node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
         let aggregates = node.downcast_ref::<AggregateExec>().map(AggregateExec::aggr_expr);
         Ok(loses_a_limit(node.as_ref())
-            || windows.unwrap_or_default().iter().any(|function| loses_a_clause(function.as_ref()))
+            || node.is::<ManyWindowsExec>()
+            || window_functions(node.as_ref()).iter().any(|function| loses_a_clause(function.as_ref()))
             || aggregates.unwrap_or_default().iter().any(|function| function.is_reversed()))
     };
     Ok(plan.exists(is_lossy)?)

@@ -7,7 +7,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::Interrupt;
 use bytesize::ByteSize;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::kernel::{Argument, Call};
 
@@ -18,6 +18,9 @@ const MAX_PARTS: usize = 250_000;
 const MAX_UNCHECKED_JOINS: usize = 128;
 const MAX_JOINS_TIMES_COLUMNS: usize = 250_000;
 const MAX_WINDOW_ORDERS: usize = 512;
+const MAX_SORT_KEYS: usize = 1_000;
+const MAX_CLAUSE_ITEMS: usize = 12_000;
+const MAX_ITEMS_TIMES_COLUMNS: usize = 32_000_000;
 
 pub(super) fn check_join(join: &LogicalPlan) -> Result<()> {
     let chain = std::iter::successors(Some(join), |node| node.inputs().first().copied());
@@ -29,7 +32,10 @@ pub(super) fn check_join(join: &LogicalPlan) -> Result<()> {
              table."
         )));
     }
-    Ok(())
+    match join {
+        LogicalPlan::Join(Join { filter: Some(on), .. }) => check_condition(on, join),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn check_window_orders(count: usize) -> Result<()> {
@@ -37,6 +43,29 @@ pub(super) fn check_window_orders(count: usize) -> Result<()> {
         return Err(Error::exhausted(format!(
             "a SELECT has windows with more than {MAX_WINDOW_ORDERS} different PARTITION BY and ORDER BY clauses. \
              Store some of their results in a temporary table."
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn check_sort_keys(count: usize) -> Result<()> {
+    if count > MAX_SORT_KEYS {
+        return Err(Error::exhausted(format!("an ORDER BY has more than {MAX_SORT_KEYS} keys. Sort by fewer.")));
+    }
+    Ok(())
+}
+
+pub(super) fn check_condition(condition: &Expr, input: &LogicalPlan) -> Result<()> {
+    check_clause("a condition", condition.column_refs().len(), input)
+}
+
+/// DataFusion searches the columns of `input` for each item of a clause.
+pub(super) fn check_clause(clause: &str, item_count: usize, input: &LogicalPlan) -> Result<()> {
+    let column_count = input.schema().fields().len();
+    if item_count > MAX_CLAUSE_ITEMS || item_count * column_count > MAX_ITEMS_TIMES_COLUMNS {
+        return Err(Error::exhausted(format!(
+            "{clause} is too large, with {item_count} items over {column_count} columns. Split the statement, or select \
+             fewer columns in a subquery."
         )));
     }
     Ok(())

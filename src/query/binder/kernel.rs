@@ -328,6 +328,8 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        // DataFusion types every expression again in each of its passes, which have no other place to stop.
+        checkpoint()?;
         Ok(self.returns.clone())
     }
 

@@ -3,6 +3,7 @@
 mod bounded;
 mod changes;
 pub(crate) mod functions;
+mod many_windows;
 mod range_join;
 mod scan;
 mod shared;
@@ -13,6 +14,7 @@ mod unordered;
 pub(crate) use self::bounded::SET_FUNCTIONS;
 pub use self::bounded::{Bounds, Demand, RowWidths, has_filter};
 pub use self::changes::TableChanges;
+pub use self::many_windows::{ManyWindowsExec, window_functions};
 pub use self::range_join::RangeJoinExec;
 pub use self::scan::{
     Column, ColumnCache, FullWidthScans, PathColumn, Scan, ScanParts, Share, SystemColumns, TableSource,

@@ -22,6 +22,9 @@ pub struct UnorderedExec {
 
 impl UnorderedExec {
     pub fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        if input.is::<Self>() {
+            return input;
+        }
         let properties = PlanProperties::new(
             EquivalenceProperties::new(input.schema()),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),

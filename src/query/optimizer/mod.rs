@@ -1,5 +1,6 @@
 //! The DataFusion session that optimizes and runs our plans. Only the rewrites in [`rules`] run.
 
+mod barriers;
 mod checkpoints;
 mod common_exprs;
 mod conditions;

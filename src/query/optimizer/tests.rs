@@ -88,6 +88,7 @@ async fn run(state: &SessionState, tables: &Sources, sql: &str) -> (String, Vec<
         tables,
         parameters,
         functions,
+        row_assignment: None,
     }
     .plan(*query, Purpose::Read, Ok);
     let plan = state.create_physical_plan(&planned.expect(sql).plan).await.expect(sql);

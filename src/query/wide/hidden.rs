@@ -5,6 +5,7 @@ use std::fmt::{self, Formatter};
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use boathouse_base::interrupt::checkpoint;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, Projection, UserDefinedLogicalNodeCore};
@@ -33,7 +34,10 @@ pub(super) fn rewrite_wide(
     rewrite: impl Fn(Projection) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
     let hidden = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Projection(wide) if is_wide(wide.expr.len()) => hide_node(rewrite(wide)?).map(Transformed::yes),
+        LogicalPlan::Projection(wide) if is_wide(wide.expr.len()) => {
+            checkpoint()?;
+            hide_node(rewrite(wide)?).map(Transformed::yes)
+        }
         other => Ok(Transformed::no(other)),
     });
     hidden.data()
@@ -126,6 +130,7 @@ impl UserDefinedLogicalNodeCore for Hidden {
     }
 
     fn with_exprs_and_inputs(&self, subqueries: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        checkpoint()?;
         let input = Arc::new(inputs.pop().ok_or_else(|| internal_datafusion_err!("a projection needs an input"))?);
         let mut exprs = self.exprs.clone();
         if subqueries != self.subqueries {

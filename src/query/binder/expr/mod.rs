@@ -54,10 +54,7 @@ impl Binder<'_> {
         match expr {
             E::Nested(inner) => self.expr(*inner, scope),
             E::Value(value) => self.value(value.value),
-            E::TypedString(literal) => {
-                let text = self.value(literal.value.value)?;
-                self.cast_as_written(text, &literal.data_type, CastMode::Implicit)
-            }
+            E::TypedString(literal) => self.typed_string(literal),
             E::Identifier(name) => self.column(&[name], scope),
             E::CompoundIdentifier(name) => self.column(&name, scope),
             E::CompoundFieldAccess { root, access_chain } => self.access_chain(*root, access_chain, scope),

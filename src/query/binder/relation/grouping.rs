@@ -1,20 +1,25 @@
 //! GROUP BY, and the plan node that computes aggregate functions.
 
+use std::collections::BTreeSet;
+
 use boathouse_base::error::{Error, Result};
 use datafusion::common::Column;
-use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
+use foldhash::{HashMap, HashSet};
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 
+use super::computed::{Computed, find_parts, replace_parts};
 use super::select::position;
 use super::subquery_joins::columns_read;
-use crate::binder::context::{Binder, Typed, contains, substitute};
+use crate::binder::context::{Binder, Typed, contains};
+use crate::binder::growth::check_clause;
 use crate::binder::scope::{Named, Scope};
 
 const MAX_GROUPING_SETS: usize = 4096;
 
 pub struct Grouping {
     keys: Vec<Typed>,
+    indexes: HashMap<Expr, usize>,
     /// Indexes into `keys`. Just one set, unless there is ROLLUP, CUBE or GROUPING SETS.
     sets: Vec<Vec<usize>>,
     /// There is a GROUP BY, if only of `()`.
@@ -23,7 +28,7 @@ pub struct Grouping {
 
 impl Grouping {
     pub fn has_key(&self, expr: &Expr) -> bool {
-        self.keys.iter().any(|key| key.expr == *expr)
+        self.indexes.contains_key(expr)
     }
 
     /// Whether `expr` holds a key that calls a volatile function.
@@ -32,7 +37,7 @@ impl Grouping {
     }
 
     fn add_key(&mut self, key: Typed) -> usize {
-        self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
+        *self.indexes.entry(key.expr.clone()).or_insert_with(|| {
             self.keys.push(key);
             self.keys.len() - 1
         })
@@ -42,6 +47,10 @@ impl Grouping {
     fn cross(&mut self, more: &[Vec<usize>]) -> Result<()> {
         if self.sets.len() * more.len() > MAX_GROUPING_SETS {
             return Err(Error::invalid(format!("GROUP BY may have at most {MAX_GROUPING_SETS} grouping sets")));
+        }
+        if let [only] = more {
+            self.sets.iter_mut().for_each(|set| set.extend(only));
+            return Ok(());
         }
         let crossed = self.sets.iter().flat_map(|set| more.iter().map(move |other| [&set[..], other].concat()));
         self.sets = crossed.collect();
@@ -73,7 +82,8 @@ impl Binder<'_> {
     pub(super) fn grouping(&mut self, clause: GroupByExpr, scope: &Scope<'_>) -> Result<Grouping> {
         let is_written =
             matches!(&clause, GroupByExpr::Expressions(items, modifiers) if items.len() + modifiers.len() > 0);
-        let mut grouping = Grouping { keys: Vec::new(), sets: vec![Vec::new()], is_written };
+        let mut grouping =
+            Grouping { keys: Vec::new(), indexes: HashMap::default(), sets: vec![Vec::new()], is_written };
         let items = match clause {
             GroupByExpr::All(modifiers) if modifiers.is_empty() => {
                 let keys = scope.outputs.iter().filter(|output| !contains(&output.value.expr, is_aggregate));
@@ -145,10 +155,11 @@ impl Binder<'_> {
         exprs: &mut [&mut Expr],
         input_columns: &[Named],
     ) -> Result<LogicalPlan> {
-        let calls = find_aggregate_exprs(exprs.iter().map(|expr| &**expr));
+        let calls = find_parts(exprs, is_aggregate)?;
         if calls.is_empty() && grouping.keys.is_empty() && !grouping.is_written && !has_having {
             return Ok(plan);
         }
+        check_clause("a list of aggregates and grouping keys", grouping.keys.len() + calls.len(), &plan)?;
         let keys = grouping.keys.iter().map(|key| Ok(self.canonical(key.clone(), "a GROUP BY key")?.expr));
         let mut keys: Vec<Expr> = keys.collect::<Result<_>>()?;
         if keys.is_empty() && grouping.sets.len() > 1 {
@@ -157,11 +168,9 @@ impl Binder<'_> {
         let mut computed = calls.clone();
         let plan = self.join_subqueries(plan, keys.iter_mut().chain(&mut computed))?;
         let (plan, key_columns) = self.extend(plan, keys, "key")?;
-        let mut results: Vec<(Expr, Column)> =
-            grouping.keys.into_iter().map(|key| key.expr).zip(key_columns.clone()).collect();
+        let mut results: Computed = grouping.keys.into_iter().map(|key| key.expr).zip(key_columns.clone()).collect();
 
         let mut aggregates = Vec::new();
-        let key_count = results.len();
         for (call, mut computed) in calls.into_iter().zip(computed) {
             let Expr::AggregateFunction(function) = &computed else { continue };
             let name = function.func.name().to_owned();
@@ -169,10 +178,8 @@ impl Binder<'_> {
                 // DataFusion finds this call only without an alias, and with the very keys as its arguments.
                 let Expr::AggregateFunction(call) = &mut computed else { continue };
                 for arg in &mut call.params.args {
-                    let key = results[..key_count].iter().find(|(key, _)| key == arg);
-                    *arg = Expr::Column(
-                        key.ok_or_else(|| Error::invalid("grouping takes only keys of GROUP BY"))?.1.clone(),
-                    );
+                    let key = grouping.indexes.get(arg).map(|index| key_columns[*index].clone());
+                    *arg = Expr::Column(key.ok_or_else(|| Error::invalid("grouping takes only keys of GROUP BY"))?);
                 }
                 let column = Column::new_unqualified(computed.schema_name().to_string());
                 (computed, column)
@@ -180,14 +187,13 @@ impl Binder<'_> {
                 self.name_expr(computed, &name)
             };
             aggregates.push(named);
-            results.push((call, column));
+            results.insert(call, column);
         }
-        if aggregates.is_empty() && key_count == 0 {
+        if aggregates.is_empty() && key_columns.is_empty() {
             aggregates.push(self.name_expr(datafusion::functions_aggregate::count::count_all().unalias(), "count").0);
         }
         let set = |set: &Vec<usize>| {
-            let members = key_columns.iter().enumerate().filter(|(index, _)| set.contains(index));
-            members.map(|(_, column)| Expr::Column(column.clone())).collect()
+            BTreeSet::from_iter(set).into_iter().map(|index| Expr::Column(key_columns[*index].clone())).collect()
         };
         let group_by = match &grouping.sets[..] {
             [only] => set(only),
@@ -195,16 +201,17 @@ impl Binder<'_> {
         };
         let plan = LogicalPlan::Aggregate(Aggregate::try_new(plan.into(), group_by, aggregates)?);
 
+        let kept = HashSet::from_iter(plan.schema().columns());
+        let gone = input_columns.iter().filter(|named| !kept.contains(&named.column));
+        let gone: HashMap<_, _> =
+            gone.enumerate().map(|(place, named)| (&named.column, (place, &named.spelling))).collect();
         for expr in exprs {
             // A constant key is NULL too in the sets that lack it.
-            if let Some((_, key)) = results.iter().find(|(key, _)| grouping.sets.len() > 1 && key == &**expr) {
+            if let Some(key) = results.get(expr).filter(|_| grouping.sets.len() > 1) {
                 **expr = Expr::Column(key.clone());
             }
-            replace_all(expr, &results)?;
-            let is_gone = |named: &&Named| !plan.schema().has_column(&named.column);
-            let read = columns_read(expr);
-            if let Some(ungrouped) = input_columns.iter().filter(|named| read.contains(&named.column)).find(is_gone) {
-                let name = &ungrouped.spelling;
+            replace_parts(expr, &results)?;
+            if let Some((_, name)) = columns_read(expr).iter().filter_map(|column| gone.get(column)).min() {
                 if name.starts_with('$') {
                     return Err(Error::invalid("UPDATE and MERGE take an aggregate function only in a subquery"));
                 }
@@ -215,13 +222,4 @@ impl Binder<'_> {
         }
         Ok(plan)
     }
-}
-
-/// Puts each column of `results` in the place of the expression that it holds.
-pub fn replace_all(expr: &mut Expr, results: &[(Expr, Column)]) -> Result<()> {
-    substitute(expr, |part| {
-        // A constant key must stay one, since functions such as `named_struct` insist on constants.
-        let result = results.iter().find(|(computed, _)| computed == part && part.as_literal().is_none());
-        Ok(result.map(|(_, column)| Expr::Column(column.clone())))
-    })
 }

@@ -156,7 +156,8 @@ impl Binder<'_> {
 
     fn using_condition(&self, shared: &[[Named; 2]]) -> Result<Option<Expr>> {
         let tests = shared.iter().map(|[left, right]| self.compare(left.value(), Operator::Eq, right.value()));
-        Ok(tests.collect::<Result<Vec<_>>>()?.into_iter().reduce(Expr::and))
+        let tests: Vec<_> = tests.collect::<Result<_>>()?;
+        Ok((!tests.is_empty()).then(|| balanced(tests, Operator::And)))
     }
 
     /// The one column that stands for both sides of each USING pair.

@@ -1,6 +1,7 @@
 //! Plans queries: WITH, the body, ORDER BY and LIMIT.
 
 mod asof;
+mod computed;
 mod correlation;
 mod ctes;
 mod domain;

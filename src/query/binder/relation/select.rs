@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
 use boathouse_base::schema::fold;
 use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr};
 use sqlparser::ast::{self, Distinct, NamedWindowExpr, OrderByKind, WindowSpec, WindowType};
 
 use super::explode::Generator;
@@ -14,6 +15,7 @@ use super::refuse_clauses;
 use super::select_list::output;
 use crate::binder::context::{Binder, Typed, project};
 use crate::binder::functions::window_spec;
+use crate::binder::growth::{check_clause, check_sort_keys};
 use crate::binder::scope::{Outer, Output, Relation, Scope, by_name};
 use crate::binder::types::refuse_variant;
 
@@ -149,8 +151,12 @@ impl Binder<'_> {
         refuse_clauses(&[(order_by.interpolate.is_some(), "INTERPOLATE")])?;
         let mut keys = Vec::new();
         match order_by.kind {
-            OrderByKind::All(options) => keys.extend((0..row.outputs.len()).map(|index| (index, options))),
+            OrderByKind::All(options) => {
+                check_sort_keys(row.outputs.len())?;
+                keys.extend((0..row.outputs.len()).map(|index| (index, options)));
+            }
             OrderByKind::Expressions(written) => {
+                check_sort_keys(written.len())?;
                 for key in written {
                     refuse_clauses(&[(key.with_fill.is_some(), "WITH FILL")])?;
                     keys.push((self.row_index(key.expr, &mut row, scope, "ORDER BY")?, key.options));
@@ -167,6 +173,7 @@ impl Binder<'_> {
 
     /// Where in `row` a key is, which may be a position or an alias. Adds it if need be.
     fn row_index(&mut self, key: ast::Expr, row: &mut Row, scope: &Scope<'_>, clause: &str) -> Result<usize> {
+        checkpoint()?;
         if let Some(index) = position(&key, row.outputs.len(), clause)? {
             return Ok(index);
         }
@@ -226,13 +233,17 @@ impl Binder<'_> {
         }
         plan = match distinctness {
             Distinctness::None => plan,
-            Distinctness::WholeRow => LogicalPlanBuilder::from(plan).distinct()?.build()?,
+            Distinctness::WholeRow => {
+                check_clause("a DISTINCT", width, &plan)?;
+                LogicalPlanBuilder::from(plan).distinct()?.build()?
+            }
             Distinctness::On(keys) => {
                 self.first_of_each(plan, keys.iter().map(|index| &columns[*index]), order.clone())?
             }
         };
         if !order.is_empty() {
-            plan = LogicalPlanBuilder::from(plan).sort(order)?.build()?;
+            check_clause("an ORDER BY", order.len(), &plan)?;
+            plan = LogicalPlan::Sort(Sort { expr: order, input: plan.into(), fetch: None });
         }
         if has_extras {
             plan = project(plan, columns.into_iter().take(width).map(Expr::Column).collect())?;

@@ -6,13 +6,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::datatypes::FieldRef;
 use boathouse_base::error::{Error, Result};
 use datafusion::common::Column;
 use datafusion::functions_aggregate::expr_fn::{max, min};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
+use datafusion::logical_expr::{Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Union, lit};
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
 use crate::binder::context::{Binder, Typed, project};
+use crate::binder::growth::check_clause;
 use crate::binder::scope::{Outer, Relation};
 use crate::binder::types::{CoercionContext, common_type};
 
@@ -41,6 +43,7 @@ impl Binder<'_> {
         let arms: Vec<Relation> =
             bodies.into_iter().rev().map(|body| self.set_expr(body, outer)).collect::<Result<_>>()?;
 
+        arms.iter().try_for_each(|arm| check_clause(&format!("a query of {op}"), arm.columns.len(), &arm.plan))?;
         let keeps_duplicates = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
         let by_name = !matches!(quantifier, SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None);
         let (spellings, values) = if by_name { align_by_name(&arms, op)? } else { align_by_position(&arms, op)? };
@@ -94,8 +97,12 @@ impl Binder<'_> {
             let mut exprs = [&columns[..], &[lit(side).alias(&side_name)]].concat();
             if keeps_duplicates {
                 // Numbered, the copies of a row are distinct rows, which pair off with those of the other side.
+                let key = |(column, field): (&Expr, &FieldRef)| {
+                    self.positive_zeros(Typed::new(column.clone(), field.data_type().clone())).expr
+                };
+                let keys = columns.iter().zip(plan.schema().fields()).map(key).collect();
                 let number;
-                (plan, number) = self.number_rows(plan, columns.clone(), Vec::new())?;
+                (plan, number) = self.number_rows(plan, keys, Vec::new())?;
                 exprs.push(Expr::Column(number).alias(&copy_name));
             }
             tagged.push(project(plan, exprs)?);
@@ -106,8 +113,8 @@ impl Binder<'_> {
         let (last, last_side) = self.name_expr(max(column(&side_name)), "last_side");
         let is_kept =
             Expr::Column(first_side).eq(lit(0_i8)).and(Expr::Column(last_side).eq(lit(i8::from(is_intersect))));
-        let plan = LogicalPlanBuilder::from(union(tagged)?).aggregate(keys, [first, last])?.filter(is_kept)?.build()?;
-        project(plan, columns)
+        let grouped = Aggregate::try_new(union(tagged)?.into(), keys.collect(), vec![first, last])?;
+        project(LogicalPlan::Filter(Filter::try_new(is_kept, LogicalPlan::Aggregate(grouped).into())?), columns)
     }
 }
 

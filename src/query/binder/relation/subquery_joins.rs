@@ -22,6 +22,7 @@ use super::joins::join_plans;
 use super::subquery::subquery_of;
 use crate::binder::context::{Binder, Typed, contains, project, substitute};
 use crate::binder::expr::balanced;
+use crate::binder::growth::check_condition;
 use crate::binder::routines::Routine;
 use crate::binder::volatile::{as_marked_call, materialize};
 
@@ -71,7 +72,9 @@ pub fn plain_filter(plan: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> 
     if terms.is_empty() {
         return Ok(plan);
     }
-    Ok(LogicalPlan::Filter(Filter::try_new(balanced(terms, Operator::And), plan.into())?))
+    let condition = balanced(terms, Operator::And);
+    check_condition(&condition, &plan)?;
+    Ok(LogicalPlan::Filter(Filter::try_new(condition, plan.into())?))
 }
 
 impl Binder<'_> {

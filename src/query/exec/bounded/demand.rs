@@ -10,7 +10,7 @@ use datafusion::physical_plan::windows::WindowAggExec;
 
 use super::checkpoints::{is_join, multiplies_rows};
 use super::{Bounds, Plan, RowWidths};
-use crate::exec::{RangeJoinExec, Scan};
+use crate::exec::{ManyWindowsExec, RangeJoinExec, Scan};
 
 /// About how many batches each core has on their way.
 const BATCHES_PER_CORE: usize = 12;
@@ -80,7 +80,7 @@ fn row_counts(node: &Plan, inputs: &[Flow]) -> (usize, usize) {
             function.state_fields().is_ok_and(|fields| fields.iter().all(|field| !field.data_type().is_nested()))
         });
         if aggregate.group_expr().is_empty() && has_small_states { (1, 0) } else { (first, first) }
-    } else if node.is::<SortExec>() || node.is::<WindowAggExec>() {
+    } else if node.is::<SortExec>() || ManyWindowsExec::original_of(node.as_ref()).is::<WindowAggExec>() {
         (first, first.min(node.fetch().unwrap_or(usize::MAX)))
     } else {
         (sum, 0)

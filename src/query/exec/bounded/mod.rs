@@ -101,7 +101,7 @@ impl Bounds {
             let has_keys = !schema.fields().is_empty() && Keys::new(sort.expr().clone(), &schema).is_ok();
             return Ok(if is_whole && has_keys { Bounded::over(node, Strategy::Sort) } else { node });
         }
-        if Windows::of(node.as_ref())?.is_some() {
+        if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
         }
         if self.is_staged && !self.is_low_memory {
@@ -156,5 +156,5 @@ impl Bounds {
 }
 
 fn makes_long_values(node: &Plan) -> datafusion::common::Result<bool> {
-    Ok(collected::holds_values(node) || Windows::of(node.as_ref())?.is_some_and(|it| it.has_growing_values()))
+    Ok(collected::holds_values(node) || Windows::of(node.as_ref()).is_some_and(|it| it.has_growing_values()))
 }

@@ -85,7 +85,7 @@ impl Bounded {
                 sort::run(self.inner.downcast_ref().ok_or_else(misplaced)?, partition, folder(), &context)?
             }
             Strategy::Window => {
-                let windows = Windows::of(self.inner.as_ref())?.ok_or_else(misplaced)?;
+                let windows = Windows::of(self.inner.as_ref()).ok_or_else(misplaced)?;
                 windows.run(partition, folder(), &context)?
             }
             Strategy::Gather => {

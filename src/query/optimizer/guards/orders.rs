@@ -10,10 +10,9 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::Plan;
-use crate::exec::UnorderedExec;
+use crate::exec::{ManyWindowsExec, UnorderedExec, window_functions};
 use crate::optimizer::rule_types::Physical;
 
 pub const FORGET_ORDERS: Physical = Physical("forget_orders", forget_orders);
@@ -24,7 +23,7 @@ fn forget_orders(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
             return Ok(Transformed::no(node));
         }
         let inputs = node.children().into_iter().cloned().map(UnorderedExec::over).collect();
-        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+        replace_children_if_necessary(node, inputs).map(ManyWindowsExec::in_place_of).map(Transformed::yes)
     });
     hidden.data()
 }
@@ -35,8 +34,7 @@ fn depends_on_order(node: &Plan) -> bool {
         *grouping.mode() == AggregateMode::Partial && (has_order || !grouping.group_expr().is_true_no_grouping())
     };
     node.is::<SortExec>()
-        || node.is::<WindowAggExec>()
-        || node.is::<BoundedWindowAggExec>()
+        || !window_functions(node.as_ref()).is_empty()
         || node.is::<SortMergeJoinExec>()
         || node.downcast_ref().is_some_and(groups_rows)
 }

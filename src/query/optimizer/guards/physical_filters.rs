@@ -17,11 +17,17 @@ use super::gate::with_gates;
 use super::{PhysicalRule, Plan};
 use crate::wide::is_wide;
 
+/// At this width the rule takes a quarter of a second, in which it cannot be stopped.
+const MAX_COLUMNS: usize = 9_000;
+
 pub fn guard(rule: &PhysicalRule, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     // The rule searches a projection's columns once for each of them, so it starts where a filter can.
     let starts_filter = plan.is::<HashJoinExec>() || plan.is::<SortExec>();
     if !starts_filter && is_wide(plan.schema().fields().len()) {
         return plan.map_children(|input| guard(rule, input, config).map(Transformed::yes)).data();
+    }
+    if plan.exists(|node| Ok(node.schema().fields().len() > MAX_COLUMNS))? {
+        return Ok(plan);
     }
     // The filter that a join hands down lets no NULL through, even if the join matches NULLs.
     let matches_nulls = |join: &HashJoinExec| join.null_equality == NullEquality::NullEqualsNull;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use boathouse_base::error::{Error, Result};
+use boathouse_base::interrupt::checkpoint;
 use datafusion::logical_expr::window_state::{PartitionBatchState, WindowAggState};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::{
     PartitionBatches, PartitionKey, PartitionWindowAggStates, PlainAggregateWindowExpr, SlidingAggregateWindowExpr,
-    StandardWindowExpr, WindowEvalContext, WindowExpr,
+    WindowEvalContext, WindowExpr,
 };
 
 use super::sliding::{Sliding, grows_with_frame};
@@ -29,6 +31,7 @@ enum Evaluation {
 
 impl Function {
     pub fn new(expr: Arc<dyn WindowExpr>, is_streaming: bool) -> Result<Self> {
+        checkpoint()?;
         let evaluation = match expr.as_any().downcast_ref::<SlidingAggregateWindowExpr>() {
             Some(sliding) if !has_filter(sliding) => {
                 Evaluation::Sliding(Box::new(Sliding::new(sliding.get_aggregate_expr().clone())?))
@@ -86,12 +89,14 @@ impl Function {
     }
 }
 
-pub(super) fn has_growing_values(function: &dyn WindowExpr) -> bool {
+fn aggregate_of(function: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
     let function = function.as_any();
     let running = function.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
-    running
-        .or(function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
-        .is_some_and(grows_with_frame)
+    running.or(function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
+}
+
+pub(super) fn has_growing_values(function: &dyn WindowExpr) -> bool {
+    aggregate_of(function).is_some_and(grows_with_frame)
 }
 
 /// DataFusion takes a RANGE frame that ends before the row to hold no later one. With a NULL key it holds all its peers.
@@ -110,5 +115,6 @@ fn can_fall_between_rows(frame: &WindowFrame) -> bool {
 
 /// DataFusion shows an aggregate's FILTER in no other way, and its columns not at all. Only `array_agg` still has one.
 pub fn has_filter(function: &dyn WindowExpr) -> bool {
-    !function.as_any().is::<StandardWindowExpr>() && !format!("{function:?}").ends_with("filter: None }")
+    aggregate_of(function).is_some_and(|call| call.fun().name() == "array_agg")
+        && !format!("{function:?}").ends_with("filter: None }")
 }

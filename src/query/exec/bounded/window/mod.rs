@@ -20,7 +20,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -36,6 +36,7 @@ use super::Plan;
 use super::backlog::Backlog;
 use crate::arrays::{batch_of, concat_arrays};
 use crate::exec::sort::SpillFolder;
+use crate::exec::{ManyWindowsExec, window_functions};
 
 /// This many batches' worth is taken even from a full pool, as for any operator that streams.
 const ASSURED_BATCHES: usize = 4;
@@ -51,23 +52,20 @@ pub(super) struct Windows {
 }
 
 impl Windows {
-    pub fn of(node: &dyn ExecutionPlan) -> Result<Option<Self>> {
-        let (input, functions, keys, are_streaming) = if let Some(node) = node.downcast_ref::<WindowAggExec>() {
-            (node.input(), node.window_expr(), node.partition_by_sort_keys()?, false)
-        } else if let Some(node) = node.downcast_ref::<BoundedWindowAggExec>()
-            && node.input_order_mode == InputOrderMode::Sorted
-        {
-            (node.input(), node.window_expr(), node.partition_by_sort_keys()?, true)
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            input: input.clone(),
+    pub fn of(node: &dyn ExecutionPlan) -> Option<Self> {
+        let original = ManyWindowsExec::original_of(node);
+        let (functions, streaming) = (window_functions(original), original.downcast_ref::<BoundedWindowAggExec>());
+        if streaming.is_some_and(|node| node.input_order_mode != InputOrderMode::Sorted) {
+            return None;
+        }
+        Some(Self {
+            keys: functions.first()?.partition_by().iter().cloned().map(PhysicalSortExpr::new_default).collect(),
+            input: Arc::clone(node.children().first()?),
             schema: node.schema(),
             functions: functions.to_vec(),
-            keys,
-            are_streaming: are_streaming && !functions.iter().any(|function| would_stream_wrongly(function.as_ref())),
-        }))
+            are_streaming: streaming.is_some()
+                && !functions.iter().any(|function| would_stream_wrongly(function.as_ref())),
+        })
     }
 
     pub fn has_growing_values(&self) -> bool {
