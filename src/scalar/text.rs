@@ -8,9 +8,9 @@ use arrow::compute::kernels::cast_utils::{
     string_to_time_nanoseconds,
 };
 use arrow::datatypes::{Date32Type, IntervalMonthDayNano};
-use chrono::{FixedOffset, Utc};
+use chrono::{Datelike, FixedOffset, Utc};
 
-use crate::time::{NANOS_PER_DAY, Zone, nanos_of};
+use crate::time::{LAST_LISTED_YEAR, NANOS_PER_DAY, Zone, nanos_of};
 
 pub fn trimmed(text: &str) -> &str {
     text.trim_ascii()
@@ -36,6 +36,11 @@ pub fn float<T: FromStr + Copy + Into<f64>>(text: &str) -> Option<T> {
     (value.into().is_finite() || !text.bytes().any(|byte| byte.is_ascii_digit())).then_some(value)
 }
 
+/// Whether a number's text is exactly 0, and not just too small for a float.
+pub fn is_zero(text: &str) -> bool {
+    !text.chars().take_while(|it| !matches!(it, 'e' | 'E')).any(|it| matches!(it, '1'..='9'))
+}
+
 /// Of a timestamp, the date as it is written.
 pub fn date(text: &str) -> Option<i32> {
     let text = trimmed(text);
@@ -56,8 +61,20 @@ pub fn time(text: &str) -> Option<i128> {
 pub fn timestamp(text: &str, is_instant: bool, zone: Zone) -> Option<i128> {
     let text = with_seconds(trimmed(text));
     let in_utc = string_to_datetime(&Utc, &text).ok()?.naive_utc();
+    // Arrow knows a named zone only as far as its table goes.
+    if in_utc.year() > LAST_LISTED_YEAR
+        && let Some((wall_clock, named)) = split_zone_name(&text)
+    {
+        return named.instant(timestamp(wall_clock, false, Zone::UTC)?);
+    }
     let has_offset = || Some(string_to_datetime(&FixedOffset::east_opt(3600)?, &text).ok()?.naive_utc() == in_utc);
     if !is_instant || zone.is_utc() || has_offset()? { Some(nanos_of(in_utc)) } else { zone.instant(nanos_of(in_utc)) }
+}
+
+fn split_zone_name(text: &str) -> Option<(&str, Zone)> {
+    let time_start = "2025-03-01T".len();
+    let (wall_clock, name) = text.split_at(time_start + text.get(time_start..)?.find(char::is_alphabetic)?);
+    Some((wall_clock, name.parse().ok()?))
 }
 
 /// Arrow's parser insists on seconds.

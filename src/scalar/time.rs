@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, make_array};
 use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::UTC;
-use chrono::{DateTime, Months, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, Datelike, FixedOffset, Months, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 
 use crate::Number;
 
@@ -16,6 +16,8 @@ pub const NANOS_PER_SECOND: i128 = 1_000_000_000;
 pub const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
 /// The calendar ends about 262,000 years from now, and dates stay a little short of that.
 const MAX_DAYS: i128 = 95_000_000;
+/// The zones' tables end with this year, though their last rules go on.
+pub(crate) const LAST_LISTED_YEAR: i32 = 2099;
 
 #[derive(Clone, Copy)]
 pub struct Zone(Option<Tz>);
@@ -35,16 +37,22 @@ impl Zone {
         self.0.is_none()
     }
 
+    pub fn offset_at(self, utc: NaiveDateTime) -> FixedOffset {
+        self.0.map_or(Utc.fix(), |zone| zone.offset_from_utc_datetime(&in_listed_year(utc)).fix())
+    }
+
     /// What clocks here show at `instant`.
     pub fn wall_clock(self, instant: i128) -> Option<i128> {
-        let Some(zone) = self.0 else { return Some(instant) };
-        Some(instant + nanos_of_offset(zone.offset_from_utc_datetime(&calendar(instant)?)))
+        if self.is_utc() {
+            return Some(instant);
+        }
+        Some(instant + nanos_of_offset(self.offset_at(calendar(instant)?)))
     }
 
     /// When clocks here show `wall_clock`. Where they change, the offset from before the change counts, as in Java.
     pub fn instant(self, wall_clock: i128) -> Option<i128> {
         let Some(zone) = self.0 else { return Some(wall_clock) };
-        let local = calendar(wall_clock)?;
+        let local = in_listed_year(calendar(wall_clock)?);
         let before = || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
         Some(wall_clock - nanos_of_offset(zone.offset_from_local_datetime(&local).earliest().or_else(before)?))
     }
@@ -74,6 +82,18 @@ impl Zone {
             _ => Some(nanos),
         }
     }
+}
+
+/// The clocks change on a weekday of a month from March on, so a year that has 1 March on the same weekday stands in for
+/// one past the tables. Any eleven years of a century have one.
+fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
+    let first_of_march = |year| NaiveDate::from_ymd_opt(year, 3, 1);
+    let moved = || {
+        let own = first_of_march(time.year())?;
+        let mut listed = (LAST_LISTED_YEAR - 10..=LAST_LISTED_YEAR).filter_map(first_of_march);
+        time.checked_sub_signed(own - listed.find(|day| day.weekday() == own.weekday())?)
+    };
+    if time.year() > LAST_LISTED_YEAR { moved().unwrap_or(time) } else { time }
 }
 
 fn nanos_of_offset(offset: impl Offset) -> i128 {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringArray};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
+use boathouse_scalar::text::is_zero;
 use boathouse_scalar::time::has_digits_past;
 use boathouse_variant::{self as variant, CastMode};
 use chrono::NaiveTime;
@@ -72,15 +73,14 @@ fn check_text(text: &str, data_type: &Type, binary: Option<BinaryForm>) -> Resul
 }
 
 fn check_number(text: &str, data_type: &Type) -> Result<()> {
-    let is_zero = || !text.chars().take_while(|it| !matches!(it, 'e' | 'E')).any(|it| matches!(it, '1'..='9'));
     // The VARIANT on the way holds such a number as a double.
     let is_rounded = || {
         let Some(number) = Number::parse(text, DecimalMark::Point) else { return true };
         (text.contains(['e', 'E']) || number.digits().0 + number.digits().1 > 38) && !number.fits_double()
     };
     let cause = match data_type {
-        Type::Float if text.parse() == Ok(0_f32) && !is_zero() => "would become 0",
-        Type::Double if text.parse() == Ok(0_f64) && !is_zero() => "would become 0",
+        Type::Float if text.parse() == Ok(0_f32) && !is_zero(text) => "would become 0",
+        Type::Double if text.parse() == Ok(0_f64) && !is_zero(text) => "would become 0",
         Type::Float | Type::Double => return Ok(()),
         Type::Timestamp(_) | Type::TimestampTz(_) => "is a number, which may count days, seconds or less",
         _ if is_rounded() => "would lose digits. Put it in quotes",

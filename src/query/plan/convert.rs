@@ -6,9 +6,8 @@ use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
-use boathouse_scalar::time::has_digits_past;
-use boathouse_scalar::time::{from_ticks, nanos_per_tick, ticks_of};
-use boathouse_scalar::{can_cast, try_cast};
+use boathouse_scalar::time::{from_ticks, has_digits_past, nanos_per_tick, ticks_of};
+use boathouse_scalar::{can_cast, text, try_cast};
 
 /// Whether a column of type `target` takes scalars of type `source` at all.
 pub(super) fn accepts(source: &DataType, target: &Type) -> bool {
@@ -106,9 +105,7 @@ fn check_underflow(values: &ArrayRef, converted: &ArrayRef) -> Result<()> {
     let converted = cast(converted, &DataType::Float64)?;
     let is_zero = BooleanArray::from_unary(converted.as_primitive::<Float64Type>(), |number| number == 0.0);
     let texts = cast(&filter(values, &is_zero)?, &DataType::Utf8View)?;
-    let has_digit =
-        |text: &str| text.chars().take_while(|it| !matches!(it, 'e' | 'E')).any(|it| matches!(it, '1'..='9'));
-    if texts.as_string_view().iter().flatten().any(has_digit) {
+    if !texts.as_string_view().iter().flatten().all(text::is_zero) {
         return Err(Error::invalid("it is too small, and would become 0"));
     }
     Ok(())

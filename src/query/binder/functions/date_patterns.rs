@@ -3,13 +3,12 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, AsArray, StringViewBuilder, TimestampMicrosecondBuilder};
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
-use boathouse_scalar::time::ticks_of;
+use boathouse_scalar::time::{Zone, ticks_of};
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
+use chrono::{DateTime, NaiveDateTime};
 
 use crate::binder::kernel::Call;
 
@@ -17,7 +16,7 @@ use crate::binder::kernel::Call;
 pub fn format(call: &Call<'_>) -> Result<ArrayRef> {
     let (timestamps, patterns) = (call.array(0)?, call.array(1)?);
     let zone = match timestamps.data_type() {
-        DataType::Timestamp(_, Some(_)) => Some(call.time_zone.parse::<Tz>()?),
+        DataType::Timestamp(_, Some(_)) => Some(call.time_zone.parse::<Zone>()?),
         _ => None,
     };
     let (mut texts, mut text, mut compiled) = (StringViewBuilder::new(), String::new(), Compiled::default());
@@ -31,7 +30,9 @@ pub fn format(call: &Call<'_>) -> Result<ArrayRef> {
         let items = compiled.of(pattern)?.iter();
         text.clear();
         let written = match zone {
-            Some(zone) => write!(text, "{}", time.with_timezone(&zone).format_with_items(items)),
+            Some(zone) => {
+                write!(text, "{}", time.with_timezone(&zone.offset_at(time.naive_utc())).format_with_items(items))
+            }
             None => write!(text, "{}", time.naive_utc().format_with_items(items)),
         };
         written
@@ -44,7 +45,7 @@ pub fn format(call: &Call<'_>) -> Result<ArrayRef> {
 /// Reads Utf8 text as timestamps, by the Utf8 pattern in the second argument. Text with an offset gives the session's time.
 pub fn parse(call: &Call<'_>) -> Result<ArrayRef> {
     let (texts, patterns) = (call.array(0)?, call.array(1)?);
-    let zone: Tz = call.time_zone.parse()?;
+    let zone: Zone = call.time_zone.parse()?;
     let (mut timestamps, mut compiled) = (TimestampMicrosecondBuilder::new(), Compiled::default());
     for row in texts.as_string::<i32>().iter().zip(patterns.as_string::<i32>()) {
         let (Some(text), Some(pattern)) = row else {
@@ -59,7 +60,7 @@ pub fn parse(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 /// What the text leaves out is taken from 1970-01-01 00:00:00.
-fn read(text: &str, items: &[Item<'_>], zone: Tz) -> chrono::ParseResult<NaiveDateTime> {
+fn read(text: &str, items: &[Item<'_>], zone: Zone) -> chrono::ParseResult<NaiveDateTime> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter())?;
     if parsed.timestamp().is_none() {
@@ -69,7 +70,7 @@ fn read(text: &str, items: &[Item<'_>], zone: Tz) -> chrono::ParseResult<NaiveDa
     let time = parsed.to_naive_datetime_with_offset(offset.unwrap_or(0))?;
     Ok(offset.map_or(time, |offset| {
         let utc = time - chrono::TimeDelta::seconds(offset.into());
-        utc + zone.offset_from_utc_datetime(&utc).fix()
+        utc + zone.offset_at(utc)
     }))
 }
 
