@@ -186,12 +186,12 @@ impl Sessions {
         is_handshake: bool,
     ) -> Result<Caller, Status> {
         let (session, is_new) = self.find_or_start(headers, peer, is_handshake).await?;
+        let driver = Driver::of(headers);
+        check_time_zone_header(headers, driver)?;
         if is_new {
             let registry = if is_handshake { &self.active } else { &self.offered };
             registry.insert(session.token.clone(), Arc::clone(&session), 0);
         }
-        let driver = Driver::of(headers);
-        check_time_zone_header(headers, driver)?;
         Ok(Caller { session, is_new, peer, driver, commit_token: None, option_headers: option_headers(headers) })
     }
 
