@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use boathouse_base::error::{Error, Result};
+use boathouse_variant::element_of;
 use datafusion_datasource_parquet::Int96Coercer;
 use indicatif::ProgressBar;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -13,6 +14,7 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataRead
 
 use crate::arrow_file::ArrowFile;
 use crate::input::{Content, Input};
+use crate::int96;
 use crate::legacy_calendar::LegacyCalendar;
 use crate::plan::{BATCH_BYTES, BATCH_ROWS};
 
@@ -34,11 +36,9 @@ impl Columnar {
         let file = input.file()?;
         let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(&file)?)?;
         let calendar = LegacyCalendar::of(metadata.file_metadata());
+        let unit = int96::unit_of(&file, &metadata)?;
         let mut footer = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?;
-        // As nanoseconds, Spark's INT96 timestamps would wrap around outside the years 1677 to 2262.
-        if let Some(schema) =
-            Int96Coercer::new(footer.parquet_schema(), footer.schema(), &TimeUnit::Microsecond).coerce()
-        {
+        if let Some(schema) = Int96Coercer::new(footer.parquet_schema(), footer.schema(), &unit).coerce() {
             let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
             footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
         }
@@ -126,14 +126,33 @@ pub fn conform(columns: &[ArrayRef], positions: &[usize], rows: usize, schema: &
 
 fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let plain = cast_with_options(array, &without_shared_buffers(array.data_type()), &strict)?;
+    let plain = cast_with_options(array, &typed_as(&without_shared_buffers(array.data_type()), to), &strict)?;
     let from = plain.data_type();
     let result = cast_with_options(&plain, to, &strict)?;
-    if from != to && *from != DataType::Null && cast_with_options(&result, from, &strict)?.to_data() != plain.to_data()
-    {
+    if from != to && cast_with_options(&result, from, &strict)?.to_data() != plain.to_data() {
         return Err(Error::invalid(format!(
             "its {from} values do not fit the other files' {to}. Load this file apart."
         )));
     }
     Ok(result)
+}
+
+/// `own`, with the types of `other` where it has none, as for a file whose arrays are all empty.
+fn typed_as(own: &DataType, other: &DataType) -> DataType {
+    use DataType as D;
+    let child = |own: &FieldRef, other: Option<&FieldRef>| match other {
+        Some(other) => Arc::new(own.as_ref().clone().with_data_type(typed_as(own.data_type(), other.data_type()))),
+        None => own.clone(),
+    };
+    match (own, other) {
+        (D::Null, _) => other.clone(),
+        (D::List(item), _) => D::List(child(item, element_of(other))),
+        (D::LargeList(item), _) => D::LargeList(child(item, element_of(other))),
+        (D::FixedSizeList(item, size), _) => D::FixedSizeList(child(item, element_of(other)), *size),
+        (D::Map(entry, is_sorted), D::Map(other, _)) => D::Map(child(entry, Some(other)), *is_sorted),
+        (D::Struct(fields), D::Struct(others)) => {
+            D::Struct(fields.iter().map(|it| child(it, others.find(it.name()).map(|(_, same)| same))).collect())
+        }
+        _ => own.clone(),
+    }
 }

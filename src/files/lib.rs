@@ -12,6 +12,7 @@ pub mod export;
 mod hints;
 mod hive;
 mod input;
+mod int96;
 mod legacy_calendar;
 mod listing;
 mod plan;

@@ -404,3 +404,29 @@ def test_what_a_time_or_a_folder_would_lose_is_named(load, db, tmp_path):
     (tmp_path / "k=NA").mkdir()
     (tmp_path / "k=NA/a.csv").write_text("d\n2024-01-01\n")
     assert "k=NA is loaded as NULL" in load("causes", "k=NA").stderr
+
+
+def test_int96_keeps_its_nanoseconds_or_its_year(load, db, tmp_path):
+    fine, far = pa.array([None, -1], pa.timestamp("ns")), pa.array([None, -(6 * 10**16)], pa.timestamp("us"))
+    for name, columns in [
+        ("fine", {"at": fine, "l": pa.ListArray.from_arrays([0, 0, 2], fine)}),
+        ("far", {"at": far}),
+        ("both", {"at": fine, "other": far}),
+    ]:
+        pq.write_table(pa.table(columns), tmp_path / f"{name}.parquet", use_deprecated_int96_timestamps=True)
+    assert "nanoseconds would be lost" in load("micros", "fine.parquet", check=False).stderr
+    assert "both nanoseconds and years" in load("micros", "both.parquet", check=False).stderr
+    load("micros", "far.parquet")
+    assert db.value("SELECT year(max(at)) FROM micros") == 68
+    db.execute("CREATE TABLE nanos (at TIMESTAMP(9), l ARRAY<TIMESTAMP(9)>)")
+    load("nanos", "fine.parquet")
+    assert db.rows("SELECT max(at)::STRING, max(l[2])::STRING FROM nanos") == [("1969-12-31T23:59:59.999999999",) * 2]
+
+
+@pytest.mark.parametrize(("untyped", "typed"), [([], ["a"]), ({"x": None}, {"x": 1.5}), ([{"x": []}], [{"x": [1]}])])
+def test_a_nested_column_without_a_type_takes_that_of_the_other_files(load, db, tmp_path, untyped, typed):
+    for name, value in [("a", untyped), ("b", typed), ("c", untyped)]:
+        pq.write_table(pa.table({"name": [name], "v": [value]}), tmp_path / f"{name}.parquet")
+    db.execute("DROP TABLE IF EXISTS untyped")
+    load("untyped", "a.parquet", "b.parquet", "c.parquet")
+    assert db.rows("SELECT v FROM untyped ORDER BY name") == [(untyped,), (typed,), (untyped,)]
