@@ -3,7 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from adbc_driver_manager import Error
 
+from support.iceberg import create_catalog, register
 from support.rest import LISTEN, SCHEMA, Rest, commit, identifier, new_view, set_properties
 
 TABLES = "namespaces/default/tables"
@@ -197,6 +199,13 @@ def test_a_table_dropped_without_purge_can_be_registered_again(rest, db):
     assert rest.send("HEAD", T).status_code == 404
     rest.call("POST", "namespaces/default/register", {"name": "again", "metadata-location": file})
     assert db.rows("SELECT * FROM again") == [(1,)]
+
+
+def test_our_own_client_tells_why_a_table_was_not_registered(server, start_server, tmp_path):
+    other = start_server(warehouse=tmp_path / "other").connect()
+    create_catalog(other, "far", uri=server.rest_url)
+    with pytest.raises(Error, match=r"ALREADY_EXISTS.*default\.t\b"):
+        register(other, "d.second", server.iceberg_metadata("t"))
 
 
 def test_views_are_shared_with_sql(rest, db):

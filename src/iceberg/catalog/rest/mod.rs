@@ -199,7 +199,9 @@ impl Backend for RestBackend {
         }
         let body = json!({"name": name.table, "metadata-location": version.file});
         let url = self.client.in_database(&name.database, &["register"]).await?;
-        check_created(&self.change(Method::POST, url, Some(body)).await?, name)
+        let reply = self.change(Method::POST, url, Some(body)).await?;
+        // A conflict may be about the files and not the name, which only the catalog's own message tells.
+        if reply.status == StatusCode::NOT_FOUND { Err(no_database(&name.database)) } else { reply.check() }
     }
 
     async fn unregister(&self, name: &TableName, purge: bool) -> Result<()> {
