@@ -98,6 +98,7 @@ const CHOICES: &[(&str, &str)] = &[
     ("global-index.search-mode", "fast, full, detail"),
     ("incremental-between-scan-mode", "auto, delta, changelog, diff"),
     ("lookup-compact", "radical, gentle"),
+    ("manifest.compression", "zstd, zstandard, snappy, deflate, bzip2, xz, null"),
     ("metastore.tag-to-partition.preview", "none, process-time, watermark, batch"),
     ("partition.sink-strategy", "none, hash, partition_dynamic"),
     ("scalar-index.search-mode", "fast, full, detail"),
