@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal256Array, Int64Array, PrimitiveArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal256Array, Int64Array, PrimitiveArray, StringViewArray,
+    new_null_array,
 };
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
@@ -126,7 +127,13 @@ fn collect<T: ArrowPrimitiveType>(values: impl Iterator<Item = Option<T::Native>
 
 fn to_text(array: &ArrayRef, to: &DataType, zone: &str) -> Result<ArrayRef> {
     let shown = match array.data_type() {
-        DataType::Timestamp(unit, Some(_)) => by_arrow(array, &DataType::Timestamp(*unit, Some(zone.into())))?,
+        instant if is_instant(instant) => {
+            let (zone, step): (Zone, _) = (zone.parse()?, nanos_per_tick(instant));
+            let text = |tick: i64| zone.text(i128::from(tick) * step).ok_or_else(time::out_of_range);
+            Arc::new(
+                ticks_of(array)?.iter().map(|tick| tick.map(text).transpose()).collect::<Result<StringViewArray>>()?,
+            )
+        }
         DataType::Duration(_) => try_cast(array, &INTERVAL, zone)?,
         _ => array.clone(),
     };

@@ -8,13 +8,15 @@ use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use boathouse_base::error::{Error, Result};
 
+use crate::floats::with_one_zero;
+
 /// Refuses a NULL key, and one that comes twice in a map.
 pub fn check_map_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
     if keys.logical_null_count() > 0 {
         return Err(Error::invalid("a map's key cannot be NULL"));
     }
     let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
-    let (rows, mut seen) = (converter.convert_columns(std::slice::from_ref(keys))?, HashSet::new());
+    let (rows, mut seen) = (converter.convert_columns(&[with_one_zero(keys)?])?, HashSet::new());
     for ends in offsets.windows(2) {
         seen.clear();
         if let Some(again) = (ends[0] as usize..ends[1] as usize).find(|index| !seen.insert(rows.row(*index))) {

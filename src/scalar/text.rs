@@ -10,7 +10,7 @@ use arrow::compute::kernels::cast_utils::{
 use arrow::datatypes::{Date32Type, IntervalMonthDayNano};
 use chrono::{Datelike, FixedOffset, Utc};
 
-use crate::time::{LAST_LISTED_YEAR, NANOS_PER_DAY, Zone, nanos_of};
+use crate::time::{LAST_LISTED_YEAR, NANOS_PER_DAY, NANOS_PER_SECOND, Zone, nanos_of};
 
 pub fn trimmed(text: &str) -> &str {
     text.trim_ascii()
@@ -34,6 +34,12 @@ pub fn integer(text: &str) -> Option<i128> {
 pub fn float<T: FromStr + Copy + Into<f64>>(text: &str) -> Option<T> {
     let value: T = trimmed(text).parse().ok()?;
     (value.into().is_finite() || !text.bytes().any(|byte| byte.is_ascii_digit())).then_some(value)
+}
+
+/// A number's digits as a double, unless that would be infinite, or 0 though they are not.
+#[inline]
+pub fn double_in_range(digits: &str) -> Option<f64> {
+    digits.parse().ok().filter(|double: &f64| double.is_finite() && (*double != 0.0 || is_zero(digits)))
 }
 
 /// Whether a number's text is exactly 0, and not just too small for a float.
@@ -60,6 +66,9 @@ pub fn time(text: &str) -> Option<i128> {
 /// In nanoseconds. An instant without an offset is read in `zone`, and a wall-clock time with one is UTC's.
 pub fn timestamp(text: &str, is_instant: bool, zone: Zone) -> Option<i128> {
     let text = with_seconds(trimmed(text));
+    if let Some((to_the_minute, seconds)) = split_seconds_of_offset(&text) {
+        return Some(timestamp(to_the_minute, false, Zone::UTC)? - seconds * NANOS_PER_SECOND);
+    }
     let in_utc = string_to_datetime(&Utc, &text).ok()?.naive_utc();
     // Arrow knows a named zone only as far as its table goes.
     if in_utc.year() > LAST_LISTED_YEAR
@@ -69,6 +78,16 @@ pub fn timestamp(text: &str, is_instant: bool, zone: Zone) -> Option<i128> {
     }
     let has_offset = || Some(string_to_datetime(&FixedOffset::east_opt(3600)?, &text).ok()?.naive_utc() == in_utc);
     if !is_instant || zone.is_utc() || has_offset()? { Some(nanos_of(in_utc)) } else { zone.instant(nanos_of(in_utc)) }
+}
+
+/// Arrow's parser knows no offset such as +00:53:28.
+fn split_seconds_of_offset(text: &str) -> Option<(&str, i128)> {
+    let [.., sign @ (b'+' | b'-'), _, _, b':', _, _, b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9'] = *text.as_bytes()
+    else {
+        return None;
+    };
+    let seconds = i128::from((tens - b'0') * 10 + ones - b'0');
+    Some((text.get(..text.len() - ":28".len())?, if sign == b'-' { -seconds } else { seconds }))
 }
 
 fn split_zone_name(text: &str) -> Option<(&str, Zone)> {

@@ -8,7 +8,9 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, make_array};
 use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, TimeUnit};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::UTC;
-use chrono::{DateTime, Datelike, FixedOffset, Months, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
+use chrono::{
+    DateTime, Datelike, FixedOffset, Months, NaiveDate, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone, Utc,
+};
 
 use crate::Number;
 
@@ -39,6 +41,18 @@ impl Zone {
 
     pub fn offset_at(self, utc: NaiveDateTime) -> FixedOffset {
         self.0.map_or(Utc.fix(), |zone| zone.offset_from_utc_datetime(&in_listed_year(utc)).fix())
+    }
+
+    /// As in RFC 3339, but an offset keeps its seconds. Without them, Oslo's +00:53:28 of 1880 would name another instant.
+    pub fn text(self, instant: i128) -> Option<String> {
+        let utc = calendar(instant)?;
+        let offset = self.offset_at(utc);
+        utc.checked_add_offset(offset)?;
+        let local = DateTime::<FixedOffset>::from_naive_utc_and_offset(utc, offset);
+        Some(match offset.local_minus_utc() % 60 {
+            0 => local.to_rfc3339_opts(SecondsFormat::AutoSi, true),
+            _ => local.format("%Y-%m-%dT%H:%M:%S%.f%::z").to_string(),
+        })
     }
 
     /// What clocks here show at `instant`.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use boathouse_base::error::{Error, Result};
-use boathouse_scalar::time::is_instant;
+use boathouse_scalar::time::{Zone, nanos_per_tick, out_of_range, ticks_of};
 
 type CellWriter<'a> = Box<dyn FnMut(usize) -> Result<String> + 'a>;
 
@@ -24,8 +24,8 @@ pub fn for_each_row(batch: &RecordBatch, mut visit: impl FnMut(&[Option<String>]
                 encoder.encode(row, &mut json);
                 String::from_utf8(json).map_err(Error::internal)
             })
-        } else if is_instant(array.data_type()) {
-            let instants = Instants::new(array)?;
+        } else if let DataType::Timestamp(_, Some(label)) = array.data_type() {
+            let instants = Instants::new(array, label)?;
             Box::new(move |row| instants.text(row))
         } else {
             let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
@@ -74,7 +74,9 @@ impl EncoderFactory for JsonEncoders {
             DataType::Float32 | DataType::Float64 => {
                 Box::new(Float(ArrayFormatter::try_new(array, &FormatOptions::new())?))
             }
-            DataType::Timestamp(_, Some(_)) => Box::new(Instants::new(array)?),
+            DataType::Timestamp(_, Some(label)) => {
+                Box::new(Instants::new(array, label).map_err(|error| ArrowError::ExternalError(error.into()))?)
+            }
             DataType::Map(..) => {
                 let map = array.as_map();
                 let Some(value_field) = map.entries().fields().last() else { return Ok(None) };
@@ -112,26 +114,24 @@ impl Encoder for Float<'_> {
     }
 }
 
-/// Arrow's own text cuts the seconds off an offset, such as Oslo's +00:53:28 of 1880, and so names another instant.
-struct Instants<'a>(ArrayFormatter<'a>);
+/// Written in the zone of their label, as a CAST to STRING writes them.
+struct Instants {
+    ticks: Int64Array,
+    nanos_per_tick: i128,
+    zone: Zone,
+}
 
-impl<'a> Instants<'a> {
-    fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
-        const OPTIONS: FormatOptions<'_> =
-            FormatOptions::new().with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.f%::z"));
-        ArrayFormatter::try_new(array, &OPTIONS).map(Self)
+impl Instants {
+    fn new(array: &dyn Array, label: &str) -> Result<Self> {
+        Ok(Self { ticks: ticks_of(array)?, nanos_per_tick: nanos_per_tick(array.data_type()), zone: label.parse()? })
     }
 
     fn text(&self, row: usize) -> Result<String> {
-        let text = self.0.value(row).try_to_string()?;
-        Ok(match text.strip_suffix("+00:00:00") {
-            Some(utc) => format!("{utc}Z"),
-            None => text.strip_suffix(":00").unwrap_or(&text).into(),
-        })
+        self.zone.text(i128::from(self.ticks.value(row)) * self.nanos_per_tick).ok_or_else(out_of_range)
     }
 }
 
-impl Encoder for Instants<'_> {
+impl Encoder for Instants {
     fn encode(&mut self, row: usize, json: &mut Vec<u8>) {
         let text = self.text(row).unwrap_or_else(|error| error.to_string());
         json.extend_from_slice(serde_json::Value::from(text).to_string().as_bytes());

@@ -131,11 +131,15 @@ impl<'a> Rows<'a> {
         Ok(Arc::new(self.primitives::<T>(|value| integer(value)?.try_into().ok())?))
     }
 
-    fn floats<T: ArrowPrimitiveType<Native: ryu::Float>>(
+    fn floats<T: ArrowPrimitiveType<Native: ryu::Float + Into<f64>>>(
         &self,
         convert: impl Fn(Value<'_>) -> Option<T::Native>,
     ) -> Result<ArrayRef> {
-        let float = |value: Value<'_>| convert(value).filter(|float| self.keeps(value, || Number::of_float(*float)));
+        let float = |value: Value<'_>| {
+            let float = convert(value).filter(|float| self.keeps(value, || Number::of_float(*float)))?;
+            let is_stored_as_zero = self.cast.mode == CastMode::Assignment && float.into() == 0.0;
+            (!is_stored_as_zero || scalar::is_zero(value)).then_some(float)
+        };
         with_one_nan(&(Arc::new(self.primitives::<T>(float)?) as ArrayRef))
     }
 

@@ -64,6 +64,13 @@ pub fn float(value: Value<'_>) -> Option<f32> {
     Some(wide as f32).filter(|narrow| narrow.is_finite() || !wide.is_finite())
 }
 
+pub fn is_zero(value: Value<'_>) -> bool {
+    match value {
+        Value::String(text) => text::is_zero(text),
+        other => double(other) == Some(0.0),
+    }
+}
+
 pub fn binary(value: Value<'_>) -> Option<&[u8]> {
     match value {
         Value::Binary(bytes) => Some(bytes),

@@ -272,8 +272,7 @@ impl<'a> Parser<'a> {
     }
 
     fn double(&mut self, start: usize, end: usize) -> Result<usize> {
-        let parsed = str::from_utf8(&self.text[start..end]).ok().and_then(|text| text.parse::<f64>().ok());
-        let value = parsed.filter(|value| value.is_finite());
+        let value = str::from_utf8(&self.text[start..end]).ok().and_then(boathouse_scalar::text::double_in_range);
         let value = value.ok_or_else(|| invalid(start, "the number is beyond the range of a double"))?;
         self.builder.primitive(type_id::DOUBLE, value.to_le_bytes());
         Ok(end)

@@ -2,6 +2,7 @@
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
+use boathouse_scalar::text::double_in_range;
 use boathouse_scalar::time::has_digits_past;
 use boathouse_variant::CastMode;
 use datafusion::common::ScalarValue;
@@ -63,7 +64,7 @@ pub fn number_literal(text: &str) -> Result<Typed> {
     if let Ok(integer) = text.parse::<i64>() {
         return Ok(Typed::literal(integer));
     }
-    let double = || text.parse::<f64>().ok().filter(|double| double.is_finite()).map(ScalarValue::from);
+    let double = || double_in_range(text).map(ScalarValue::from);
     let value = decimal(text).or_else(double);
     value.map(Typed::literal).ok_or_else(|| Error::invalid(format!("the number {text} is out of range for DOUBLE")))
 }
