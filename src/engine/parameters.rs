@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
-use boathouse_sql::Statement;
+use boathouse_query::plan::insert::has_only_bare_parameters;
+use boathouse_query::plan::stored_parameters;
+use boathouse_sql::{ChangeForm, Statement};
 use boathouse_variant as variant;
 use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,6 +16,7 @@ use crate::dispatch::{describe, run};
 use crate::planning::Planner;
 use crate::process::ProcessState;
 use crate::query::conform;
+use crate::system::explain::plan_only;
 use crate::{Engine, Outcome, Prepared, Process, StatementKind, Transaction};
 
 pub(super) async fn execute(
@@ -24,6 +27,9 @@ pub(super) async fn execute(
 ) -> Result<Outcome> {
     process.session.frame_replace.note_statement(&statement.statement);
     let parameters = bound(&statement, parameters)?;
+    if let Some(parameters) = &parameters {
+        check_stored_times(&engine, &process, &statement, parameters).await?;
+    }
     let run_once = {
         let (engine, process, statement) = (engine.clone(), process.clone(), statement.clone());
         move |parameters: Option<RecordBatch>| {
@@ -92,6 +98,27 @@ pub(super) async fn execute(
         }
         _ => Err(Error::invalid("this statement takes one row of parameters")),
     }
+}
+
+async fn check_stored_times(
+    engine: &Arc<Engine>,
+    process: &Arc<Process>,
+    statement: &Prepared,
+    parameters: &RecordBatch,
+) -> Result<()> {
+    let may_cut = stored_parameters::has_times(parameters)
+        && match statement.explained() {
+            Statement::Insert(insert) => !has_only_bare_parameters(&insert.source)?,
+            Statement::ChangeRows(change) => !matches!(change.form, ChangeForm::Delete { .. }),
+            other => matches!(other, Statement::CreateTable(_)),
+        };
+    if !may_cut {
+        return Ok(());
+    }
+    let mut planner = Planner::for_statement(engine, process, statement)?;
+    let Some(planned) = plan_only(&mut planner, statement.explained()).await? else { return Ok(()) };
+    let (parameters, time_zone) = (parameters.clone(), planner.settings.time_zone.clone());
+    planner.run_blocking(move || stored_parameters::check(&planned.plan, &parameters, &time_zone)).await
 }
 
 fn rows_of(outcome: Outcome) -> boathouse_datafile::read::BatchStream {

@@ -109,3 +109,79 @@ def test_nanoseconds_in_text_and_tiny_floats_are_refused(server, catalog):
             db.ingest("t", pa.table({column: [None, value]}))
     db.ingest("t", pa.table({"f": [-0.0, 1e-45], "d": ["0e-400", "5e-324"]}))
     assert db.rows("SELECT f > 0, d > 0 FROM t ORDER BY d") == [(False, False), (True, True)]
+
+
+WAYS_INTO_A_COLUMN = [
+    "INSERT INTO t (x) VALUES ((?))",
+    "INSERT INTO t (s) VALUES (ROW(1, ?))",
+    "INSERT INTO t (s) VALUES (named_struct('x', ?, 'n', 1))",
+    "INSERT INTO t (l) VALUES ([NULL, ?])",
+    "INSERT INTO t (m) VALUES (map('k', ?))",
+    "INSERT INTO t (id, x) SELECT * FROM (VALUES (1, NULL), (2, ?))",
+    "INSERT INTO t (x) WITH given AS (SELECT ? AS v) SELECT v FROM given UNION ALL SELECT max(v) FROM given",
+    "INSERT INTO t (x) SELECT max(v) FROM (SELECT ? AS v)",
+    "INSERT INTO t (x) SELECT (SELECT ?)",
+    "INSERT INTO t (x) SELECT explode([?])",
+    "INSERT INTO t (x) SELECT (SELECT ? FROM t i WHERE i.id = o.id) FROM t o WHERE id = 0",
+    "INSERT INTO t (x) WITH RECURSIVE r (v) AS (SELECT ? UNION SELECT explode([v]) FROM r) SELECT v FROM r",
+    "INSERT INTO t (x) SELECT [?][1]",
+    "INSERT INTO t (l) SELECT array_agg(v) FROM (SELECT ? AS v)",
+    "UPDATE t SET l = array_append(l, ?)",
+    "UPDATE t SET l = array_prepend(l, ?)",
+    "UPDATE t SET x = nullif(?, x)",
+    "UPDATE t SET x = CASE WHEN id = 0 THEN $1 ELSE $1 END",
+    "UPDATE t SET x = coalesce(?, x)",
+    "UPDATE t SET s.x = ?",
+    "MERGE INTO t USING (VALUES (9, ?)) s (id, v) ON false WHEN NOT MATCHED THEN INSERT (x) VALUES (s.v)",
+    "MERGE INTO t USING (SELECT ? AS v) s ON true WHEN MATCHED THEN UPDATE SET x = coalesce(s.v, t.x)",
+    "CREATE OR REPLACE TABLE u (x {}) AS SELECT v FROM (SELECT ? AS v)",
+]
+
+
+@pytest.mark.parametrize(
+    ("column", "fits", "finer"),
+    [
+        ("TIMESTAMP(3)", dt.datetime(2024, 1, 1, 0, 0, 0, 1000), dt.datetime(2024, 1, 1, 0, 0, 0, 1001)),
+        ("DATE", dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, 15, 30)),
+        ("TIME", dt.time(1, 2, 3, 456000), FINE),
+        ("TIMESTAMP", "2024-01-01 00:00:00.123456", "2024-01-01 00:00:00.123456789"),
+    ],
+)
+def test_a_parameter_keeps_its_digits_on_any_way(server, column, fits, finer):
+    db = server.connect("paimon")
+    nested = f"s STRUCT<n INT, x {column}>, l ARRAY<{column}>, m MAP<STRING, {column}>"
+    db.execute(f"CREATE TABLE t (id INT, x {column}, {nested})")
+    db.execute("INSERT INTO t (id) VALUES (0)")
+    for statement in WAYS_INTO_A_COLUMN:
+        with pytest.raises(Error, match="column '[xslm]'.*would be lost"):
+            db.rows(statement.format(column), pa.record_batch({"v": [finer]}))
+    with pytest.raises(Error, match="would be lost"):
+        db.rows("UPDATE t SET l = coalesce(?, l)", pa.record_batch({"v": [[fits, finer]]}))
+    assert db.rows("SELECT * FROM t") == [(0, None, None, None, None)]
+    for statement in WAYS_INTO_A_COLUMN:
+        db.rows(statement.format(column), pa.record_batch({"v": [fits]}))
+
+
+def test_a_parameter_may_be_cut_on_request_or_only_compared(server):
+    db = server.connect("paimon")
+    db.execute("CREATE TABLE t (at TIMESTAMP(3), day DATE)")
+    for statement in [
+        "INSERT INTO t VALUES (CAST($1 AS TIMESTAMP(3)), CAST($1 AS DATE))",
+        "INSERT INTO t SELECT v::TIMESTAMP(3), v::DATE FROM (VALUES ($1)) s (v)",
+        "INSERT INTO t SELECT v, v FROM (SELECT TIMESTAMP '2024-01-01 15:30:00.000001' AS v) WHERE v = $1",
+        "INSERT INTO t VALUES (date_trunc('minute', $1), date_trunc('day', $1))",
+    ]:
+        db.rows(statement, pa.record_batch({"v": [dt.datetime(2024, 1, 1, 15, 30, 0, 1)]}))
+    assert db.rows("SELECT * FROM t") == [(dt.datetime(2024, 1, 1, 15, 30), dt.date(2024, 1, 1))] * 4
+
+
+@pytest.mark.parametrize(("key", "column"), [("a", "STRING"), (1, "BIGINT")])
+def test_a_map_with_a_key_twice_is_refused(server, key, column):
+    db = server.connect()
+    db.execute(f"CREATE TABLE t (m MAP<{column}, INT>)")
+    maps = pa.array([[(key, 1)], [(key, 1), (key, 2)]], pa.map_(pa.scalar(key).type, pa.int32()))
+    with pytest.raises(Error, match=f"row 2.*has the key '{key}' twice"):
+        db.ingest("t", pa.table({"m": maps}))
+    with pytest.raises(Error, match="twice"):
+        db.rows("INSERT INTO t VALUES (?)", pa.record_batch({"m": maps}))
+    assert db.ingest("t", pa.table({"m": maps[:1]})) == 1

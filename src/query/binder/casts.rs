@@ -1,7 +1,5 @@
 //! Plans casts. Only one that keeps every value is DataFusion's, since its optimizer reasons through any.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Type, type_name};
@@ -9,12 +7,10 @@ use boathouse_scalar::interval::INTERVAL;
 use boathouse_scalar::{can_cast, is_widening};
 use boathouse_variant::{CastMode, contains_variant};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, cast};
 use sqlparser::ast;
 
 use super::context::{Binder, Typed};
-use super::parameter_types::CAST_AS_WRITTEN;
 use super::routines::Routine;
 use super::types::variant_target;
 
@@ -64,14 +60,15 @@ impl Binder<'_> {
     }
 
     pub(super) fn cast_as_written(&self, mut value: Typed, to: &ast::DataType, mode: CastMode) -> Result<Typed> {
-        if let Expr::Placeholder(Placeholder { field: Some(field), .. }) = &mut value.expr {
-            Arc::make_mut(field).set_name(CAST_AS_WRITTEN);
-        }
+        self.mark_cast_as_written(&mut value.expr);
         if let ast::DataType::Interval { fields: None, precision: None } = to {
             return self.cast(value, &INTERVAL, mode);
         }
         let to = boathouse_sql::to_type(to)?;
-        let converted = self.cast(value, &to.to_arrow(), mode)?;
+        let mut converted = self.cast(value, &to.to_arrow(), mode)?;
+        if matches!(converted.expr, Expr::Cast(_)) {
+            self.mark_cast_as_written(&mut converted.expr);
+        }
         Ok(match to {
             Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits) if !matches!(digits, 6 | 9) => {
                 let unit = Typed::literal(digits.to_string());

@@ -136,7 +136,7 @@ impl Tracer {
     fn expr(&mut self, expr: &Expr) -> Result<Vec<Loss>> {
         if let Some(assignment) = as_assignment(expr) {
             let losses = self.expr(assignment.value)?;
-            if assignment.holds_variant {
+            if assignment.data_type.contains_variant() {
                 guard(assignment.column, &losses)?;
             }
             return Ok(losses);

@@ -45,7 +45,7 @@ pub use self::functions::{FunctionInfo, list_functions};
 pub(crate) use self::kernel::Kernel;
 pub use self::kernel::holds_state;
 pub use self::parameter_types::{ParameterType, ParameterUse};
-pub(crate) use self::parameters::placeholder_index;
+pub(crate) use self::parameters::{is_cast_as_written, placeholder_index, placeholder_indexes};
 pub(crate) use self::routines::Routine;
 pub use self::tables::table_references;
 use crate::plan::RowAssignment;

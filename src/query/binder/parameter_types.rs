@@ -16,7 +16,7 @@ use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::kernel::Kernel;
-use super::parameters::placeholder_indexes;
+use super::parameters::{is_cast_as_written, placeholder_indexes};
 use super::routines::Routine;
 use crate::plan::assign::as_assignment;
 
@@ -31,8 +31,6 @@ const ARITHMETIC: [Routine; 7] = [
     Routine::NEGATE,
     Routine::ARITHMETIC,
 ];
-/// The name of the field of a placeholder that stands in a CAST.
-pub(super) const CAST_AS_WRITTEN: &str = "cast";
 
 /// The placeholders that a value comes from, each with the type that it was last cast to.
 type Sources = HashMap<usize, DataType>;
@@ -147,7 +145,7 @@ impl Inference {
             (Expr::ScalarFunction(_), _) if Kernel::calls(expr, &[Routine::CAST]) => {
                 self.note(sources(expr, columns), Weight::Cast);
             }
-            (Expr::Placeholder(Placeholder { id, field: Some(field) }), _) if field.name() == CAST_AS_WRITTEN => {
+            (Expr::Placeholder(Placeholder { id, .. }), _) if is_cast_as_written(expr) => {
                 self.stated.extend(placeholder_indexes(id));
             }
             (Expr::ScalarFunction(call), _) if Kernel::calls(expr, &ARITHMETIC) => {

@@ -8,11 +8,19 @@ use boathouse_base::schema::Type;
 use boathouse_scalar::floats::with_one_nan;
 use boathouse_scalar::interval::INTERVAL;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{Cast, Expr};
 
 use super::Parameters;
 use super::context::{Binder, Typed};
+
+/// The name of the field of a placeholder that stands in a CAST, and of a CAST of a value that has no type yet.
+const CAST_AS_WRITTEN: &str = "cast";
+
+pub fn is_cast_as_written(expr: &Expr) -> bool {
+    matches!(expr, Expr::Placeholder(Placeholder { field: Some(field), .. }) | Expr::Cast(Cast { field, .. })
+        if field.name() == CAST_AS_WRITTEN)
+}
 
 /// From 0. The tokenizer has refused a number that is too high.
 pub fn placeholder_index(placeholder: &str) -> Option<usize> {
@@ -25,6 +33,20 @@ pub fn placeholder_indexes(names: &str) -> impl Iterator<Item = usize> {
 }
 
 impl Binder<'_> {
+    /// Marks the operand of a CAST, or its result, in a plan that has placeholders.
+    pub(super) fn mark_cast_as_written(&self, expr: &mut Expr) {
+        if let Expr::Placeholder(Placeholder { field: Some(field), .. }) | Expr::Cast(Cast { field, .. }) = expr
+            && self.parameter_count > 0
+        {
+            Arc::make_mut(field).set_name(CAST_AS_WRITTEN);
+        }
+    }
+
+    /// A parameter without a value has the type of NULL, but must stay in the plan, which shows where it goes.
+    pub(super) fn may_hold_placeholder(&self, values: &[Typed]) -> bool {
+        self.parameter_count > 0 && values.iter().any(|value| value.expr.as_literal().is_none())
+    }
+
     pub fn parameter(&mut self, name: String) -> Result<Typed> {
         let index = placeholder_index(&name)
             .ok_or_else(|| Error::invalid(format!("{name} is no parameter. Write ?, or $1, $2 and so on.")))?;

@@ -19,20 +19,21 @@ use super::assignment_cast::AssignmentCast;
 pub struct Assignment<'a> {
     pub column: &'a str,
     pub value: &'a Expr,
-    /// The column holds a VARIANT at some depth.
-    pub holds_variant: bool,
+    pub data_type: &'a Type,
+    pub is_from_client: bool,
 }
 
 /// Recognises the call that every write wraps around each value that it stores.
 pub fn as_assignment(expr: &Expr) -> Option<Assignment<'_>> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let Behavior::Assign(AssignmentCast { column, .. }) = behavior_of(&call.func)? else {
+    let Behavior::Assign(AssignmentCast { column, from_client, .. }) = behavior_of(&call.func)? else {
         return None;
     };
     Some(Assignment {
         column: &column.name,
         value: call.args.first()?,
-        holds_variant: column.data_type.contains_variant(),
+        data_type: &column.data_type,
+        is_from_client: *from_client,
     })
 }
 

@@ -25,7 +25,7 @@ pub struct AssignmentCast {
     pad: bool,
     cut: bool,
     /// The values are a client's Arrow data, in which text for a VARIANT is JSON.
-    from_client: bool,
+    pub(super) from_client: bool,
     time_zone: String,
 }
 
@@ -138,6 +138,9 @@ impl AssignmentCast {
                 let maps = values.as_map();
                 let D::Struct(pair) = entry.data_type() else { return Err(Error::internal("a map without entries")) };
                 let (offsets, entries) = live_elements(values, maps.offsets(), maps.entries())?;
+                if self.from_client {
+                    check_map_keys(entries.as_struct().column(0), &offsets)?;
+                }
                 let halves = entries.as_struct().columns().iter().zip([key, value]).zip(pair);
                 let halves = halves.map(|((half, field), to)| self.convert(half, &field.data_type, to.data_type()));
                 let halves = halves.collect::<Result<Vec<_>>>()?;
@@ -174,7 +177,7 @@ impl AssignmentCast {
             Type::Char(_) => self.pad || self.cut,
             Type::Varchar(_) => self.cut,
             Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits) => !matches!(digits, 6 | 9),
-            Type::Variant => self.from_client,
+            Type::Variant | Type::Map { .. } => self.from_client,
             _ => false,
         }
     }

@@ -190,6 +190,20 @@ pub fn values_of(query: &ast::Query) -> Option<Vec<&[ast::Expr]>> {
     }
 }
 
+/// Whether `source` is VALUES in which each parameter is a cell of its own.
+pub fn has_only_bare_parameters(source: &ast::Query) -> Result<bool> {
+    let Some(rows) = values_of(source) else { return Ok(false) };
+    let stop = |expr: &ast::Expr| parameter_index(expr).map_or(ControlFlow::Continue(()), ControlFlow::Break);
+    let is_bare =
+        |cell: &ast::Expr| parameter_index(cell).is_some() || ast::visit_expressions(cell, stop).is_continue();
+    for row in rows {
+        if !unpack_row(row)?.map_or_else(|| row.iter().all(is_bare), |rows| rows.iter().flatten().all(is_bare)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 fn values(rows: Vec<Vec<ast::Expr>>) -> SetExpr {
     let rows = rows.into_iter().map(ast::Parens::with_empty_span).collect();
     SetExpr::Values(ast::Values { explicit_row: false, value_keyword: false, rows })

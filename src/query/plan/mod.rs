@@ -15,6 +15,7 @@ pub mod recipes;
 mod row_assignment;
 pub mod row_changes;
 mod stored_keys;
+pub mod stored_parameters;
 
 pub use self::lowered::{Lowered, TARGET_TABLE, Target};
 pub use self::row_assignment::RowAssignment;

@@ -40,7 +40,7 @@ impl Binder<'_> {
         let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
         results.extend(otherwise);
         let (results, data_type) = self.unify(results, CoercionContext::Choice, place)?;
-        if data_type.is_null() {
+        if data_type.is_null() && !self.may_hold_placeholder(&results) {
             let raises = |part: &Expr| Kernel::calls(part, &[Routine::RAISE_ERROR]);
             if !results.iter().any(|result| contains(&result.expr, raises)) {
                 return Ok(Typed::null());

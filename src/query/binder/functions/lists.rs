@@ -53,7 +53,7 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
 impl Binder<'_> {
     pub(super) fn array(&self, elements: Vec<Typed>) -> Result<Typed> {
         let (elements, element) = self.unify(elements, CoercionContext::Choice, "an array")?;
-        if !element.is_null() {
+        if !element.is_null() || self.may_hold_placeholder(&elements) {
             return self.builtin("make_array", elements);
         }
         let offsets = OffsetBuffer::from_lengths([elements.len()]);
