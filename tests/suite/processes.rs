@@ -24,6 +24,9 @@ const ENDLESS: &[&str] = &[
     "SELECT max(m) FROM (SELECT median(v) OVER (ORDER BY v) m FROM same)",
     "SELECT max(m) FROM (SELECT median(v) OVER (ORDER BY v ROWS 400000 PRECEDING) m FROM same)",
     "SELECT regexp_count(repeat('A', 900000), '.*[^A-Z]|[A-Z]')",
+    "SELECT repeat('a', 9000000) LIKE '%' || repeat('a_', 3000) || 'b'",
+    "SELECT count(*) FROM range(2) WHERE repeat('a', 9000000 + value) ILIKE '%' || repeat('a_', 3000 + value) || 'b'",
+    "SELECT regexp_replace(repeat('ab', 9000000), '(a.){3000}c', 'd\\1')",
     "SELECT levenshtein(repeat('a', 3000000), repeat('b', 3000000))",
     "SELECT count(*) FROM range(9000) WHERE 'a' ILIKE '%' || repeat('é_', 100) || value::STRING",
 ];

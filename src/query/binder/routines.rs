@@ -80,8 +80,8 @@ routines! {
     HAS_ANY = |call| searches::has_elements(call, false);
     BYTE_LENGTH = text::byte_lengths;
     JOIN_TEXT = text::join;
-    LIKE = |call| patterns::match_each(call, arrow::compute::like);
-    ILIKE = |call| patterns::match_each(call, arrow::compute::ilike);
+    LIKE = |call| patterns::match_each(call, false);
+    ILIKE = |call| patterns::match_each(call, true);
     LIKE_PATTERN = patterns::like_patterns;
     SIMILAR_PATTERN = patterns::similar_patterns;
     REGEX_LIKE = regexes::like;

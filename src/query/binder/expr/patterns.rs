@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBuilder, Datum, StringViewArray};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBuilder, StringViewArray};
+use arrow::compute::{ilike, like};
 use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
 use boathouse_variant::is_variant;
@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, Like};
 use sqlparser::ast::ValueWithSpan;
 
 use crate::binder::context::{Binder, Typed};
+use crate::binder::functions::matcher::Matcher;
 use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::scope::Scope;
@@ -20,7 +21,7 @@ use crate::binder::types::{refuse_variant, type_name};
 impl Binder<'_> {
     pub fn like(&self, operands: [Typed; 2], escape: Option<ValueWithSpan>, ignores_case: bool) -> Result<Expr> {
         let [value, pattern] = self.pattern_operands(operands, escape, Routine::LIKE_PATTERN, "LIKE")?;
-        if pattern.expr.as_literal().is_none() {
+        if pattern.expr.as_literal().is_none() || pattern.as_text().is_some_and(|it| may_be_slow(it, ignores_case)) {
             let routine = if ignores_case { Routine::ILIKE } else { Routine::LIKE };
             return Ok(self.kernel(routine, DataType::Boolean).call([value, pattern]).expr);
         }
@@ -84,12 +85,23 @@ impl Binder<'_> {
     }
 }
 
+/// Whether one text can take long, as with `%a_a_a_…`. Arrow could not be stopped meanwhile.
+fn may_be_slow(pattern: &str, ignores_case: bool) -> bool {
+    const MAX_QUICK_BYTES: usize = 256;
+    const MAX_QUICK_GAPS: usize = 8;
+    let Some((_, floating)) = pattern.split_once('%') else { return false };
+    floating.matches('_').count() > MAX_QUICK_GAPS
+        || (floating.len() > MAX_QUICK_BYTES && (ignores_case || floating.trim_end_matches('%').contains(['%', '_'])))
+}
+
 /// Arrow compiles each row's pattern, which for a whole batch can take many seconds.
-pub fn match_each(
-    call: &Call<'_>,
-    test: fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>,
-) -> Result<ArrayRef> {
+pub fn match_each(call: &Call<'_>, ignores_case: bool) -> Result<ArrayRef> {
     const ROWS_AT_ONCE: usize = 64;
+    let texts = call.texts(1)?;
+    if (0..call.row_count).any(|row| texts.get(row).is_some_and(|pattern| may_be_slow(pattern, ignores_case))) {
+        return match_stoppably(call, ignores_case);
+    }
+    let test = if ignores_case { ilike } else { like };
     let (values, patterns) = (call.array(0)?, call.datum(1)?);
     let (each, false) = patterns.get() else { return Ok(Arc::new(test(&values, patterns.as_ref())?)) };
     let mut matches = BooleanBuilder::with_capacity(call.row_count);
@@ -101,17 +113,44 @@ pub fn match_each(
     Ok(Arc::new(matches.finish()))
 }
 
-/// Rewrites each pattern with `write`, which is given its characters and whether each was escaped.
+fn match_stoppably(call: &Call<'_>, ignores_case: bool) -> Result<ArrayRef> {
+    let (values, patterns, flags) = (call.texts(0)?, call.texts(1)?, if ignores_case { "(?si)" } else { "(?s)" });
+    let mut last: Option<(&str, Matcher)> = None;
+    let test = |row| {
+        checkpoint()?;
+        let Some((value, pattern)) = values.get(row).zip(patterns.get(row)) else { return Ok(None) };
+        let (_, matcher) = match &mut last {
+            Some(known) if known.0 == pattern => known,
+            _ => last.insert((pattern, Matcher::new(flags, &like_as_regex(pattern))?)),
+        };
+        matcher.is_match(value).map(Some)
+    };
+    Ok(Arc::new((0..call.row_count).map(test).collect::<Result<BooleanArray>>()?))
+}
+
+fn like_as_regex(pattern: &str) -> String {
+    let part = |marked| match marked {
+        ('%', false) => ".*".into(),
+        ('_', false) => ".".into(),
+        (c, _) => regex::escape(char::encode_utf8(c, &mut [0; 4])),
+    };
+    format!("^{}$", marked(pattern, Some('\\')).into_iter().map(part).collect::<String>())
+}
+
+/// Each character of a pattern, and whether it was escaped.
+fn marked(pattern: &str, escape: Option<char>) -> Vec<(char, bool)> {
+    let (mut chars, mut marked) = (pattern.chars(), Vec::new());
+    while let Some(c) = chars.next() {
+        // An escape at the end stands for itself.
+        marked.push(if Some(c) == escape { (chars.next().unwrap_or(c), true) } else { (c, false) });
+    }
+    marked
+}
+
+/// Rewrites each pattern with `write`, which is given its [`marked`] characters.
 fn translate(call: &Call<'_>, write: impl Fn(Vec<(char, bool)>) -> String) -> Result<ArrayRef> {
     let (patterns, escape) = (call.texts(0)?, call.constant_text(1)?.chars().next());
-    let translated = |pattern: &str| {
-        let (mut chars, mut marked) = (pattern.chars(), Vec::new());
-        while let Some(c) = chars.next() {
-            // An escape at the end stands for itself.
-            marked.push(if Some(c) == escape { (chars.next().unwrap_or(c), true) } else { (c, false) });
-        }
-        write(marked)
-    };
+    let translated = |pattern: &str| write(marked(pattern, escape));
     Ok(Arc::new((0..call.row_count).map(|row| patterns.get(row).map(translated)).collect::<StringViewArray>()))
 }
 

@@ -12,6 +12,7 @@ pub mod json;
 pub mod lambdas;
 pub mod lists;
 pub mod maps;
+pub mod matcher;
 pub mod math;
 pub mod numerals;
 mod parameters;

@@ -1,14 +1,16 @@
 //! The functions that match regular expressions. Positions count characters from 1, and any NULL argument gives NULL.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, ListBuilder, StringBuilder, StringViewArray};
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use regex::{Captures, Match, Regex, RegexBuilder};
+use regex::{Captures, Match};
 
+use super::matcher::Matcher;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
 use crate::binder::kernel::Call;
@@ -42,40 +44,27 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
     Ok(binder.kernel(routine, returns).call(args))
 }
 
-fn compile(pattern: &str, flags: &str, may_be_global: bool) -> Result<Regex> {
-    let mut builder = RegexBuilder::new(pattern);
-    for flag in flags.chars() {
-        match flag {
-            'i' | 'c' => builder.case_insensitive(flag == 'i'),
-            'm' => builder.multi_line(true),
-            's' => builder.dot_matches_new_line(true),
-            'x' => builder.ignore_whitespace(true),
-            'R' => builder.crlf(true),
-            'U' => builder.swap_greed(true),
-            'g' if may_be_global => &mut builder,
-            _ => {
-                return Err(Error::invalid(format!(
-                    "'{flag}' is no flag of a regular expression here. Use i, c, m, s, x, R or U, or g to replace all."
-                )));
-            }
-        };
-    }
-    builder.build().map_err(|error| {
-        let text = error.to_string();
-        let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Error::invalid(format!("'{pattern}' is no valid regular expression: {cause}"))
-    })
+fn compile(pattern: &str, flags: &str, may_be_global: bool) -> Result<Matcher> {
+    let inline = |flag| match flag {
+        'i' | 'm' | 's' | 'x' | 'R' | 'U' => Ok(format!("(?{flag})")),
+        'c' => Ok("(?-i)".into()),
+        'g' if may_be_global => Ok(String::new()),
+        _ => Err(Error::invalid(format!(
+            "'{flag}' is no flag of a regular expression here. Use i, c, m, s, x, R or U, or g to replace all."
+        ))),
+    };
+    Matcher::new(&flags.chars().map(inline).collect::<Result<String>>()?, pattern)
 }
 
 /// Calls `each` for the rows that have a text, a pattern and flags.
 fn for_rows<T>(
     call: &Call<'_>,
     may_be_global: bool,
-    mut each: impl FnMut(usize, &str, &Regex, &str) -> Result<Option<T>>,
+    mut each: impl FnMut(usize, &str, &Matcher, &str) -> Result<Option<T>>,
 ) -> Result<Vec<Option<T>>> {
     let (texts, patterns, all_flags) = (call.texts(0)?, call.texts(1)?, call.texts(2)?);
-    let mut compiled: HashMap<(&str, &str), Arc<Regex>> = HashMap::new();
-    let mut last: Option<((&str, &str), Arc<Regex>)> = None;
+    let mut compiled: HashMap<(&str, &str), Rc<Matcher>> = HashMap::new();
+    let mut last: Option<((&str, &str), Rc<Matcher>)> = None;
     let mut results = Vec::with_capacity(call.row_count);
     for row in 0..call.row_count {
         // One row can take long, to compile its pattern or to find its many matches.
@@ -91,7 +80,7 @@ fn for_rows<T>(
                     compiled.clear();
                 }
                 let known = compiled.get(&key).cloned();
-                let regex = known.map_or_else(|| compile(key.0, key.1, may_be_global).map(Arc::new), Ok)?;
+                let regex = known.map_or_else(|| compile(key.0, key.1, may_be_global).map(Rc::new), Ok)?;
                 compiled.insert(key, regex.clone());
                 &last.insert((key, regex)).1
             }
@@ -102,7 +91,7 @@ fn for_rows<T>(
 }
 
 pub fn like(call: &Call<'_>) -> Result<ArrayRef> {
-    Ok(Arc::new(BooleanArray::from(for_rows(call, false, |_, text, regex, _| Ok(Some(regex.is_match(text))))?)))
+    Ok(Arc::new(BooleanArray::from(for_rows(call, false, |_, text, regex, _| regex.is_match(text).map(Some))?)))
 }
 
 /// The groups of the first match, NULL for one that took no part. Without groups, the whole match.
@@ -111,7 +100,7 @@ pub fn groups(call: &Call<'_>) -> Result<ArrayRef> {
         let groups = |found: Captures<'_>| -> Vec<_> {
             found.iter().skip(usize::from(found.len() > 1)).map(|group| Some(group?.as_str().to_owned())).collect()
         };
-        Ok(regex.captures(text).map(groups))
+        Ok(regex.captures_at(text, 0)?.map(groups))
     })?;
     Ok(text_lists(matches))
 }
@@ -122,35 +111,39 @@ fn text_lists(rows: Vec<Option<Vec<Option<String>>>>) -> ArrayRef {
     Arc::new(lists.finish())
 }
 
-/// A group of each match. One that took no part is empty.
-fn extracted<'a>(text: &'a str, regex: &'a Regex, group: i64) -> Result<impl Iterator<Item = String> + 'a> {
-    let index = usize::try_from(group).ok().filter(|index| *index < regex.captures_len());
-    let index = index
-        .ok_or_else(|| Error::invalid(format!("the pattern '{regex}' has no group {group}. 0 is the whole match.")))?;
-    // Unlike `captures_iter`, Java and DuckDB also take an empty match that touches the one before it.
-    let next = move |found: &Captures<'a>| {
-        let (whole, mut rest) = (found.get_match(), text[found.get_match().end()..].chars());
-        regex.captures_at(text, whole.end() + if whole.is_empty() { rest.next()?.len_utf8() } else { 0 })
-    };
-    Ok(std::iter::successors(regex.captures(text), next)
-        .map(move |found| found.get(index).map_or("", |group| group.as_str()).to_owned()))
+/// A group of each of the first `limit` matches. One that took no part is empty.
+fn extracted(text: &str, regex: &Matcher, group: i64, limit: usize) -> Result<Vec<Option<String>>> {
+    let index = usize::try_from(group).ok().filter(|index| *index < regex.group_count());
+    let index = index.ok_or_else(|| {
+        Error::invalid(format!("the pattern '{}' has no group {group}. 0 is the whole match.", regex.pattern()))
+    })?;
+    let (mut groups, mut from) = (Vec::new(), Some(0));
+    while let Some(start) = from.filter(|_| groups.len() < limit)
+        && let Some(found) = regex.captures_at(text, start)?
+    {
+        groups.push(Some(found.get(index).map_or("", |group| group.as_str()).to_owned()));
+        // Java and DuckDB also take an empty match that touches the one before it.
+        let (whole, end) = (found.get_match(), found.get_match().end());
+        from = if whole.is_empty() { text[end..].chars().next().map(|it| end + it.len_utf8()) } else { Some(end) };
+    }
+    Ok(groups)
 }
 
 pub fn extract(call: &Call<'_>) -> Result<ArrayRef> {
     let groups = call.integers(3)?;
-    let first = |row, text: &str, regex: &Regex, _: &str| {
-        groups.get(row).map(|group| Ok(extracted(text, regex, group)?.next().unwrap_or_default())).transpose()
+    let first = |row, text: &str, regex: &Matcher, _: &str| {
+        groups
+            .get(row)
+            .map(|group| Ok(extracted(text, regex, group, 1)?.pop().flatten().unwrap_or_default()))
+            .transpose()
     };
     Ok(Arc::new(StringViewArray::from(for_rows(call, false, first)?)))
 }
 
 pub fn extract_all(call: &Call<'_>) -> Result<ArrayRef> {
     let groups = call.integers(3)?;
-    let all = |row, text: &str, regex: &Regex, _: &str| {
-        groups
-            .get(row)
-            .map(|group| extracted(text, regex, group)?.map(|found| checkpoint().map(|()| Some(found))).collect())
-            .transpose()
+    let all = |row, text: &str, regex: &Matcher, _: &str| {
+        groups.get(row).map(|group| extracted(text, regex, group, usize::MAX)).transpose()
     };
     for_rows(call, false, all).map(text_lists)
 }
@@ -158,12 +151,13 @@ pub fn extract_all(call: &Call<'_>) -> Result<ArrayRef> {
 /// Into at most so many parts, if that is above 0. An empty match at either end splits nothing off.
 pub fn split(call: &Call<'_>) -> Result<ArrayRef> {
     let limits = call.integers(3)?;
-    let parts = |row, text: &str, regex: &Regex, _: &str| {
+    let parts = |row, text: &str, regex: &Matcher, _: &str| {
         let Some(limit) = limits.get(row) else { return Ok(None) };
-        let cuts = regex.find_iter(text).filter(|cut| !cut.is_empty() || (1..text.len()).contains(&cut.start()));
+        let splits = |cut: &Match<'_>| !cut.is_empty() || (1..text.len()).contains(&cut.start());
+        let cuts = regex.matches(text).filter(|cut| cut.as_ref().map_or(true, splits));
         let (mut parts, mut start) = (Vec::new(), 0);
         for cut in cuts.take(usize::try_from(limit.saturating_sub(1)).unwrap_or(usize::MAX)) {
-            checkpoint()?;
+            let cut = cut?;
             parts.push(Some(text[std::mem::replace(&mut start, cut.end())..cut.start()].to_owned()));
         }
         parts.push(Some(text[start..].to_owned()));
@@ -184,8 +178,8 @@ pub fn count(call: &Call<'_>) -> Result<ArrayRef> {
     let starts = call.integers(3)?;
     let counts = for_rows(call, false, |row, text, regex, _| {
         let count = |start| {
-            let mut matches = from_position(text, start)?.into_iter().flat_map(|rest| regex.find_iter(rest));
-            matches.try_fold(0, |count, _| checkpoint().map(|()| count + 1))
+            let mut matches = from_position(text, start)?.into_iter().flat_map(|rest| regex.matches(rest));
+            matches.try_fold(0, |count, found| found.map(|_| count + 1))
         };
         starts.get(row).map(count).transpose()
     })?;
@@ -202,11 +196,10 @@ pub fn position(call: &Call<'_>) -> Result<ArrayRef> {
         let (Ok(skipped), Ok(group)) = (usize::try_from(number.saturating_sub(1)), usize::try_from(group)) else {
             return Err(Error::invalid("regexp_instr counts matches from 1, and groups from 0"));
         };
-        let position = |rest: &str| {
-            let found = regex.captures_iter(rest).nth(skipped)?.get(group)?;
-            Some(start + rest[..found.start()].chars().count() as i64)
-        };
-        Ok(Some(from_position(text, start)?.and_then(position).unwrap_or(0)))
+        let Some(rest) = from_position(text, start)? else { return Ok(Some(0)) };
+        let nth = regex.captures(rest).enumerate().find(|(index, found)| *index == skipped || found.is_err());
+        let found = nth.map(|(_, found)| found).transpose()?.and_then(|found| found.get(group));
+        Ok(Some(found.map_or(0, |found| start + rest[..found.start()].chars().count() as i64)))
     })?;
     Ok(Arc::new(Int64Array::from(positions)))
 }
@@ -224,15 +217,14 @@ pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
                 check_size("regexp_replace", size_bytes)?;
             }
             result.extend([&text[std::mem::replace(&mut copied, found.end())..found.start()], new]);
-            checkpoint()
+            Ok::<_, Error>(())
         };
         if replacement.contains(['\\', '$']) {
-            regex
-                .captures_iter(text)
-                .take(limit)
-                .try_for_each(|found| put(found.get_match(), &expand(replacement, &found)))?;
+            for found in regex.captures(text).take(limit) {
+                found.and_then(|found| put(found.get_match(), &expand(replacement, &found)))?;
+            }
         } else {
-            regex.find_iter(text).take(limit).try_for_each(|found| put(found, replacement))?;
+            regex.matches(text).take(limit).try_for_each(|found| put(found?, replacement))?;
         }
         Ok(Some(result + &text[copied..]))
     })?;
