@@ -65,17 +65,20 @@ fn a_plan_whose_rewrites_could_not_be_stopped_is_refused() {
         let refusal = client.error(&format!("SELECT {windows} FROM t")).await;
         assert!(refusal.message().contains("more than 512 different"), "{refusal}");
 
-        let wide = format!("(SELECT {})", list(6_000, ", ", |n| format!("0 AS c{n}")));
+        let [wide, less_wide] =
+            [6_000, 4_200].map(|it| format!("(SELECT {})", list(it, ", ", |n| format!("0 AS c{n}"))));
+        let (column, ranked) = (|n| format!("c{n}"), |n| format!("rank() OVER (ORDER BY c{n})"));
         let keys = list(1_001, ", ", |n| format!("c0 + {n}"));
         for (sql, cause) in [
             (format!("SELECT * FROM t ORDER BY {keys}"), "an ORDER BY has more than 1000 keys"),
             (format!("SELECT rank() OVER (ORDER BY {keys}) FROM t"), "an ORDER BY has more than 1000 keys"),
             (format!("SELECT DISTINCT * FROM {wide}"), "a DISTINCT is too large, with 6000 items over 6000 columns"),
+            (format!("{less_wide} EXCEPT {less_wide}"), "a query of EXCEPT is too large"),
+            (format!("SELECT 1 FROM {less_wide} WHERE greatest({}) > 0", list(4_200, ", ", column)), "a condition is"),
             (
-                format!("SELECT 1 FROM {wide} WHERE greatest({}) > 0", list(6_000, ", ", |n| format!("c{n}"))),
-                "a condition is",
+                format!("SELECT {} FROM {less_wide}", list(250, ", ", ranked)),
+                "a SELECT is too large, with 250 window orders",
             ),
-            (format!("{wide} EXCEPT {wide}"), "a query of EXCEPT is too large"),
             (format!("SELECT {} FROM {wide}", list(6_000, ", ", |n| format!("count(c{n})"))), "a list of aggregates"),
         ] {
             let refusal = client.error(&sql).await;

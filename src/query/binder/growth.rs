@@ -21,6 +21,8 @@ const MAX_WINDOW_ORDERS: usize = 512;
 const MAX_SORT_KEYS: usize = 1_000;
 const MAX_CLAUSE_ITEMS: usize = 12_000;
 const MAX_ITEMS_TIMES_COLUMNS: usize = 32_000_000;
+const MAX_COMPARED_TIMES_COLUMNS: usize = 16_000_000;
+const MAX_WINDOW_ORDERS_TIMES_COLUMNS: usize = 1_000_000;
 
 pub(super) fn check_join(join: &LogicalPlan) -> Result<()> {
     let chain = std::iter::successors(Some(join), |node| node.inputs().first().copied());
@@ -38,14 +40,14 @@ pub(super) fn check_join(join: &LogicalPlan) -> Result<()> {
     }
 }
 
-pub(super) fn check_window_orders(count: usize) -> Result<()> {
+pub(super) fn check_window_orders(count: usize, input: &LogicalPlan) -> Result<()> {
     if count > MAX_WINDOW_ORDERS {
         return Err(Error::exhausted(format!(
             "a SELECT has windows with more than {MAX_WINDOW_ORDERS} different PARTITION BY and ORDER BY clauses. \
              Store some of their results in a temporary table."
         )));
     }
-    Ok(())
+    check_product("a SELECT", (count, "window orders"), input, MAX_WINDOW_ORDERS_TIMES_COLUMNS)
 }
 
 pub(super) fn check_sort_keys(count: usize) -> Result<()> {
@@ -56,15 +58,23 @@ pub(super) fn check_sort_keys(count: usize) -> Result<()> {
 }
 
 pub(super) fn check_condition(condition: &Expr, input: &LogicalPlan) -> Result<()> {
-    check_clause("a condition", condition.column_refs().len(), input)
+    check_compared("a condition", condition.column_refs().len(), input)
+}
+
+pub(super) fn check_compared(clause: &str, column_count: usize, input: &LogicalPlan) -> Result<()> {
+    check_product(clause, (column_count, "items"), input, MAX_COMPARED_TIMES_COLUMNS)
+}
+
+pub(super) fn check_clause(clause: &str, item_count: usize, input: &LogicalPlan) -> Result<()> {
+    check_product(clause, (item_count, "items"), input, MAX_ITEMS_TIMES_COLUMNS)
 }
 
 /// DataFusion searches the columns of `input` for each item of a clause.
-pub(super) fn check_clause(clause: &str, item_count: usize, input: &LogicalPlan) -> Result<()> {
+fn check_product(clause: &str, (count, items): (usize, &str), input: &LogicalPlan, limit: usize) -> Result<()> {
     let column_count = input.schema().fields().len();
-    if item_count > MAX_CLAUSE_ITEMS || item_count * column_count > MAX_ITEMS_TIMES_COLUMNS {
+    if count > MAX_CLAUSE_ITEMS || count * column_count > limit {
         return Err(Error::exhausted(format!(
-            "{clause} is too large, with {item_count} items over {column_count} columns. Split the statement, or select \
+            "{clause} is too large, with {count} {items} over {column_count} columns. Split the statement, or select \
              fewer columns in a subquery."
         )));
     }

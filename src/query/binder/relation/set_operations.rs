@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, Filter, LogicalPlan, LogicalPlan
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
 use crate::binder::context::{Binder, Typed, project};
-use crate::binder::growth::check_clause;
+use crate::binder::growth::{check_clause, check_compared};
 use crate::binder::scope::{Outer, Relation};
 use crate::binder::types::{CoercionContext, common_type};
 
@@ -43,7 +43,8 @@ impl Binder<'_> {
         let arms: Vec<Relation> =
             bodies.into_iter().rev().map(|body| self.set_expr(body, outer)).collect::<Result<_>>()?;
 
-        arms.iter().try_for_each(|arm| check_clause(&format!("a query of {op}"), arm.columns.len(), &arm.plan))?;
+        let check = if op == SetOperator::Union { check_clause } else { check_compared };
+        arms.iter().try_for_each(|arm| check(&format!("a query of {op}"), arm.columns.len(), &arm.plan))?;
         let keeps_duplicates = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
         let by_name = !matches!(quantifier, SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None);
         let (spellings, values) = if by_name { align_by_name(&arms, op)? } else { align_by_position(&arms, op)? };

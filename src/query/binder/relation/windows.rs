@@ -28,7 +28,7 @@ impl Binder<'_> {
         }
         check_clause("a list of window functions", calls.len(), &plan)?;
         let mut groups = group_window_expr_by_sort_keys(calls)?;
-        check_window_orders(groups.len())?;
+        check_window_orders(groups.len(), &plan)?;
         // A longer sort key often serves the shorter ones after it.
         groups.sort_by_key(|(sort_key, _)| std::cmp::Reverse(sort_key.len()));
         let mut results = Computed::default();
