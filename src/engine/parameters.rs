@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_query::plan::insert::has_only_bare_parameters;
 use boathouse_query::plan::stored_parameters;
+use boathouse_scalar::maps::check_maps_in;
 use boathouse_sql::{ChangeForm, Statement};
 use boathouse_variant as variant;
 use futures::future::OptionFuture;
@@ -145,6 +146,7 @@ fn bound(statement: &Prepared, parameters: Option<RecordBatch>) -> Result<Option
             DataType::Dictionary(_, plain) => arrow::compute::cast(column, plain)?,
             _ => column.clone(),
         };
+        check_maps_in(&column).map_err(|error| error.context(format!("parameter {number}")))?;
         columns.push((format!("${number}"), column, true));
     }
     Ok(Some(RecordBatch::try_from_iter_with_nullable(columns)?))

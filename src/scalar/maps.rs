@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
@@ -24,4 +24,12 @@ pub fn check_map_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()
         }
     }
     Ok(())
+}
+
+/// The same for the maps at any depth of `values`.
+pub fn check_maps_in(values: &ArrayRef) -> Result<()> {
+    if let Some(maps) = values.as_map_opt() {
+        check_map_keys(maps.keys(), maps.offsets())?;
+    }
+    values.to_data().child_data().iter().try_for_each(|child| check_maps_in(&make_array(child.clone())))
 }

@@ -47,7 +47,8 @@ impl Zone {
     pub fn text(self, instant: i128) -> Option<String> {
         let utc = calendar(instant)?;
         let offset = self.offset_at(utc);
-        utc.checked_add_offset(offset)?;
+        // No parser reads the year 0 or 10000, which the first and last instants have in some zones.
+        let offset = if (1..=9999).contains(&utc.checked_add_offset(offset)?.year()) { offset } else { Utc.fix() };
         let local = DateTime::<FixedOffset>::from_naive_utc_and_offset(utc, offset);
         Some(match offset.local_minus_utc() % 60 {
             0 => local.to_rfc3339_opts(SecondsFormat::AutoSi, true),

@@ -174,6 +174,7 @@ def test_announced_parameter_types_lose_nothing(db):
         "UPDATE t SET wide = CAST(? AS DECIMAL(30, 6)), price = CAST(? AS STRING)": [pa.decimal128(38, 6), pa.string()],
         merge.format("VALUES (?, ?), (?, ?)"): [long, double] * 2,
         merge.format("SELECT ?, ?"): [long, double],
+        "UPDATE t SET big = CASE WHEN id = 0 THEN ? ELSE ? END": [long, long],
     }
     with db.connection.cursor() as cursor:
         announced = {sql: cursor.adbc_prepare(sql).types for sql in expected}

@@ -70,6 +70,9 @@ def test_a_date_column_takes_no_time_of_day(server, catalog):
     in_tokyo = dt.datetime(2024, 1, 1, 15, tzinfo=dt.UTC)
     pairs = [(pa.array([midnight], pa.timestamp(it)), pa.array([noon], pa.timestamp(it))) for it in ("s", "ns")]
     pairs += [([in_tokyo], [midnight.replace(tzinfo=dt.UTC)]), (["2024-01-02"], ["2024-01-02 00:00:01"])]
+    # The last two are midnight in UTC and in Tokyo, but not on the day that they name.
+    for text in "2024-01-02T00:00:00Z", "2024-01-02 00:00:00.000000001", "2024-01-01T19:00-05:00", "2024-01-01T15:00Z":
+        pairs.append((["2024-01-02T00:00:00+09:00"], [text]))
     for whole, with_time in pairs:
         db.ingest("t", pa.table({"d": whole}))
         with pytest.raises(Error, match="column 'd', row 1.*time of day would be lost"):
@@ -182,6 +185,22 @@ def test_a_map_with_a_key_twice_is_refused(server, key, column):
     maps = pa.array([[(key, 1)], [(key, 1), (key, 2)]], pa.map_(pa.scalar(key).type, pa.int32()))
     with pytest.raises(Error, match=f"row 2.*has the key '{key}' twice"):
         db.ingest("t", pa.table({"m": maps}))
-    with pytest.raises(Error, match="twice"):
-        db.rows("INSERT INTO t VALUES (?)", pa.record_batch({"m": maps}))
+    for statement, values in [
+        ("INSERT INTO t VALUES (?)", maps),
+        ("CREATE TABLE u AS SELECT ? AS m", maps[1:]),
+        ("INSERT INTO t SELECT (?)[1]", pa.ListArray.from_arrays([0, 1], maps[1:])),
+    ]:
+        with pytest.raises(Error, match=f"parameter 1.*has the key '{key}' twice"):
+            db.rows(statement, pa.record_batch({"m": values}))
     assert db.ingest("t", pa.table({"m": maps[:1]})) == 1
+
+
+def test_a_variant_refuses_the_nanoseconds_of_a_time(server, catalog):
+    db = server.connect(catalog)
+    db.execute("CREATE TABLE t (v VARIANT)")
+    times = pa.array([1_123_456_000, 1_123_456_001], pa.time64("ns"))
+    for values in times, pa.ListArray.from_arrays([0, 1, 2], times):
+        with pytest.raises(Error, match="row 2.*nanoseconds would be lost"):
+            db.ingest("t", pa.table({"v": values}))
+    db.ingest("t", pa.table({"v": times[:1]}))
+    assert db.value("SELECT v::STRING FROM t") == "00:00:01.123456"

@@ -35,7 +35,8 @@ pub fn announce(parameters: &[ParameterType], converts: bool) -> Announced {
     Announced { schema, integers: IntegersAsDoubles(integers.into()) }
 }
 
-/// JDBC fills a vector of times with milliseconds, whatever its unit.
+/// JDBC fills a vector of times with milliseconds, whatever its unit. Every client is told that unit, since a proxy can
+/// hide which one it is.
 fn widest(data_type: &DataType, usage: Option<ParameterUse>) -> DataType {
     use DataType as D;
     match (data_type, usage) {

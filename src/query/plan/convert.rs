@@ -3,10 +3,10 @@
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, filter};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Type;
-use boathouse_scalar::time::{from_ticks, has_digits_past, nanos_per_tick, ticks_of};
+use boathouse_scalar::time::{NANOS_PER_DAY, Zone, from_ticks, has_digits_past, nanos_per_tick, ticks_of};
 use boathouse_scalar::{can_cast, text, try_cast};
 
 /// Whether a column of type `target` takes scalars of type `source` at all.
@@ -81,14 +81,27 @@ pub(super) fn check_digits(values: &ArrayRef, target: &Type, time_zone: &str) ->
 }
 
 fn check_midnights(values: &ArrayRef, time_zone: &str) -> Result<()> {
-    const NANOS_PER_DAY: i128 = 86_400_000_000_000;
-    let wall_clock = match values.data_type() {
-        DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, None),
-        text if text.is_string() => DataType::Timestamp(TimeUnit::Microsecond, None),
-        _ => return Ok(()),
+    let has_time_of_day = match values.data_type() {
+        DataType::Timestamp(unit, _) => {
+            let wall_clock = try_cast(values, &DataType::Timestamp(*unit, None), time_zone)?;
+            let ticks_per_day = (NANOS_PER_DAY / nanos_per_tick(values.data_type())) as i64;
+            ticks_of(&wall_clock)?.iter().flatten().any(|tick| tick % ticks_per_day != 0)
+        }
+        // The date is stored as it is written, so the instant must be the start of that very day.
+        string if string.is_string() => {
+            let (texts, zone): (_, Zone) = (cast(values, &DataType::Utf8View)?, time_zone.parse()?);
+            let is_later = |it| {
+                Some(text::timestamp(it, true, zone)? != zone.instant(i128::from(text::date(it)?) * NANOS_PER_DAY)?)
+            };
+            texts
+                .as_string_view()
+                .iter()
+                .flatten()
+                .any(|it| it.len() > "2025-03-01".len() && is_later(it) == Some(true))
+        }
+        _ => false,
     };
-    let ticks_per_day = (NANOS_PER_DAY / nanos_per_tick(&wall_clock)) as i64;
-    if ticks_of(&try_cast(values, &wall_clock, time_zone)?)?.iter().flatten().any(|tick| tick % ticks_per_day != 0) {
+    if has_time_of_day {
         return Err(Error::invalid(
             "its time of day would be lost. Convert it to a date, or SET time_zone if it is midnight in another zone",
         ));

@@ -1,6 +1,6 @@
 //! Encodes Arrow values as VARIANTs of the same type.
 
-use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, Time64NanosecondArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
@@ -81,7 +81,8 @@ fn encoder(array: &ArrayRef) -> Result<Encoder> {
         D::Date32 => fixed::<Date32Type, _>(array, type_id::DATE, i32::to_le_bytes),
         D::Date64 => via(&D::Date32)?,
         D::Time64(TimeUnit::Microsecond) => times(array),
-        D::Time32(_) | D::Time64(_) => via(&D::Time64(TimeUnit::Microsecond))?,
+        D::Time64(_) => whole_micros(array.as_primitive().clone(), via(&D::Time64(TimeUnit::Microsecond))?),
+        D::Time32(_) => via(&D::Time64(TimeUnit::Microsecond))?,
         D::Timestamp(TimeUnit::Nanosecond, zone) => {
             let id = if zone.is_some() { type_id::TIMESTAMP_UTC_NANOS } else { type_id::TIMESTAMP_LOCAL_NANOS };
             fixed::<TimestampNanosecondType, _>(array, id, i64::to_le_bytes)
@@ -138,6 +139,15 @@ fn decimals(array: &ArrayRef, scale: i8) -> Encoder {
         let too_long = || Error::invalid("a decimal in a VARIANT may have at most 38 digits");
         builder.decimal(unscaled.filter(fits).ok_or_else(too_long)?, stored_scale);
         Ok(())
+    })
+}
+
+fn whole_micros(times: Time64NanosecondArray, encode: Encoder) -> Encoder {
+    Box::new(move |builder, row| match times.value(row) % 1000 {
+        0 => encode(builder, row),
+        _ => Err(Error::invalid(
+            "a time in a VARIANT has microseconds, so its nanoseconds would be lost. Round it first",
+        )),
     })
 }
 
