@@ -4,10 +4,11 @@
 //! match byte by byte, with checkpoints.
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use regex::{Captures, Match, Regex};
+use regex::{Captures, Regex};
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::hybrid::{self, LazyStateID};
 use regex_automata::{Anchored, Input};
@@ -24,8 +25,8 @@ pub struct Matcher {
     automata: OnceCell<Option<(hybrid::regex::Regex, RefCell<hybrid::regex::Cache>)>>,
 }
 
-enum Walk {
-    MatchAt(usize),
+enum Walk<T> {
+    Found(T),
     NoMatch,
     /// The search is short, or has a word boundary beside a letter outside ASCII, which no DFA knows.
     NotDone,
@@ -56,61 +57,54 @@ impl Matcher {
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
         Ok(match self.walk_to_end(text, 0)? {
-            Walk::MatchAt(end) if text.is_char_boundary(end) => true,
+            Walk::Found(end) if text.is_char_boundary(end) => true,
             Walk::NoMatch => false,
             _ => self.regex.is_match(text),
         })
     }
 
+    /// No DFA tells groups, so the match itself is searched again, with no checkpoint.
     pub fn captures_at<'t>(&self, text: &'t str, from: usize) -> Result<Option<Captures<'t>>> {
-        Ok(self.skip_to_match(text, from)?.and_then(|start| self.regex.captures_at(text, start)))
+        Ok(match self.walk_to_match(text, from)? {
+            Walk::Found(found) => self.regex.captures_at(text, found.start),
+            Walk::NoMatch => None,
+            Walk::NotDone => self.regex.captures_at(text, from),
+        })
     }
 
-    pub fn matches<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Match<'t>>> {
-        self.each(text, |regex, text, start| regex.find_at(text, start), |found| *found)
+    pub fn matches(&self, text: &str) -> impl Iterator<Item = Result<Range<usize>>> {
+        let search = |from| {
+            Ok(match self.walk_to_match(text, from)? {
+                Walk::Found(found) => Some(found),
+                Walk::NoMatch => None,
+                Walk::NotDone => self.regex.find_at(text, from).map(|found| found.range()),
+            })
+        };
+        each(text, search, |found| found.end)
     }
 
     pub fn captures<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Captures<'t>>> {
-        self.each(text, |regex, text, start| regex.captures_at(text, start), Captures::get_match)
+        each(text, |from| self.captures_at(text, from), |found| found.get_match().end())
     }
 
-    /// An empty match that touches the one before it is passed over.
-    fn each<'t, T>(
-        &self,
-        text: &'t str,
-        search: impl Fn(&Regex, &'t str, usize) -> Option<T>,
-        whole: impl Fn(&T) -> Match<'t>,
-    ) -> impl Iterator<Item = Result<T>> {
-        let (mut from, mut last_end) = (0, None);
-        let mut next = move || loop {
-            let start = self.skip_to_match(text, from)?;
-            let Some(found) = start.and_then(|start| search(&self.regex, text, start)) else { return Ok(None) };
-            from = whole(&found).end();
-            if last_end.replace(from) != Some(from) {
-                return Ok(Some(found));
-            }
-            let Some(skipped) = text[from..].chars().next() else { return Ok(None) };
-            from += skipped.len_utf8();
-        };
-        std::iter::from_fn(move || next().transpose())
-    }
-
-    /// A place from which a search finds the same as from `from`, and soon. `None` if it would find nothing.
-    fn skip_to_match(&self, text: &str, from: usize) -> Result<Option<usize>> {
+    fn walk_to_match(&self, text: &str, from: usize) -> Result<Walk<Range<usize>>> {
         checkpoint()?;
         let (end, (automata, cache)) = match (self.walk_to_end(text, from)?, self.automata.get()) {
-            (Walk::MatchAt(end), Some(Some(automata))) => (end, automata),
-            (Walk::NoMatch, _) => return Ok(None),
-            _ => return Ok(Some(from)),
+            (Walk::Found(end), Some(Some(automata))) if text.is_char_boundary(end) => (end, automata),
+            (Walk::NoMatch, _) => return Ok(Walk::NoMatch),
+            _ => return Ok(Walk::NotDone),
         };
         let (dfa, mut cache) = (automata.reverse(), cache.borrow_mut());
         let input = Input::new(text).range(from..end).anchored(Anchored::Yes);
         let state = dfa.start_state_reverse(cache.reverse_mut(), &input).ok();
         let places = (from..=end).rev().map(|place| (place, text.as_bytes()[..place].last()));
-        Ok(Some(if let Walk::MatchAt(start) = walk(dfa, cache.reverse_mut(), state, places)? { start } else { from }))
+        Ok(match walk(dfa, cache.reverse_mut(), state, places)? {
+            Walk::Found(start) => Walk::Found(start..end),
+            _ => Walk::NotDone,
+        })
     }
 
-    fn walk_to_end(&self, text: &str, from: usize) -> Result<Walk> {
+    fn walk_to_end(&self, text: &str, from: usize) -> Result<Walk<usize>> {
         if self.steps_per_byte.saturating_mul(text.len() - from) <= MAX_UNCHECKED_STEPS {
             return Ok(Walk::NotDone);
         }
@@ -127,13 +121,32 @@ impl Matcher {
     }
 }
 
+/// Repeats `search` from the end of each match. An empty match that touches the one before it is passed over.
+fn each<T>(
+    text: &str,
+    search: impl Fn(usize) -> Result<Option<T>>,
+    end_of: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = Result<T>> {
+    let (mut from, mut last_end) = (0, None);
+    let mut next = move || loop {
+        let Some(found) = search(from)? else { return Ok(None) };
+        from = end_of(&found);
+        if last_end.replace(from) != Some(from) {
+            return Ok(Some(found));
+        }
+        let Some(skipped) = text[from..].chars().next() else { return Ok(None) };
+        from += skipped.len_utf8();
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
 /// Finds the last of `places` at which `dfa` matches. It tells a match only after the byte beyond the place.
 fn walk<'t>(
     dfa: &DFA,
     cache: &mut Cache,
     start: Option<LazyStateID>,
     places: impl Iterator<Item = (usize, Option<&'t u8>)>,
-) -> Result<Walk> {
+) -> Result<Walk<usize>> {
     let Some(mut state) = start else { return Ok(Walk::NotDone) };
     let mut outcome = Walk::NoMatch;
     for (place, beyond) in places {
@@ -150,7 +163,7 @@ fn walk<'t>(
             _ => return Ok(Walk::NotDone),
         };
         if state.is_match() {
-            outcome = Walk::MatchAt(place);
+            outcome = Walk::Found(place);
         }
     }
     Ok(outcome)
@@ -176,6 +189,8 @@ mod tests {
                 let walked = Vec::from_iter(matcher.captures(&text).map(|found| ranges(found.unwrap())));
                 let plain = Vec::from_iter(matcher.regex.captures_iter(&text).map(ranges));
                 assert_eq!(walked, plain, "{pattern} in {text:?}");
+                let wholes = matcher.matches(&text).map(Result::ok);
+                assert!(wholes.eq(plain.iter().map(|groups| groups[0].clone())), "{pattern} in {text:?}");
                 assert_eq!(matcher.is_match(&text).unwrap(), !plain.is_empty(), "{pattern} in {text:?}");
             }
         }

@@ -1,6 +1,7 @@
 //! The functions that match regular expressions. Positions count characters from 1, and any NULL argument gives NULL.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, ListBuilder, StringBuilde
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use regex::{Captures, Match};
+use regex::Captures;
 
 use super::matcher::Matcher;
 use crate::binder::context::{Binder, Typed};
@@ -153,12 +154,12 @@ pub fn split(call: &Call<'_>) -> Result<ArrayRef> {
     let limits = call.integers(3)?;
     let parts = |row, text: &str, regex: &Matcher, _: &str| {
         let Some(limit) = limits.get(row) else { return Ok(None) };
-        let splits = |cut: &Match<'_>| !cut.is_empty() || (1..text.len()).contains(&cut.start());
+        let splits = |cut: &Range<usize>| !cut.is_empty() || (1..text.len()).contains(&cut.start);
         let cuts = regex.matches(text).filter(|cut| cut.as_ref().map_or(true, splits));
         let (mut parts, mut start) = (Vec::new(), 0);
         for cut in cuts.take(usize::try_from(limit.saturating_sub(1)).unwrap_or(usize::MAX)) {
             let cut = cut?;
-            parts.push(Some(text[std::mem::replace(&mut start, cut.end())..cut.start()].to_owned()));
+            parts.push(Some(text[std::mem::replace(&mut start, cut.end)..cut.start].to_owned()));
         }
         parts.push(Some(text[start..].to_owned()));
         Ok(Some(parts))
@@ -211,17 +212,17 @@ pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
         let Some(replacement): Option<&str> = replacements.get(row) else { return Ok(None) };
         let limit = if flags.contains('g') { usize::MAX } else { 1 };
         let (mut result, mut copied) = (String::new(), 0);
-        let mut put = |found: Match<'_>, new: &str| {
+        let mut put = |found: Range<usize>, new: &str| {
             size_bytes += new.len() as i128;
             if new.len() > found.len() {
                 check_size("regexp_replace", size_bytes)?;
             }
-            result.extend([&text[std::mem::replace(&mut copied, found.end())..found.start()], new]);
+            result.extend([&text[std::mem::replace(&mut copied, found.end)..found.start], new]);
             Ok::<_, Error>(())
         };
         if replacement.contains(['\\', '$']) {
             for found in regex.captures(text).take(limit) {
-                found.and_then(|found| put(found.get_match(), &expand(replacement, &found)))?;
+                found.and_then(|found| put(found.get_match().range(), &expand(replacement, &found)))?;
             }
         } else {
             regex.matches(text).take(limit).try_for_each(|found| put(found?, replacement))?;
