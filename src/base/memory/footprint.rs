@@ -11,7 +11,8 @@ pub fn used_bytes(rows: &RecordBatch) -> usize {
     rows.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
-fn array_bytes(array: &dyn Array) -> usize {
+/// The same for one column.
+pub fn array_bytes(array: &dyn Array) -> usize {
     let listed = |offsets: &OffsetBuffer<i32>, values: &dyn Array| {
         let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
         4 * offsets.len() + array_bytes(&values.slice(start, end - start))

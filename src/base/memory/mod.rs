@@ -17,7 +17,7 @@ pub use self::admission::{Admission, Grant};
 pub use self::budget::Budget;
 pub use self::compact::{compacted, detached, has_views, without_views};
 pub use self::expanded::{expanded_bytes, split, split_keeping_metadata};
-pub use self::footprint::{Footprint, used_bytes};
+pub use self::footprint::{Footprint, array_bytes, used_bytes};
 pub use self::large_values::LargeValues;
 pub use self::metered::Metered;
 pub use self::pool::Pool;

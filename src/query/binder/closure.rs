@@ -3,6 +3,7 @@
 //! The body is hidden from the optimizer. It reads the columns `$0` and `$1`, which are the lambda's own, and then one for
 //! each value that it has captured. Those are the call's last arguments.
 
+use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,8 @@ use arrow::compute::{filter, take};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
+use boathouse_base::memory::array_bytes;
+use boathouse_variant::is_variant;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DataFusionResult;
@@ -26,6 +29,8 @@ use crate::arrays::concat_arrays;
 
 /// A captured value is repeated for each element, so only this many are computed at once.
 const ELEMENTS_AT_ONCE: usize = 1024;
+/// Beside a larger one the elements are computed one by one, which needs no copy of it.
+const MAX_REPEATED_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -137,11 +142,22 @@ impl Body<'_> {
     /// `rows` says whose captured values go with each pair of parameters.
     fn apply(&self, parameters: [ArrayRef; 2], rows: &[u32]) -> Result<ArrayRef> {
         checkpoint()?;
-        let captured = self.captured.iter().map(|values| pick(values, rows.iter().copied()));
+        let captured = self.captured.iter().map(|values| match rows {
+            [only] => Ok(values.slice(*only as usize, 1)),
+            _ => pick(values, rows.iter().copied()),
+        });
         let columns = parameters.into_iter().map(Ok).chain(captured).zip(self.columns.fields());
         let columns = columns.map(|(values, field)| Ok(arrow::compute::cast(&values?, field.data_type())?));
         let batch = RecordBatch::try_new(self.columns.clone(), columns.collect::<Result<_>>()?)?;
         Ok(self.expr.evaluate(&batch)?.into_array(rows.len())?)
+    }
+
+    fn captures_large_value(&self, row: usize) -> bool {
+        let is_copied = |it: &DataType| {
+            !(it.is_primitive() || matches!(it, DataType::Utf8View | DataType::BinaryView) || is_variant(it))
+        };
+        let mut copied = self.captured.iter().filter(|values| is_copied(values.data_type()));
+        copied.any(|values| array_bytes(&values.slice(row, 1)) > MAX_REPEATED_BYTES)
     }
 
     fn each(&self, lists: &ListArray, filters: bool) -> Result<(Vec<usize>, Option<ArrayRef>)> {
@@ -149,8 +165,12 @@ impl Body<'_> {
         let mut places = (0..lists.len())
             .flat_map(|row| elements_of(lists, row).zip(0_i64..).map(move |(at, index)| (row as u32, (at, index))))
             .peekable();
-        while places.peek().is_some() {
-            let (rows, (ats, indexes)): (Vec<_>, (Vec<_>, Vec<_>)) = places.by_ref().take(ELEMENTS_AT_ONCE).unzip();
+        let is_large = Vec::from_iter((0..lists.len()).map(|row| self.captures_large_value(row)));
+        while let Some(first) = places.next() {
+            let is_small = |row: u32| !is_large[row as usize];
+            let others = iter::from_fn(|| places.next_if(|(row, _)| is_small(first.0) && is_small(*row)));
+            let (rows, (ats, indexes)): (Vec<_>, (Vec<_>, Vec<_>)) =
+                iter::once(first).chain(others).take(ELEMENTS_AT_ONCE).unzip();
             let elements = pick(lists.values(), ats)?;
             let mut results = self.apply([elements.clone(), Arc::new(Int64Array::from(indexes))], &rows)?;
             if filters {
