@@ -6,7 +6,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::{Grant, LargeValues};
 use boathouse_base::threads::{Lease, hold_while_busy};
 use boathouse_datafile::read::BatchStream;
-use boathouse_query::exec::Demand;
+use boathouse_query::exec::{Demand, Restart};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::execute_stream;
@@ -23,7 +23,8 @@ impl Planner {
         let (plan, context) = (runnable.physical.clone(), runnable.context.clone());
         let start = async move { Ok::<_, Error>(execute_stream(plan, context)?.err_into()) };
         let end = stream::once(async move { admitted.end() }).filter_map(async |()| None);
-        let batches = start.try_flatten_stream().chain(end);
+        let restart = Restart::of(&runnable.context);
+        let batches = start.try_flatten_stream().inspect_ok(move |_| restart.forbid()).chain(end);
         Ok(lease.stream(batches))
     }
 
@@ -75,6 +76,6 @@ pub(super) fn task_context(state: &SessionState, process: &Process) -> Arc<TaskC
     let (scalar, higher_order, aggregate, window) = Default::default();
     let runtime =
         Arc::new(RuntimeEnv { memory_pool: process.memory.clone(), ..RuntimeEnv::clone(state.runtime_env()) });
-    let (id, config) = (state.session_id().into(), state.config().clone());
+    let (id, config) = (state.session_id().into(), state.config().clone().with_extension(Arc::<Restart>::default()));
     Arc::new(TaskContext::new(None, id, config, scalar, higher_order, aggregate, window, runtime))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, ErrorKind, Result};
-use boathouse_query::exec::{Bounds, Demand, RangeJoinExec, RowWidths, Writing};
+use boathouse_query::exec::{Bounds, Demand, RangeJoinExec, Restart, RowWidths, Writing};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::{ConfigNonZeroUsize, ConfigOptions};
 use datafusion::execution::{SessionState, TaskContext};
@@ -131,6 +131,11 @@ impl Planner {
                 || node.is::<ProjectionExec>())
         };
         let Some(last) = self.last_plan.as_ref().filter(|_| error.kind() == ErrorKind::Exhausted) else { return false };
+        if let Some(Ok(rows)) = Restart::of(&last.context).batch_rows().map(ConfigNonZeroUsize::try_new) {
+            self.last_plan = None;
+            self.options_mut().execution.batch_size = rows;
+            return true;
+        }
         let batch_rows = last.context.session_config().batch_size();
         let retries = (self.state.config_options().optimizer.prefer_hash_join || batch_rows > LEAST_BATCH_ROWS)
             && last.physical.exists(holds_rows).unwrap_or(false);

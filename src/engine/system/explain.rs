@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use boathouse_base::error::Result;
 use boathouse_query::binder::{PlannedQuery, Purpose};
+use boathouse_query::exec::Restart;
 use boathouse_query::plan::insert::InsertPlanner;
 use boathouse_query::plan::{Lowered, Target, row_changes};
 use boathouse_sql::Statement;
@@ -59,6 +60,7 @@ pub(crate) async fn explain(planner: &mut Planner, statement: &Statement, analyz
     } else if let Some(planned) = plan_only(planner, statement).await? {
         let runnable = planner.runnable(planned.plan, None).await?;
         if analyze {
+            Restart::of(&runnable.context).forbid();
             planner.stream(&runnable).await?.try_for_each(|_| async { Ok(()) }).await?;
         }
     }

@@ -15,9 +15,11 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::interrupt::checkpoint;
+use boathouse_base::memory::array_bytes;
 use boathouse_base::schema::{UTC, type_name};
 use boathouse_scalar::floats::with_one_nan;
 use boathouse_scalar::time::is_instant;
+use boathouse_variant::is_variant;
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -27,8 +29,9 @@ use super::closure::Closure;
 use super::constant_set::ConstantSet;
 use super::context::{Binder, Typed};
 use super::functions::{Builtin, Nulls};
-use super::growth::check_value_sizes;
+use super::growth::{check_size, check_value_sizes};
 use super::routines::Routine;
+use crate::arrays::concat_arrays;
 
 /// One batch of a kernel's arguments.
 pub struct Call<'a> {
@@ -122,6 +125,7 @@ enum Body {
     OrNull(Box<Body>),
 }
 
+const MAX_COPIED_BYTES: usize = 32 << 20;
 /// Ends the name of a kernel whose body is [`Body::OrNull`].
 const OR_NULL: &str = "?";
 /// Starts the name of one whose body is [`Body::InSet`].
@@ -189,9 +193,32 @@ impl Kernel {
         )
     }
 
+    fn run_halves(&self, body: &Body, input: &ScalarFunctionArgs) -> Result<ArrayRef> {
+        let part = |start: usize, number_rows: usize| {
+            let slice = |arg: &ColumnarValue| match arg {
+                ColumnarValue::Array(values) => ColumnarValue::Array(values.slice(start, number_rows)),
+                constant => constant.clone(),
+            };
+            let args = input.args.iter().map(slice).collect();
+            self.run(body, ScalarFunctionArgs { args, number_rows, ..input.clone() })
+        };
+        let half = input.number_rows / 2;
+        let parts = [part(0, half)?, part(half, input.number_rows - half)?];
+        check_size(&self.name, parts.iter().map(|part| array_bytes(part) as i128).sum())?;
+        concat_arrays(&parts)
+    }
+
     fn run(&self, body: &Body, input: ScalarFunctionArgs) -> Result<ArrayRef> {
         checkpoint()?;
         let row_count = input.number_rows;
+        // Most functions copy a constant array for each row, and a window's argument comes for a whole partition.
+        let is_too_large = |arg: &ColumnarValue| {
+            matches!(arg, ColumnarValue::Scalar(value)
+                if value.data_type().is_nested() && !is_variant(&value.data_type()) && value.size() * row_count > MAX_COPIED_BYTES)
+        };
+        if row_count > 1 && input.args.iter().any(is_too_large) {
+            return self.run_halves(body, &input);
+        }
         match body {
             Body::Routine(routine) => routine.run()(&Call {
                 args: &input.args,
@@ -208,24 +235,7 @@ impl Kernel {
                     Ok(new_null_array(input.return_type(), 1))
                 }
                 // Halving finds the rows that fail, at little cost if they are few.
-                Err(error) if error.kind() == ErrorKind::Invalid => {
-                    let part = |start: usize, number_rows: usize| {
-                        let slice = |arg: &ColumnarValue| match arg {
-                            ColumnarValue::Array(values) => ColumnarValue::Array(values.slice(start, number_rows)),
-                            constant => constant.clone(),
-                        };
-                        self.run(
-                            body,
-                            ScalarFunctionArgs {
-                                args: input.args.iter().map(slice).collect(),
-                                number_rows,
-                                ..input.clone()
-                            },
-                        )
-                    };
-                    let half = row_count / 2;
-                    Ok(arrow::compute::concat(&[&part(0, half)?, &part(half, row_count - half)?])?)
-                }
+                Err(error) if error.kind() == ErrorKind::Invalid => self.run_halves(body, &input),
                 outcome => outcome,
             },
         }

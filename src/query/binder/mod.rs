@@ -36,6 +36,7 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::optimizer::Analyzer;
 use sqlparser::ast;
 
+pub(crate) use self::closure::elements_of;
 pub(crate) use self::constants::value_of;
 use self::context::Binder;
 pub(crate) use self::context::as_written;

@@ -9,6 +9,7 @@ mod collected;
 mod demand;
 pub(super) mod gather;
 mod node;
+mod repeats;
 mod sort;
 mod string_pairs;
 mod width;
@@ -29,6 +30,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
 use self::node::{Bounded, Strategy};
+pub use self::repeats::Restart;
 pub use self::width::RowWidths;
 use self::window::Windows;
 pub use self::window::has_filter;
@@ -107,7 +109,7 @@ impl Bounds {
         if self.is_staged && !self.is_low_memory {
             node = RangeJoinExec::in_place_of(&node)?.unwrap_or(node);
         }
-        node = collected::in_grouping(checkpoints::in_join_filter(node)?, self)?;
+        node = collected::in_grouping(checkpoints::in_join_filter(repeats::watch_inputs(node)?)?, self)?;
         if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_low_memory) {
             let inputs = vec![Bounded::over(join.left().clone(), Strategy::ReserveCopy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;

@@ -23,6 +23,7 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::task::coop::consume_budget;
 
+use super::repeats::Repeated;
 use super::window::Windows;
 use super::{Plan, gather, sort};
 use crate::exec::sort::SpillFolder;
@@ -41,6 +42,8 @@ pub(super) enum Strategy {
     BatchRows(usize),
     /// Its rows are reserved while they come. A hash join reserves them too, but not the copy that it makes at their end.
     ReserveCopy,
+    /// The operator above repeats its rows.
+    Repeated(Repeated),
     /// To spill, a nested loop runs its first input a second time. That takes a new copy, or else is refused.
     Reread {
         is_allowed: bool,
@@ -90,6 +93,9 @@ impl Bounded {
             }
             Strategy::Gather => {
                 return Ok(gather::run(rows_of(&self.inner, context.clone())?, BatchSize::of(&context)));
+            }
+            Strategy::Repeated(ref repeated) => {
+                return Ok(repeated.clone().run(rows_of(&self.inner, context.clone())?, context));
             }
             Strategy::BatchRows(rows) => return rows_of(&self.inner, with_batch_rows(&context, rows)),
             Strategy::Reread { is_allowed, ref has_run } => {

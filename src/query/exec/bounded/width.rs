@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::physical_expr::expressions::{InListExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use foldhash::HashMap;
@@ -67,9 +67,12 @@ impl RowWidths {
         }
         // A long constant is copied for each row.
         let in_scan = Scan::of(node).into_iter().flat_map(Scan::conditions);
-        let tests = node.downcast_ref::<FilterExec>().map(FilterExec::predicate).into_iter().chain(in_scan);
-        let tested_bytes = tests.map(made_bytes).fold(0, usize::saturating_add);
-        row_bytes.max(tested_bytes).max(typed_bytes(&node.schema()))
+        let mut computed_bytes = in_scan.map(made_bytes).fold(0, usize::saturating_add);
+        _ = node.apply_expressions(&mut |expr| {
+            computed_bytes = computed_bytes.max(made_bytes(expr));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        row_bytes.max(computed_bytes).max(typed_bytes(&node.schema()))
     }
 }
 
