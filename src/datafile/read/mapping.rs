@@ -113,8 +113,10 @@ impl Mapper<'_> {
                 "its columns have no field ids, and the table has no schema.name-mapping.default",
             ));
         }
-        let mapped = |column: &Stored| names?.iter().find(|mapped| mapped.names.contains(column.field.name()));
-        let id = |column: &Stored| if has_ids { column.id() } else { mapped(column).map(|mapped| mapped.id) };
+        // In reverse, so that the first field with a name gets it.
+        let mapped = names.filter(|_| !has_ids).unwrap_or_default().iter().rev();
+        let ids: HashMap<_, _> = mapped.flat_map(|it| it.names.iter().map(|name| (name, it.id))).collect();
+        let id = |column: &Stored| if has_ids { column.id() } else { ids.get(column.field.name()).copied() };
         let (with_ids, mut found) = (siblings.iter().filter_map(|column| Some((id(column)?, column))), ById::default());
         for (id, column) in with_ids.filter(|(id, column)| !self.is_overridden(column, *id)) {
             if let Some(other) = found.insert(id, column).filter(|_| !has_ids) {
@@ -204,6 +206,7 @@ impl Mapper<'_> {
 }
 
 fn names_inside<'a>(names: Names<'a>, field: &Field) -> Names<'a> {
+    let names = names.filter(|_| !field.data_type.children().is_empty());
     Some(&names?.iter().find(|mapped| mapped.id == field.id)?.children)
 }
 

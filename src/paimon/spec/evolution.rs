@@ -1,5 +1,7 @@
 //! Which changes of type we make, and which ones by other engines we read.
 
+use std::collections::HashMap;
+
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 
@@ -54,8 +56,9 @@ fn casts_like_java(from: &Type, to: &Type) -> bool {
 
 /// Refuses files of `written` if a column has since changed in a way that we would read differently from Java.
 pub fn check_readable_as<'a>(written: impl IntoIterator<Item = &'a Field>, current: &[&Field]) -> Result<()> {
+    let current: HashMap<_, _> = current.iter().map(|field| (field.id, field)).collect();
     written.into_iter().try_for_each(|old| {
-        let Some(new) = current.iter().find(|new| new.id == old.id) else { return Ok(()) };
+        let Some(new) = current.get(&old.id) else { return Ok(()) };
         let (from, to) = (&old.data_type, &new.data_type);
         if !from.children().is_empty() && std::mem::discriminant(from) == std::mem::discriminant(to) {
             check_readable_as(from.children(), &to.children())
