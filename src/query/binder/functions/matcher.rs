@@ -25,6 +25,14 @@ pub struct Matcher {
     automata: OnceCell<Option<(hybrid::regex::Regex, RefCell<hybrid::regex::Cache>)>>,
 }
 
+/// What becomes of an empty match that touches the one before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Touching {
+    /// As in Java.
+    Counts,
+    IsSkipped,
+}
+
 enum Walk<T> {
     Found(T),
     NoMatch,
@@ -36,6 +44,11 @@ impl Matcher {
     /// `flags` are inline ones, such as `(?i)`.
     pub fn new(flags: &str, pattern: &str) -> Result<Self> {
         let regex = Regex::new(&format!("{flags}{pattern}")).map_err(|error| {
+            if matches!(error, regex::Error::CompiledTooBig(_)) {
+                return Error::invalid(
+                    r"the pattern is too large. \w and \p{L} cover all of Unicode, so repeat a class such as [A-Za-z0-9_].",
+                );
+            }
             let text = error.to_string();
             let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
             Error::invalid(format!("'{pattern}' is no valid regular expression: {cause}"))
@@ -72,7 +85,7 @@ impl Matcher {
         })
     }
 
-    pub fn matches(&self, text: &str) -> impl Iterator<Item = Result<Range<usize>>> {
+    pub fn matches(&self, text: &str, touching: Touching) -> impl Iterator<Item = Result<Range<usize>>> {
         let search = |from| {
             Ok(match self.walk_to_match(text, from)? {
                 Walk::Found(found) => Some(found),
@@ -80,11 +93,11 @@ impl Matcher {
                 Walk::NotDone => self.regex.find_at(text, from).map(|found| found.range()),
             })
         };
-        each(text, search, |found| found.end)
+        each(text, touching, search, Range::clone)
     }
 
-    pub fn captures<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Captures<'t>>> {
-        each(text, |from| self.captures_at(text, from), |found| found.get_match().end())
+    pub fn captures<'t>(&self, text: &'t str, touching: Touching) -> impl Iterator<Item = Result<Captures<'t>>> {
+        each(text, touching, |from| self.captures_at(text, from), |found| found.get_match().range())
     }
 
     fn walk_to_match(&self, text: &str, from: usize) -> Result<Walk<Range<usize>>> {
@@ -121,21 +134,23 @@ impl Matcher {
     }
 }
 
-/// Repeats `search` from the end of each match. An empty match that touches the one before it is passed over.
+/// Repeats `search` from the end of each match.
 fn each<T>(
     text: &str,
+    touching: Touching,
     search: impl Fn(usize) -> Result<Option<T>>,
-    end_of: impl Fn(&T) -> usize,
+    range_of: impl Fn(&T) -> Range<usize>,
 ) -> impl Iterator<Item = Result<T>> {
-    let (mut from, mut last_end) = (0, None);
-    let mut next = move || loop {
-        let Some(found) = search(from)? else { return Ok(None) };
-        from = end_of(&found);
-        if last_end.replace(from) != Some(from) {
-            return Ok(Some(found));
+    let (mut from, mut last_end) = (Some(0), None);
+    let mut next = move || {
+        while let Some(found) = from.map_or(Ok(None), &search)? {
+            let Range { start, end } = range_of(&found);
+            from = if start < end { Some(end) } else { text[end..].chars().next().map(|it| end + it.len_utf8()) };
+            if last_end.replace(end) != Some(end) || touching == Touching::Counts {
+                return Ok(Some(found));
+            }
         }
-        let Some(skipped) = text[from..].chars().next() else { return Ok(None) };
-        from += skipped.len_utf8();
+        Ok(None)
     };
     std::iter::from_fn(move || next().transpose())
 }
@@ -186,10 +201,11 @@ mod tests {
             for length in 0..12 {
                 let text: String =
                     (0..length).map(|_| *['a', 'a', 'b', 'é', ' ', '\n'].choose(random).unwrap()).collect();
-                let walked = Vec::from_iter(matcher.captures(&text).map(|found| ranges(found.unwrap())));
+                let walked =
+                    Vec::from_iter(matcher.captures(&text, Touching::IsSkipped).map(|found| ranges(found.unwrap())));
                 let plain = Vec::from_iter(matcher.regex.captures_iter(&text).map(ranges));
                 assert_eq!(walked, plain, "{pattern} in {text:?}");
-                let wholes = matcher.matches(&text).map(Result::ok);
+                let wholes = matcher.matches(&text, Touching::IsSkipped).map(Result::ok);
                 assert!(wholes.eq(plain.iter().map(|groups| groups[0].clone())), "{pattern} in {text:?}");
                 assert_eq!(matcher.is_match(&text).unwrap(), !plain.is_empty(), "{pattern} in {text:?}");
             }

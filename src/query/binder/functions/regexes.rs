@@ -11,7 +11,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
 use regex::Captures;
 
-use super::matcher::Matcher;
+use super::matcher::{Matcher, Touching};
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
 use crate::binder::kernel::Call;
@@ -118,16 +118,8 @@ fn extracted(text: &str, regex: &Matcher, group: i64, limit: usize) -> Result<Ve
     let index = index.ok_or_else(|| {
         Error::invalid(format!("the pattern '{}' has no group {group}. 0 is the whole match.", regex.pattern()))
     })?;
-    let (mut groups, mut from) = (Vec::new(), Some(0));
-    while let Some(start) = from.filter(|_| groups.len() < limit)
-        && let Some(found) = regex.captures_at(text, start)?
-    {
-        groups.push(Some(found.get(index).map_or("", |group| group.as_str()).to_owned()));
-        // Java and DuckDB also take an empty match that touches the one before it.
-        let (whole, end) = (found.get_match(), found.get_match().end());
-        from = if whole.is_empty() { text[end..].chars().next().map(|it| end + it.len_utf8()) } else { Some(end) };
-    }
-    Ok(groups)
+    let group = |found: Captures<'_>| Some(found.get(index).map_or("", |group| group.as_str()).to_owned());
+    regex.captures(text, Touching::Counts).take(limit).map(|found| found.map(group)).collect()
 }
 
 pub fn extract(call: &Call<'_>) -> Result<ArrayRef> {
@@ -155,7 +147,7 @@ pub fn split(call: &Call<'_>) -> Result<ArrayRef> {
     let parts = |row, text: &str, regex: &Matcher, _: &str| {
         let Some(limit) = limits.get(row) else { return Ok(None) };
         let splits = |cut: &Range<usize>| !cut.is_empty() || (1..text.len()).contains(&cut.start);
-        let cuts = regex.matches(text).filter(|cut| cut.as_ref().map_or(true, splits));
+        let cuts = regex.matches(text, Touching::IsSkipped).filter(|cut| cut.as_ref().map_or(true, splits));
         let (mut parts, mut start) = (Vec::new(), 0);
         for cut in cuts.take(usize::try_from(limit.saturating_sub(1)).unwrap_or(usize::MAX)) {
             let cut = cut?;
@@ -179,7 +171,8 @@ pub fn count(call: &Call<'_>) -> Result<ArrayRef> {
     let starts = call.integers(3)?;
     let counts = for_rows(call, false, |row, text, regex, _| {
         let count = |start| {
-            let mut matches = from_position(text, start)?.into_iter().flat_map(|rest| regex.matches(rest));
+            let mut matches =
+                from_position(text, start)?.into_iter().flat_map(|rest| regex.matches(rest, Touching::Counts));
             matches.try_fold(0, |count, found| found.map(|_| count + 1))
         };
         starts.get(row).map(count).transpose()
@@ -198,7 +191,10 @@ pub fn position(call: &Call<'_>) -> Result<ArrayRef> {
             return Err(Error::invalid("regexp_instr counts matches from 1, and groups from 0"));
         };
         let Some(rest) = from_position(text, start)? else { return Ok(Some(0)) };
-        let nth = regex.captures(rest).enumerate().find(|(index, found)| *index == skipped || found.is_err());
+        let nth = regex
+            .captures(rest, Touching::Counts)
+            .enumerate()
+            .find(|(index, found)| *index == skipped || found.is_err());
         let found = nth.map(|(_, found)| found).transpose()?.and_then(|found| found.get(group));
         Ok(Some(found.map_or(0, |found| start + rest[..found.start()].chars().count() as i64)))
     })?;
@@ -221,11 +217,11 @@ pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
             Ok::<_, Error>(())
         };
         if replacement.contains(['\\', '$']) {
-            for found in regex.captures(text).take(limit) {
+            for found in regex.captures(text, Touching::IsSkipped).take(limit) {
                 found.and_then(|found| put(found.get_match().range(), &expand(replacement, &found)))?;
             }
         } else {
-            regex.matches(text).take(limit).try_for_each(|found| put(found?, replacement))?;
+            regex.matches(text, Touching::IsSkipped).take(limit).try_for_each(|found| put(found?, replacement))?;
         }
         Ok(Some(result + &text[copied..]))
     })?;
