@@ -45,6 +45,19 @@ def test_a_large_array_beside_many_rows(small, query):
     assert peak_bytes(small) - before < 400e6
 
 
+@pytest.mark.parametrize("function", ["first_value", "max"])
+@pytest.mark.parametrize(("value", "size"), [("range({})", "size"), ("repeat('abcdefgh', {})", "length")])
+def test_a_window_repeats_one_large_value(small, function, value, size):
+    db = small.connect()
+    db.execute(f"CREATE TABLE w AS SELECT id, {value.format(f'IF(id = 0, {COUNT}, 1)')} AS v FROM t")
+    query = f"SELECT min({size}(a)) = max({size}(v)), count(*) FROM (SELECT v, {function}(v) OVER ({{}}) AS a FROM w)"
+    before = peak_bytes(small)
+    assert db.rows(query.format("ORDER BY id")) == [(True, COUNT)]
+    with pytest.raises(Error, match="a window function would make"):
+        db.rows(query.format("ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"))
+    assert peak_bytes(small) - before < 400e6
+
+
 def test_long_lists_explode_side_by_side_among_short_ones(small):
     lengths = "(VALUES (1, 2), (2, 9000), (3, NULL), (4, 3), (5, 0), (6, 7000)) v (k, n)"
     source = f"(SELECT k, range(n) AS l, range(n DIV 2) AS half FROM {lengths})"

@@ -171,7 +171,7 @@ pub(super) fn check_value_sizes(function: &str, call: &Call<'_>) -> Result<()> {
     check_size(function, size_bytes)
 }
 
-pub(super) fn check_size(function: &str, size_bytes: i128) -> Result<()> {
+pub fn check_size(function: &str, size_bytes: i128) -> Result<()> {
     let Some(statement) = Interrupt::current() else { return Ok(()) };
     if size_bytes <= statement.memory_limit_bytes() as i128 {
         return statement.wait_for_room(usize::try_from(size_bytes).unwrap_or(0));

@@ -1,4 +1,4 @@
-//! Watches the rows that an operator repeats: a join's inputs, a scalar subquery, and those that are exploded.
+//! Watches the rows that an operator repeats: those of a join, a window, a scalar subquery, and those that are exploded.
 //!
 //! One large array, copied for each row of a batch, can take all of a machine's memory. No estimate foresees a value that
 //! the query computes, so the plan stops when it meets one, and runs again with smaller batches.
@@ -59,8 +59,8 @@ impl Restart {
 pub(super) struct Repeated {
     columns: Vec<usize>,
     lists: Vec<usize>,
-    /// A join seldom repeats these rows, so they are no reason to fail.
-    is_probe_side: bool,
+    /// As on a join's probe side, the rows are seldom repeated, and so no reason to fail.
+    is_seldom: bool,
 }
 
 pub(super) fn watch_inputs(node: Plan) -> Result<Plan> {
@@ -88,11 +88,7 @@ pub(super) fn watch_inputs(node: Plan) -> Result<Plan> {
             columns if columns.is_empty() || !watched.contains(&index) => input.clone(),
             columns => Bounded::over(
                 input.clone(),
-                Strategy::Repeated(Repeated {
-                    columns,
-                    lists: lists.clone(),
-                    is_probe_side: index == 1 && is_join(&node),
-                }),
+                Strategy::Repeated(Repeated { columns, lists: lists.clone(), is_seldom: index == 1 && is_join(&node) }),
             ),
         }
     };
@@ -101,6 +97,10 @@ pub(super) fn watch_inputs(node: Plan) -> Result<Plan> {
 }
 
 impl Repeated {
+    pub fn seldom(columns: Vec<usize>) -> Self {
+        Self { columns, lists: Vec::new(), is_seldom: true }
+    }
+
     pub fn run(self, input: BatchStream, context: Arc<TaskContext>) -> BatchStream {
         input.and_then(move |rows| std::future::ready(self.pass(rows, &context))).try_flatten().boxed()
     }
@@ -120,7 +120,7 @@ impl Repeated {
         let copy_count = wide.iter().map(|(.., count)| count).sum::<usize>().min(batch_rows);
         let restart = Restart::of(context);
         let allowed_bytes = match restart.is_forbidden.load(Ordering::Relaxed) {
-            true if self.is_probe_side => usize::MAX,
+            true if self.is_seldom => usize::MAX,
             true => memory::limit_bytes(context.memory_pool().as_ref()).max(tolerated_bytes),
             false => tolerated_bytes,
         };

@@ -13,12 +13,15 @@ use datafusion::physical_expr::window::{
     WindowEvalContext, WindowExpr,
 };
 
+use super::copies::{Copies, copies_values};
 use super::sliding::{Sliding, grows_with_frame};
 use super::value_budget::ValueBudget;
 
 pub(super) struct Function {
     expr: Arc<dyn WindowExpr>,
     evaluation: Evaluation,
+    /// Present if its values can be large.
+    copies: Option<Copies>,
 }
 
 enum Evaluation {
@@ -32,6 +35,8 @@ enum Evaluation {
 impl Function {
     pub fn new(expr: Arc<dyn WindowExpr>, is_streaming: bool) -> Result<Self> {
         checkpoint()?;
+        let copies = (copies_values(expr.as_ref()) && !has_growing_values(expr.as_ref())).then(Copies::default);
+        let expr = copies.as_ref().map_or(expr.clone(), |copies| copies.counting(expr));
         let evaluation = match expr.as_any().downcast_ref::<SlidingAggregateWindowExpr>() {
             Some(sliding) if !has_filter(sliding) => {
                 Evaluation::Sliding(Box::new(Sliding::new(sliding.get_aggregate_expr().clone())?))
@@ -43,7 +48,7 @@ impl Function {
                 ));
             }
             None if let Some(running) = expr.as_any().downcast_ref::<PlainAggregateWindowExpr>()
-                && grows_with_frame(running.get_aggregate_expr())
+                && (copies.is_some() || grows_with_frame(running.get_aggregate_expr()))
                 && !has_filter(running) =>
             {
                 Evaluation::Sliding(Box::new(Sliding::running(running.get_aggregate_expr().clone())?))
@@ -51,11 +56,12 @@ impl Function {
             _ if is_streaming => Evaluation::Streaming(PartitionWindowAggStates::default()),
             _ => Evaluation::Whole,
         };
-        Ok(Self { expr, evaluation })
+        Ok(Self { expr, evaluation, copies })
     }
 
     /// `rows` are all that are held. Yields the values that are new.
     pub fn evaluate(&mut self, rows: &RecordBatch, is_end: bool, budget: &mut ValueBudget) -> Result<ArrayRef> {
+        self.copies.iter().for_each(Copies::begin_step);
         match &mut self.evaluation {
             Evaluation::Whole => Ok(self.expr.evaluate(rows)?),
             Evaluation::Streaming(states) => {
@@ -66,7 +72,9 @@ impl Function {
                 let empty = new_empty_array(state.out_col.data_type());
                 Ok(std::mem::replace(&mut state.out_col, empty))
             }
-            Evaluation::Sliding(sliding) => sliding.evaluate(self.expr.as_ref(), rows, is_end, budget),
+            Evaluation::Sliding(sliding) => {
+                sliding.evaluate(self.expr.as_ref(), rows, is_end, budget, self.copies.as_ref())
+            }
         }
     }
 

@@ -3,12 +3,13 @@
 //! DataFusion's operators reserve nothing. One holds all its input, and the other keeps alive the buffers of every view
 //! that has passed. Here the functions see only the columns that they read, and the rows wait in a queue that can spill.
 
+mod copies;
 mod frames;
 mod function;
 mod sliding;
 mod value_budget;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch};
@@ -24,6 +25,7 @@ use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use self::copies::copies_values;
 use self::frames::Frames;
 pub use self::function::has_filter;
 use boathouse_base::error::{Error, Result};
@@ -34,6 +36,7 @@ use self::function::{has_growing_values, would_stream_wrongly};
 use self::value_budget::ValueBudget;
 use super::Plan;
 use super::backlog::Backlog;
+use super::repeats::Repeated;
 use crate::arrays::{batch_of, concat_arrays};
 use crate::exec::sort::SpillFolder;
 use crate::exec::{ManyWindowsExec, window_functions};
@@ -76,10 +79,14 @@ impl Windows {
         let assured_bytes = ASSURED_BATCHES * BatchSize::of(context).batch_bytes;
         let budget =
             ValueBudget::new(MemoryConsumer::new("a window's values").register(context.memory_pool()), assured_bytes);
+        let mut input = self.input.execute(partition, context.clone())?.err_into().boxed();
+        if let Some(repeated) = self.repeated() {
+            input = repeated.run(input, context.clone());
+        }
         let runner = Runner {
             has_growing_values: self.has_growing_values(),
             rest: None,
-            input: Some(self.input.execute(partition, context.clone())?.err_into().boxed()),
+            input: Some(input),
             arguments: self.arguments(),
             backlog: Backlog::new(folder, context),
             key: None,
@@ -92,6 +99,14 @@ impl Windows {
         };
         let step = |mut runner: Runner| async { Ok(runner.next().await?.map(|rows| (rows, runner))) };
         Ok(stream::try_unfold(runner, step).boxed())
+    }
+
+    /// The columns of which one value can become that of a whole batch.
+    fn repeated(&self) -> Option<Repeated> {
+        let copying = self.functions.iter().filter(|function| copies_values(function.as_ref()));
+        let read = copying.flat_map(|function| function.expressions()).flat_map(|arg| collect_columns(&arg));
+        let columns = BTreeSet::from_iter(read.map(|column| column.index()));
+        (!columns.is_empty()).then(|| Repeated::seldom(columns.into_iter().collect()))
     }
 
     /// The input's schema, with the type `Null` for each column that no function reads.

@@ -15,6 +15,7 @@ use datafusion::logical_expr::window_state::{WindowAggState, WindowFrameContext}
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::WindowExpr;
 
+use super::copies::Copies;
 use super::value_budget::ValueBudget;
 
 /// A value is there on its own, in its array, and in the batch that it joins.
@@ -81,6 +82,7 @@ impl Sliding {
         rows: &RecordBatch,
         is_end: bool,
         budget: &mut ValueBudget,
+        copies: Option<&Copies>,
     ) -> Result<ArrayRef> {
         let grows = grows_with_frame(&self.aggregate);
         let state = &mut self.state;
@@ -106,6 +108,7 @@ impl Sliding {
             if grows {
                 budget.take(VALUE_COPIES * value.size())?;
             }
+            copies.map_or(Ok(()), |copies| copies.add(&value))?;
             values.push(value);
         }
         state.last_calculated_index += values.len();
