@@ -28,6 +28,7 @@ const ENDLESS: &[&str] = &[
     "SELECT count(*) FROM range(2) WHERE repeat('a', 9000000 + value) ILIKE '%' || repeat('a_', 3000 + value) || 'b'",
     "SELECT regexp_replace(repeat('ab', 9000000), '(a.){3000}c', 'd\\1')",
     "SELECT size(filter(l, x -> array_has(l, -x))) FROM (SELECT range(1, 1000000) AS l)",
+    "SELECT repeat('é', 9000000) ~ '(é.){3000}b\\b|é\\bx'",
     "SELECT levenshtein(repeat('a', 3000000), repeat('b', 3000000))",
     "SELECT count(*) FROM range(9000) WHERE 'a' ILIKE '%' || repeat('é_', 100) || value::STRING",
 ];

@@ -23,6 +23,7 @@ pub mod searches;
 pub mod series;
 mod spark;
 pub mod spark_text;
+mod stepwise;
 pub mod sums;
 pub mod text;
 pub mod time;

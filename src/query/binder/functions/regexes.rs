@@ -9,9 +9,8 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, ListBuilder, StringBuilde
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use regex::Captures;
 
-use super::matcher::{Matcher, Touching};
+use super::matcher::{Groups, Matcher, Touching};
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
 use crate::binder::kernel::Call;
@@ -98,10 +97,10 @@ pub fn like(call: &Call<'_>) -> Result<ArrayRef> {
 /// The groups of the first match, NULL for one that took no part. Without groups, the whole match.
 pub fn groups(call: &Call<'_>) -> Result<ArrayRef> {
     let matches = for_rows(call, false, |_, text, regex, _| {
-        let groups = |found: Captures<'_>| -> Vec<_> {
-            found.iter().skip(usize::from(found.len() > 1)).map(|group| Some(group?.as_str().to_owned())).collect()
+        let groups = |found: Groups<'_>| -> Vec<_> {
+            (usize::from(found.count() > 1)..found.count()).map(|index| Some(found.get(index)?.to_owned())).collect()
         };
-        Ok(regex.captures_at(text, 0)?.map(groups))
+        Ok(regex.captures(text, Touching::Counts).next().transpose()?.map(groups))
     })?;
     Ok(text_lists(matches))
 }
@@ -118,7 +117,7 @@ fn extracted(text: &str, regex: &Matcher, group: i64, limit: usize) -> Result<Ve
     let index = index.ok_or_else(|| {
         Error::invalid(format!("the pattern '{}' has no group {group}. 0 is the whole match.", regex.pattern()))
     })?;
-    let group = |found: Captures<'_>| Some(found.get(index).map_or("", |group| group.as_str()).to_owned());
+    let group = |found: Groups<'_>| Some(found.get(index).unwrap_or_default().to_owned());
     regex.captures(text, Touching::Counts).take(limit).map(|found| found.map(group)).collect()
 }
 
@@ -195,8 +194,8 @@ pub fn position(call: &Call<'_>) -> Result<ArrayRef> {
             .captures(rest, Touching::Counts)
             .enumerate()
             .find(|(index, found)| *index == skipped || found.is_err());
-        let found = nth.map(|(_, found)| found).transpose()?.and_then(|found| found.get(group));
-        Ok(Some(found.map_or(0, |found| start + rest[..found.start()].chars().count() as i64)))
+        let found = nth.map(|(_, found)| found).transpose()?.and_then(|found| found.range(group));
+        Ok(Some(found.map_or(0, |found| start + rest[..found.start].chars().count() as i64)))
     })?;
     Ok(Arc::new(Int64Array::from(positions)))
 }
@@ -218,7 +217,7 @@ pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
         };
         if replacement.contains(['\\', '$']) {
             for found in regex.captures(text, Touching::IsSkipped).take(limit) {
-                found.and_then(|found| put(found.get_match().range(), &expand(replacement, &found)))?;
+                found.and_then(|found| put(found.whole(), &expand(replacement, &found)))?;
             }
         } else {
             regex.matches(text, Touching::IsSkipped).take(limit).try_for_each(|found| put(found?, replacement))?;
@@ -229,8 +228,8 @@ pub fn replace(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 /// `\1`, `$1` and `${name}` stand for groups. A `$` that names no group is just that.
-fn expand(replacement: &str, found: &Captures<'_>) -> String {
-    let numbered = |digit: u8| found.get(usize::from(digit - b'0')).map_or("", |group| group.as_str());
+fn expand(replacement: &str, found: &Groups<'_>) -> String {
+    let numbered = |digit: u8| found.get(usize::from(digit - b'0')).unwrap_or_default();
     let (mut text, mut rest) = (String::new(), replacement);
     while let Some(first) = rest.chars().next() {
         let (part, length) = match *rest.as_bytes() {
@@ -247,7 +246,7 @@ fn expand(replacement: &str, found: &Captures<'_>) -> String {
 }
 
 /// The text of the group that `$1`, `$name` or `${name}` at the start of `rest` names, and the length of that reference.
-fn dollar_group<'t>(rest: &str, found: &Captures<'t>) -> Option<(&'t str, usize)> {
+fn dollar_group<'t>(rest: &str, found: &Groups<'t>) -> Option<(&'t str, usize)> {
     let after = &rest[1..];
     let (name, length) = match after.strip_prefix('{') {
         Some(braced) => braced.split_once('}').map(|(name, _)| (name, name.len() + 3))?,
@@ -258,8 +257,8 @@ fn dollar_group<'t>(rest: &str, found: &Captures<'t>) -> Option<(&'t str, usize)
         }
     };
     let text = match name.parse::<usize>() {
-        Ok(index) => (index < found.len()).then(|| found.get(index).map_or("", |group| group.as_str()))?,
-        Err(_) => found.name(name)?.as_str(),
+        Ok(index) => (index < found.count()).then(|| found.get(index).unwrap_or_default())?,
+        Err(_) => found.named(name)?,
     };
     Some((text, length))
 }
