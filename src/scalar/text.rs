@@ -42,6 +42,13 @@ pub fn double_in_range(digits: &str) -> Option<f64> {
     digits.parse().ok().filter(|double: &f64| double.is_finite() && (*double != 0.0 || is_zero(digits)))
 }
 
+/// Whether `double` has these significant digits, in its shortest form or when it is written with as many.
+pub fn has_digits(double: f64, digits: &str) -> bool {
+    let is_same = |text: String| text.split('e').next().is_some_and(|text| text.replace('.', "") == digits);
+    let size = double.abs();
+    digits.is_empty() || is_same(format!("{size:e}")) || is_same(format!("{size:.*e}", digits.len() - 1))
+}
+
 /// Whether a number's text is exactly 0, and not just too small for a float.
 pub fn is_zero(text: &str) -> bool {
     !text.chars().take_while(|it| !matches!(it, 'e' | 'E')).any(|it| matches!(it, '1'..='9'))

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use boathouse_scalar::text::has_digits;
 use clap::ValueEnum;
 
 /// Beyond this a number is outside a double's range, and writing out its zeros would only waste memory.
@@ -84,12 +85,7 @@ impl<'a> Number<'a> {
             return true;
         }
         let digits = format!("{}{}", self.whole, self.fraction);
-        let digits = digits.trim_matches('0');
-        let Some(double) = self.to_plain().parse().ok().map(f64::abs) else { return false };
-        let has_same_digits = |text: String| text.split('e').next().is_some_and(|text| text.replace('.', "") == digits);
-        digits.is_empty()
-            || has_same_digits(format!("{double:e}"))
-            || has_same_digits(format!("{double:.*e}", digits.len() - 1))
+        self.to_plain().parse().is_ok_and(|double| has_digits(double, digits.trim_matches('0')))
     }
 
     pub fn to_plain(&self) -> String {

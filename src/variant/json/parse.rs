@@ -4,11 +4,18 @@ use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
+use boathouse_scalar::Number;
+use boathouse_scalar::text::{double_in_range, has_digits};
 
 use super::plain_run;
 use crate::builder::Builder;
 use crate::column::{binary_views, is_binary};
 use crate::wire::{self, type_id};
+
+/// This many significant digits tell any double from the others.
+const DOUBLE_DIGITS: usize = 17;
+/// No double's exact value has more.
+const EXACT_DOUBLE_DIGITS: usize = 767;
 
 /// Parses each row of a string or binary array. `on_error` gets a bad row's index, and makes it NULL by returning `Ok`.
 pub fn from_json(array: &dyn Array, on_error: impl Fn(usize, Error) -> Result<()>) -> Result<ArrayRef> {
@@ -256,13 +263,13 @@ impl<'a> Parser<'a> {
         };
         if matches!(self.byte(end), b'e' | b'E') {
             let exponent = end + 1 + usize::from(matches!(self.byte(end + 1), b'+' | b'-'));
-            return self.double(start, self.digits(exponent, &mut sum)?);
+            return self.double(start, end, self.digits(exponent, &mut sum)?);
         }
         let magnitude = match point - first_digit + scale {
             ..=19 => Some(u128::from(sum)),
             _ => long_magnitude(&self.text[first_digit..end]).filter(|_| scale <= wire::MAX_DIGITS.into()),
         };
-        let Some(magnitude) = magnitude else { return self.double(start, end) };
+        let Some(magnitude) = magnitude else { return self.double(start, end, end) };
         let unscaled = if is_negative { -(magnitude as i128) } else { magnitude as i128 };
         match i64::try_from(unscaled) {
             Ok(integer) if scale == 0 => self.builder.integer(integer),
@@ -271,12 +278,32 @@ impl<'a> Parser<'a> {
         Ok(end)
     }
 
-    fn double(&mut self, start: usize, end: usize) -> Result<usize> {
-        let value = str::from_utf8(&self.text[start..end]).ok().and_then(boathouse_scalar::text::double_in_range);
-        let value = value.ok_or_else(|| invalid(start, "the number is beyond the range of a double"))?;
-        self.builder.primitive(type_id::DOUBLE, value.to_le_bytes());
+    /// A number that a double would round is a decimal instead, or an error.
+    fn double(&mut self, start: usize, mantissa_end: usize, end: usize) -> Result<usize> {
+        let text = str::from_utf8(&self.text[start..end]).unwrap_or_default();
+        let value =
+            double_in_range(text).ok_or_else(|| invalid(start, "the number is beyond the range of a double"))?;
+        if is_written_double(value, &text[..mantissa_end - start]) {
+            self.builder.primitive(type_id::DOUBLE, value.to_le_bytes());
+            return Ok(end);
+        }
+        let exact = Number::parse_with_rest(text).filter(|(_, rest)| rest.is_eq());
+        let (unscaled, scale) = exact.and_then(|(number, _)| number.shortest_decimal()).ok_or_else(|| {
+            Error::invalid(format!("the JSON number at byte {start} would lose digits in a VARIANT. Put it in quotes"))
+        })?;
+        self.builder.decimal(unscaled, scale);
         Ok(end)
     }
+}
+
+/// Whether a program could have written `mantissa` for `value`. Some write 17 digits that are not the nearest.
+fn is_written_double(value: f64, mantissa: &str) -> bool {
+    if mantissa.bytes().filter(u8::is_ascii_digit).count() <= DOUBLE_DIGITS {
+        return true;
+    }
+    let digits = mantissa.replace(['-', '.'], "");
+    let digits = digits.trim_matches('0');
+    digits.len() <= DOUBLE_DIGITS || (digits.len() <= EXACT_DOUBLE_DIGITS && has_digits(value, digits))
 }
 
 /// The digits of `text` as one integer, if there are at most 38 after the leading zeros.
