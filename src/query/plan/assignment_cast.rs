@@ -203,12 +203,9 @@ impl AssignmentCast {
         }
     }
 
-    /// For each of `fields`, which of a struct's fields fills it: by name, or in SQL by position if no name matches.
+    /// For each of `fields`, which of a struct's fields fills it.
     fn match_fields(&self, names: &[&str], fields: &[Field]) -> Result<Vec<Option<usize>>> {
-        let targets: Vec<_> = names.iter().map(|name| find_field(fields, name)).collect();
-        if !self.from_client && names.len() == fields.len() && targets.iter().all(Option::is_none) {
-            return Ok((0..fields.len()).map(Some).collect());
-        }
+        let targets = fields_filled(names, fields, !self.from_client);
         let mut sources = vec![None; fields.len()];
         for (source, (name, target)) in names.iter().zip(targets).enumerate() {
             let known = || Type::Struct(fields.to_vec());
@@ -219,6 +216,13 @@ impl AssignmentCast {
         }
         Ok(sources)
     }
+}
+
+/// For each of a struct's `names`, which of `fields` it fills: by name, or in SQL by position if no name matches.
+pub(super) fn fields_filled(names: &[impl AsRef<str>], fields: &[Field], is_in_sql: bool) -> Vec<Option<usize>> {
+    let by_name = Vec::from_iter(names.iter().map(|name| find_field(fields, name.as_ref())));
+    let is_by_position = is_in_sql && names.len() == fields.len() && by_name.iter().all(Option::is_none);
+    if is_by_position { (0..fields.len()).map(Some).collect() } else { by_name }
 }
 
 /// Inside an array, a VARIANT's place is not the row's.

@@ -10,13 +10,14 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use boathouse_base::error::Result;
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::schema::{Field, Type, find_field};
+use boathouse_base::schema::{Field, Type};
 use boathouse_variant::{element_of, live_elements};
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::assign::as_assignment;
+use super::assignment_cast::fields_filled;
 use super::convert;
 use crate::binder::{Kernel, Routine, is_cast_as_written, placeholder_indexes};
 
@@ -140,8 +141,10 @@ fn parts_kept(value: &Expr, target: &Type) -> Vec<(Expr, Type)> {
             ("named_struct", Type::Struct(fields), args) => {
                 let pairs = args.as_chunks::<2>().0;
                 let names = Vec::from_iter(pairs.iter().map(|[name, _]| name_of(name).unwrap_or_default()));
-                let filled = fields_filled(&names, fields).into_iter().zip(pairs);
-                filled.filter_map(|(field, [_, value])| Some((value.clone(), field?.data_type.clone()))).collect()
+                let filled = fields_filled(&names, fields, true).into_iter().zip(pairs);
+                filled
+                    .filter_map(|(field, [_, value])| Some((value.clone(), fields[field?].data_type.clone())))
+                    .collect()
             }
             ("get_field", _, [parent, name]) => {
                 let field = Field::new(name_of(name).unwrap_or_default(), target.clone());
@@ -156,13 +159,6 @@ fn parts_kept(value: &Expr, target: &Type) -> Vec<(Expr, Type)> {
         },
         _ => Vec::new(),
     }
-}
-
-/// By name, or by position if no name matches.
-fn fields_filled<'a>(names: &[impl AsRef<str>], fields: &'a [Field]) -> Vec<Option<&'a Field>> {
-    let by_name = Vec::from_iter(names.iter().map(|name| fields.get(find_field(fields, name.as_ref())?)));
-    let is_by_position = names.len() == fields.len() && by_name.iter().all(Option::is_none);
-    if is_by_position { fields.iter().map(Some).collect() } else { by_name }
 }
 
 /// Whatever else is wrong with the values is left to the write, which may never meet them.
@@ -181,9 +177,9 @@ fn check_digits(values: &ArrayRef, target: &Type, time_zone: &str) -> Result<()>
         }
         (DataType::Struct(_), Type::Struct(fields)) => {
             let structs = values.as_struct();
-            let filled = fields_filled(&structs.column_names(), fields).into_iter().zip(structs.columns());
+            let filled = fields_filled(&structs.column_names(), fields, true).into_iter().zip(structs.columns());
             filled
-                .filter_map(|(field, child)| Some((field?, child)))
+                .filter_map(|(field, child)| Some((&fields[field?], child)))
                 .try_for_each(|(field, child)| check_digits(child, &field.data_type, time_zone))
         }
         (scalar, _) if convert::accepts(scalar, target) => convert::check_digits(values, target, time_zone),
