@@ -7,6 +7,28 @@ pub fn expanded_bytes(batch: &RecordBatch) -> usize {
     Measure { counts_metadata: true }.batch(batch)
 }
 
+/// Whether a value of this type can be of any size, and is copied for each row that repeats it. A view shares its bytes.
+pub fn is_copied(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Utf8View | DataType::BinaryView => false,
+        DataType::Struct(children) => children.iter().any(|child| is_copied(child.data_type())),
+        other => other.is_nested() || other.is_string() || other.is_binary(),
+    }
+}
+
+/// The number and the size of each row that has more than `most_bytes`, in order.
+pub fn wide_rows(batch: &RecordBatch, most_bytes: usize) -> Vec<(usize, usize)> {
+    let (mut found, mut unseen) = (Vec::new(), vec![(0, batch.num_rows())]);
+    while let Some((first, count)) = unseen.pop() {
+        match expanded_bytes(&batch.slice(first, count)) {
+            size_bytes if size_bytes <= most_bytes || count == 0 => {}
+            size_bytes if count == 1 => found.push((first, size_bytes)),
+            _ => unseen.extend([(first + count / 2, count - count / 2), (first, count / 2)]),
+        }
+    }
+    found
+}
+
 /// Cuts a batch into slices of at most about `target_bytes`, or of one row.
 pub fn split(batch: RecordBatch, target_bytes: usize) -> Vec<RecordBatch> {
     Measure { counts_metadata: true }.split(batch, target_bytes)

@@ -16,7 +16,7 @@ use datafusion_execution::memory_pool::{MemoryLimit, MemoryPool};
 pub use self::admission::{Admission, Grant};
 pub use self::budget::Budget;
 pub use self::compact::{compacted, detached, has_views, without_views};
-pub use self::expanded::{expanded_bytes, split, split_keeping_metadata};
+pub use self::expanded::{expanded_bytes, is_copied, split, split_keeping_metadata, wide_rows};
 pub use self::footprint::{Footprint, array_bytes, used_bytes};
 pub use self::large_values::LargeValues;
 pub use self::metered::Metered;

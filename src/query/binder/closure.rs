@@ -15,8 +15,7 @@ use arrow::compute::{filter, take};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::memory::array_bytes;
-use boathouse_variant::is_variant;
+use boathouse_base::memory::{array_bytes, is_copied};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DataFusionResult;
@@ -153,9 +152,6 @@ impl Body<'_> {
     }
 
     fn captures_large_value(&self, row: usize) -> bool {
-        let is_copied = |it: &DataType| {
-            !(it.is_primitive() || matches!(it, DataType::Utf8View | DataType::BinaryView) || is_variant(it))
-        };
         let mut copied = self.captured.iter().filter(|values| is_copied(values.data_type()));
         copied.any(|values| array_bytes(&values.slice(row, 1)) > MAX_REPEATED_BYTES)
     }

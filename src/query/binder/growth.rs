@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
-use super::kernel::{Argument, Call};
+use super::call::{Argument, Call};
 
 /// Planning takes many seconds well before this.
 const MAX_PARTS: usize = 250_000;

@@ -6,25 +6,22 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayAccessor, ArrayRef, AsArray, BooleanArray, Datum, Float64Array, Int64Array, Scalar, StringViewArray,
-    new_empty_array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::memory::array_bytes;
+use boathouse_base::memory::{array_bytes, is_copied};
 use boathouse_base::schema::{UTC, type_name};
 use boathouse_scalar::floats::with_one_nan;
 use boathouse_scalar::time::is_instant;
-use boathouse_variant::is_variant;
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::call::Call;
 use super::closure::Closure;
 use super::constant_set::ConstantSet;
 use super::context::{Binder, Typed};
@@ -32,88 +29,6 @@ use super::functions::{Builtin, Nulls};
 use super::growth::{check_size, check_value_sizes};
 use super::routines::Routine;
 use crate::arrays::concat_arrays;
-
-/// One batch of a kernel's arguments.
-pub struct Call<'a> {
-    args: &'a [ColumnarValue],
-    pub row_count: usize,
-    pub returns: &'a DataType,
-    pub time_zone: &'a str,
-}
-
-/// An argument that is read row by row.
-pub struct Argument<A> {
-    values: A,
-    is_constant: bool,
-}
-
-impl<A> Argument<A> {
-    #[inline]
-    pub fn get<'a>(&'a self, row: usize) -> Option<<&'a A as ArrayAccessor>::Item>
-    where
-        &'a A: ArrayAccessor,
-    {
-        let (values, row) = (&self.values, if self.is_constant { 0 } else { row });
-        values.is_valid(row).then(|| values.value(row))
-    }
-}
-
-impl Call<'_> {
-    pub fn doubles(&self, index: usize) -> Result<Argument<Float64Array>> {
-        let datum = self.datum(index)?;
-        let values = cast(datum.get().0, &DataType::Float64)?.as_primitive().clone();
-        Ok(Argument { values, is_constant: datum.get().1 })
-    }
-
-    /// Collects what `each` makes of the arguments that `get` finds for a row. It is NULL where there are none.
-    pub fn map_rows<A, T, C: Array + FromIterator<Option<T>> + 'static>(
-        &self,
-        get: impl Fn(usize) -> Option<A>,
-        mut each: impl FnMut(A) -> Result<Option<T>>,
-    ) -> Result<ArrayRef> {
-        Ok(Arc::new((0..self.row_count).map(|row| get(row).map_or(Ok(None), &mut each)).collect::<Result<C>>()?))
-    }
-
-    fn argument(&self, index: usize) -> Result<&ColumnarValue> {
-        self.args.get(index).ok_or_else(|| Error::internal("a kernel lacks an argument"))
-    }
-
-    pub fn argument_count(&self) -> usize {
-        self.args.len()
-    }
-
-    /// An argument with a value for each row.
-    pub fn array(&self, index: usize) -> Result<ArrayRef> {
-        Ok(self.argument(index)?.to_array(self.row_count)?)
-    }
-
-    /// An argument that stays one value if it is a constant.
-    pub fn datum(&self, index: usize) -> Result<Box<dyn Datum>> {
-        Ok(match self.argument(index)? {
-            ColumnarValue::Array(array) => Box::new(array.clone()),
-            ColumnarValue::Scalar(value) => Box::new(Scalar::new(value.to_array()?)),
-        })
-    }
-
-    pub fn texts(&self, index: usize) -> Result<Argument<StringViewArray>> {
-        let datum = self.datum(index)?;
-        let values = cast(datum.get().0, &DataType::Utf8View)?.as_string_view().clone();
-        Ok(Argument { values, is_constant: datum.get().1 })
-    }
-
-    pub fn integers(&self, index: usize) -> Result<Argument<Int64Array>> {
-        let datum = self.datum(index)?;
-        let values = cast(datum.get().0, &DataType::Int64)?.as_primitive().clone();
-        Ok(Argument { values, is_constant: datum.get().1 })
-    }
-
-    /// Text that the binder has made sure is a constant.
-    pub fn constant_text(&self, index: usize) -> Result<String> {
-        Ok(self.texts(index)?.get(0).unwrap_or_default().to_owned())
-    }
-}
-
-pub type Run = fn(&Call<'_>) -> Result<ArrayRef>;
 
 #[derive(Clone, Debug)]
 enum Body {
@@ -214,7 +129,7 @@ impl Kernel {
         // Most functions copy a constant array for each row, and a window's argument comes for a whole partition.
         let is_too_large = |arg: &ColumnarValue| {
             matches!(arg, ColumnarValue::Scalar(value)
-                if value.data_type().is_nested() && !is_variant(&value.data_type()) && value.size() * row_count > MAX_COPIED_BYTES)
+                if value.data_type().is_nested() && is_copied(&value.data_type()) && value.size() * row_count > MAX_COPIED_BYTES)
         };
         if row_count > 1 && input.args.iter().any(is_too_large) {
             return self.run_halves(body, &input);

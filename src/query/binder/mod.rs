@@ -4,6 +4,7 @@
 //! DataFusion settles the types of CASE and UNION only after it has planned what stands on them, which is too late for
 //! VARIANT. Casts, operators and functions become [`Kernel`]s, which mean what SQL says and hide from the optimizer.
 
+mod call;
 mod casts;
 mod closure;
 mod constant_set;

@@ -7,12 +7,12 @@ use boathouse_scalar::arithmetic::{Operator, negate};
 use boathouse_scalar::floats::with_one_zero;
 use boathouse_variant::{self as variant, CastMode};
 
+use super::call::Run;
 use super::expr::{arithmetic, keys, patterns, structs, variant_comparison};
 use super::functions::{
     calendar, date_patterns, extract, json, lambdas, lists, maps, math, numerals, regexes, reshaping, rounding,
     searches, series, spark_text, sums, text, time, time_bins, variants,
 };
-use super::kernel::Run;
 
 macro_rules! routines {
     ($($name:ident = $run:expr;)*) => {

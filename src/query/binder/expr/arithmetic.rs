@@ -13,8 +13,9 @@ use datafusion::logical_expr::{self, Expr, binary_expr};
 use sqlparser::ast::BinaryOperator;
 
 use super::time::TIMESTAMP;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::{Call, Kernel};
+use crate::binder::kernel::Kernel;
 use crate::binder::routines::Routine;
 use crate::binder::types::{CoercionContext, EXACT_NUMBER, as_float_if_exact, implicit_type};
 use crate::binder::types::{needs_cast, refuse_variant, type_name};

@@ -17,8 +17,8 @@ use boathouse_scalar::interval::{self, INTERVAL};
 use boathouse_scalar::time::NANOS_PER_DAY;
 use boathouse_variant::{self as variant, contains_variant, is_variant};
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::refuse_variant;
 

@@ -11,9 +11,9 @@ use boathouse_variant::is_variant;
 use datafusion::logical_expr::{Expr, Like};
 use sqlparser::ast::ValueWithSpan;
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::functions::matcher::Matcher;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::scope::Scope;
 use crate::binder::types::{refuse_variant, type_name};

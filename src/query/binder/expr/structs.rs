@@ -9,8 +9,8 @@ use boathouse_variant::is_variant;
 use datafusion::logical_expr::Expr;
 use sqlparser::ast;
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::scope::Scope;
 use crate::binder::types::type_name;
 

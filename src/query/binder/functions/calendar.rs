@@ -12,9 +12,9 @@ use boathouse_scalar::time::{calendar, out_of_range, ticks_of};
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike, Weekday};
 
 use super::{exactly, or_null};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::expr::TIMESTAMP;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 const MICROS_PER_MINUTE: i64 = 60_000_000;

@@ -10,7 +10,7 @@ use boathouse_scalar::time::{Zone, ticks_of};
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{DateTime, NaiveDateTime};
 
-use crate::binder::kernel::Call;
+use crate::binder::call::Call;
 
 /// Writes timestamps or times in microseconds by the Utf8 pattern in the second argument.
 pub fn format(call: &Call<'_>) -> Result<ArrayRef> {

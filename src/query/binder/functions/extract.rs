@@ -13,8 +13,8 @@ use boathouse_scalar::Number;
 use boathouse_scalar::interval::{INTERVAL, is_interval};
 use boathouse_scalar::time::{self, NANOS_PER_DAY, NANOS_PER_SECOND, Zone, is_instant, nanos_per_tick, ticks_of};
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 const NANOS_PER_MINUTE: i128 = 60 * NANOS_PER_SECOND;

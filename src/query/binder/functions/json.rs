@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{cannot_call, exactly};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::type_name;
 

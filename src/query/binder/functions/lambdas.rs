@@ -11,9 +11,9 @@ use datafusion::logical_expr::{Expr, ScalarUDF};
 use foldhash::HashSet;
 use sqlparser::ast;
 
+use crate::binder::call::Call;
 use crate::binder::closure::{Closure, Kind};
 use crate::binder::context::{Binder, Typed, contains};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::scope::Scope;
 use crate::binder::types::{CoercionContext, common_type};

@@ -11,8 +11,8 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Unnest;
 
 use super::exactly;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::CoercionContext;
 

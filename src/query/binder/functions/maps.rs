@@ -13,8 +13,8 @@ use boathouse_variant::{self as variant, CastMode, contains_variant};
 use datafusion::logical_expr::Operator;
 
 use super::exactly;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::needs_cast;
 

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Float64Type};
 use boathouse_base::error::{Error, Result};
 
 use super::exactly;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typed> {

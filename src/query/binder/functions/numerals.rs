@@ -5,8 +5,8 @@ use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
 use boathouse_scalar::{Number, numbers_of};
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 /// No number has more digits after its point that are not zeros.

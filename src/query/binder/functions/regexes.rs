@@ -11,9 +11,9 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
 
 use super::matcher::{Groups, Matcher, Touching};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 /// How many compiled patterns are kept, where the pattern differs from row to row.

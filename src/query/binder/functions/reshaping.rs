@@ -11,10 +11,10 @@ use boathouse_base::error::{Error, Result};
 use boathouse_variant::is_variant;
 use datafusion::logical_expr::Expr;
 
+use crate::binder::call::Call;
 use crate::binder::closure::elements_of;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 pub fn bind(binder: &Binder<'_>, name: &str, args: Vec<Typed>) -> Result<Typed> {

@@ -10,8 +10,8 @@ use boathouse_scalar::arithmetic::{Shape, shape_of, too_large};
 use datafusion::common::ScalarValue;
 
 use super::cannot_call;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 /// No number has a digit this far from its point.

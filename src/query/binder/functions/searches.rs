@@ -9,7 +9,7 @@ use boathouse_base::interrupt::checkpoint;
 use foldhash::HashSet;
 use memchr::memmem::Finder;
 
-use crate::binder::kernel::Call;
+use crate::binder::call::Call;
 
 /// A long constant makes every row slow, however small the batch.
 const ROWS_PER_CHECKPOINT: usize = 16;

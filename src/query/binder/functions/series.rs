@@ -16,9 +16,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::{cannot_call, exactly};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed, contains, project};
 use crate::binder::expr::TIMESTAMP;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::{CoercionContext, common_type};
 

@@ -11,8 +11,8 @@ use boathouse_base::error::{Error, Result};
 use boathouse_scalar::arithmetic::{overflow, rounded_quotient, shape_of};
 
 use super::aggregates::Clauses;
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::type_name;
 

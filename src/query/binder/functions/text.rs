@@ -11,9 +11,10 @@ use boathouse_scalar::arithmetic::Operator;
 use datafusion::logical_expr::Expr;
 
 use super::{cannot_call, exactly};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::growth::check_size;
-use crate::binder::kernel::{Call, Kernel};
+use crate::binder::kernel::Kernel;
 use crate::binder::routines::Routine;
 use crate::binder::types::{refuse_variant, type_name};
 

@@ -15,9 +15,9 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
 use super::{cannot_call, date_patterns};
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
 use crate::binder::expr::TIMESTAMP;
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 
 const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);

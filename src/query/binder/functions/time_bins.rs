@@ -6,7 +6,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_scalar::time::{from_ticks, ticks_of};
 use chrono::{DateTime, Datelike, Months};
 
-use crate::binder::kernel::Call;
+use crate::binder::call::Call;
 
 /// Takes a stride, a timestamp and an origin, and gives the start of the stride that holds the timestamp.
 pub fn bin(call: &Call<'_>) -> Result<ArrayRef> {

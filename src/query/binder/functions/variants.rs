@@ -4,8 +4,8 @@ use arrow::array::{ArrayRef, AsArray, StringArray};
 use boathouse_base::error::{Error, Result};
 use boathouse_variant::{self as variant, CastMode, is_variant};
 
+use crate::binder::call::Call;
 use crate::binder::context::{Binder, Typed};
-use crate::binder::kernel::Call;
 use crate::binder::routines::Routine;
 use crate::binder::types::type_name;
 
