@@ -5,12 +5,10 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::{Field, Type};
 use boathouse_base::settings::Settings;
 use boathouse_query::binder::Purpose;
-use boathouse_query::exec::Restart;
 use boathouse_query::plan::Lowered;
 use boathouse_query::plan::assignment_cast::AssignmentCast;
 use boathouse_sql::synthesize;
 use datafusion::common::ScalarValue;
-use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use sqlparser::ast;
 
@@ -29,10 +27,7 @@ impl Planner {
             }
             let query = synthesize::query(synthesize::select(synthesize::numbered([expr.clone()]), Vec::new(), None));
             let planned = self.plan(Lowered::plain(query, Purpose::Read)).await?;
-            let runnable = self.runnable(planned.plan, None).await?;
-            Restart::of(&runnable.context).forbid();
-            let batches: Vec<_> = self.stream(&runnable).await?.try_collect().await?;
-            match batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>().as_slice() {
+            match self.run_whole(planned.plan, |batch| batch.num_rows() > 0).await?.as_slice() {
                 [batch] if batch.num_rows() == 1 => Ok(ScalarValue::try_from_array(batch.column(0), 0)?),
                 _ => Err(Error::invalid(format!("{expr} is not one value"))),
             }

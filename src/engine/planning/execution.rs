@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::{Grant, LargeValues};
 use boathouse_base::threads::{Lease, hold_while_busy};
@@ -9,8 +10,9 @@ use boathouse_datafile::read::BatchStream;
 use boathouse_query::exec::{Demand, Restart};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 
 use super::Planner;
 use super::runnable::Runnable;
@@ -26,6 +28,18 @@ impl Planner {
         let restart = Restart::of(&runnable.context);
         let batches = start.try_flatten_stream().inspect_ok(move |_| restart.forbid()).chain(end);
         Ok(lease.stream(batches))
+    }
+
+    /// Runs a query to its end, and gives the batches that it `keeps`. No row has left, so it can always run again.
+    pub async fn run_whole(&mut self, plan: LogicalPlan, keeps: fn(&RecordBatch) -> bool) -> Result<Vec<RecordBatch>> {
+        loop {
+            let runnable = self.runnable(plan.clone(), None).await?;
+            let kept = self.stream(&runnable).await?.try_filter(|rows| future::ready(keeps(rows)));
+            match kept.try_collect().await {
+                Err(error) if self.retries_in_low_memory(&error) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Waits for memory, and then runs `work`, which writes files.

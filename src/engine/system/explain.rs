@@ -4,12 +4,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use boathouse_base::error::Result;
 use boathouse_query::binder::{PlannedQuery, Purpose};
-use boathouse_query::exec::Restart;
 use boathouse_query::plan::insert::InsertPlanner;
 use boathouse_query::plan::{Lowered, Target, row_changes};
 use boathouse_sql::Statement;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use futures::TryStreamExt;
 
 use super::text::{text_rows, text_schema};
 use crate::ddl::create::plan_new_table;
@@ -58,10 +56,10 @@ pub(crate) async fn explain(planner: &mut Planner, statement: &Statement, analyz
     if analyze && !is_query {
         rows.push(["rows_written".into(), run_write(planner, statement).await?.to_string()]);
     } else if let Some(planned) = plan_only(planner, statement).await? {
-        let runnable = planner.runnable(planned.plan, None).await?;
         if analyze {
-            Restart::of(&runnable.context).forbid();
-            planner.stream(&runnable).await?.try_for_each(|_| async { Ok(()) }).await?;
+            planner.run_whole(planned.plan, |_| false).await?;
+        } else {
+            planner.runnable(planned.plan, None).await?;
         }
     }
     if let Some(runnable) = planner.last_plan.take() {

@@ -8,8 +8,7 @@ use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 
-use super::checkpoints::{is_join, multiplies_rows};
-use super::{Bounds, Plan, RowWidths};
+use super::{Bounds, Plan, RowWidths, is_join, multiplies_rows};
 use crate::exec::{ManyWindowsExec, RangeJoinExec, Scan};
 
 /// About how many batches each core has on their way.

@@ -4,48 +4,49 @@
 //! It cannot travel, so a worker wraps the fragments that it is sent.
 
 mod backlog;
-mod checkpoints;
 mod collected;
 mod demand;
+mod explode;
 pub(super) mod gather;
+mod join_filter;
+mod large_values;
 mod node;
+mod probe;
 mod repeats;
+mod restart;
 mod sort;
 mod string_pairs;
 mod width;
 mod window;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use datafusion::common::JoinType as J;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
+pub use self::join_filter::evaluate_in_pieces;
+use self::large_values::Sizes;
 use self::node::{Bounded, Strategy};
-pub use self::repeats::Restart;
+pub use self::restart::Restart;
 pub use self::width::RowWidths;
 use self::window::Windows;
 pub use self::window::has_filter;
 
 use boathouse_base::error::Result;
-use boathouse_base::memory::{self, BatchSize, CACHED_BATCH_BYTES};
+use boathouse_base::memory::{self, BatchSize};
 use boathouse_base::threads::Lease;
 
 use super::sort::Keys;
 use super::{Plan, RangeJoinExec};
-
-/// With fewer rows to a step, a join is slow.
-const MIN_JOIN_ROWS: usize = 16;
-/// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
-const GROUPS_OF_LISTS: usize = 64;
 
 /// What wrapping needs to know of the session that will run the plan.
 #[derive(Clone, Copy)]
@@ -72,16 +73,20 @@ impl Bounds {
         Self { is_staged: true, ..self }
     }
 
-    /// Leaves alone a node that `is_elsewhere`, and all below it.
+    /// Leaves alone all that is below a node that `is_elsewhere`.
     pub fn apply(self, plan: Plan, is_elsewhere: impl Fn(&Plan) -> bool) -> Result<Plan> {
+        // For each node on the way down, the sizes of the inputs that have been wrapped.
+        let path = RefCell::new(Vec::new());
         let descend = |node: Plan| {
             let next = if is_elsewhere(&node) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+            path.borrow_mut().push(if self.is_staged { Sizes::UNKNOWN } else { Sizes::default() });
             Ok(Transformed::new(node, false, next))
         };
-        let any_has_long_values = plan.exists(makes_long_values)?;
         let wrapped = plan.transform_down_up(descend, |node| {
-            let has_long_values = any_has_long_values && node.exists(makes_long_values)?;
-            let new = self.wrap(node.clone(), has_long_values)?;
+            let mut path = path.borrow_mut();
+            let sizes = path.pop().unwrap_or_default().after(&node);
+            path.last_mut().into_iter().for_each(|parent| *parent = parent.or(sizes));
+            let new = self.wrap(node.clone(), sizes)?;
             Ok(if Arc::ptr_eq(&new, &node) { Transformed::no(node) } else { Transformed::yes(new) })
         });
         Ok(wrapped?.data)
@@ -92,7 +97,11 @@ impl Bounds {
         Bounded::over(plan, Strategy::Apart(lease))
     }
 
-    fn wrap(self, mut node: Plan, has_long_values: bool) -> Result<Plan> {
+    fn wrap(self, mut node: Plan, sizes: Sizes) -> Result<Plan> {
+        if self.is_staged && !self.is_low_memory {
+            node = RangeJoinExec::in_place_of(&node)?.unwrap_or(node);
+        }
+        node = sizes.guard_inputs(node, self.batch_size)?;
         if let Some(sort) = node.downcast_ref::<SortExec>() {
             // Keeping only the first rows is faster, but cannot spill.
             // It also loses rows whose keys are arrays or structs with a NULL inside (apache/datafusion#25999).
@@ -106,10 +115,8 @@ impl Bounds {
         if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
         }
-        if self.is_staged && !self.is_low_memory {
-            node = RangeJoinExec::in_place_of(&node)?.unwrap_or(node);
-        }
-        node = collected::in_grouping(checkpoints::in_join_filter(repeats::watch_inputs(node)?)?, self)?;
+        let probe_side = sizes.probe_side(&node);
+        node = collected::in_grouping(join_filter::checked(node, probe_side.is_some())?, self)?;
         if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_low_memory) {
             let inputs = vec![Bounded::over(join.left().clone(), Strategy::ReserveCopy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
@@ -122,41 +129,26 @@ impl Bounds {
             let inputs = vec![Bounded::over(join.left().clone(), strategy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
         }
-        let schema = node.schema();
-        let is_costly_to_buffer = |column: &DataType| {
-            (column.is_nested() && memory::has_views(column))
-                || (has_long_values && (column.is_list() || column.is_string()))
-        };
-        if schema.fields().iter().any(|field| is_costly_to_buffer(field.data_type()))
-            && let Some(node) = self.without_buffering(&node)?
-        {
-            return Ok(Bounded::over(node, Strategy::Gather));
+        if let Some(side) = probe_side {
+            node = Bounded::over(node, Strategy::Counted(side));
         }
-        Ok(if checkpoints::multiplies_rows(&node) { Bounded::over(node, Strategy::Plain) } else { node })
-    }
-
-    /// These operators collect their output until it makes a batch. A view inside another type, as in a VARIANT, is not
-    /// copied then, so each row that waits keeps alive all of the batch that it came from. And a batch of
-    /// values that hold a whole group or frame can be any size.
-    fn without_buffering(self, node: &Plan) -> Result<Option<Plan>> {
-        if let Some(filter) = node.downcast_ref::<FilterExec>() {
-            return Ok(Some(Arc::new(filter.with_batch_size(1)?)));
-        }
-        let rows = if node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>() {
-            (self.batch_size.fetch_bytes / CACHED_BATCH_BYTES).max(MIN_JOIN_ROWS).min(self.batch_size.batch_rows)
-        } else if node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order()) {
-            1
-        } else if collected::finishes_lists(node) {
-            GROUPS_OF_LISTS.min(self.batch_size.batch_rows)
-        } else {
-            return Ok(None);
-        };
-        let restored = |input: &Plan| Bounded::over(input.clone(), Strategy::BatchRows(self.batch_size.batch_rows));
-        let inputs = node.children().into_iter().map(restored).collect();
-        Ok(Some(Bounded::over(replace_children_if_necessary(node.clone(), inputs)?, Strategy::BatchRows(rows))))
+        Ok(match sizes.without_buffering(node.clone(), self.batch_size)? {
+            Some(unbuffered) => unbuffered,
+            None if multiplies_rows(&node) => Bounded::over(node, Strategy::Plain),
+            None => node,
+        })
     }
 }
 
-fn makes_long_values(node: &Plan) -> datafusion::common::Result<bool> {
-    Ok(collected::holds_values(node) || Windows::of(node.as_ref()).is_some_and(|it| it.has_growing_values()))
+/// Whether it can yield many batches without reading one.
+fn multiplies_rows(node: &Plan) -> bool {
+    is_join(node) || node.is::<UnnestExec>() || node.is::<RecursiveQueryExec>()
+}
+
+fn is_join(node: &Plan) -> bool {
+    node.is::<HashJoinExec>()
+        || node.is::<SortMergeJoinExec>()
+        || node.is::<NestedLoopJoinExec>()
+        || node.is::<RangeJoinExec>()
+        || node.is::<CrossJoinExec>()
 }

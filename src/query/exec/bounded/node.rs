@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::memory::{BatchSize, Footprint};
+use boathouse_base::memory::{BatchSize, Footprint, split_keeping_metadata};
 use boathouse_base::threads::Lease;
 use boathouse_datafile::read::BatchStream;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -20,9 +20,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, replace_children_if_necessary,
 };
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::task::coop::consume_budget;
 
+use super::explode::Exploded;
+use super::probe::ProbeSide;
 use super::repeats::Repeated;
 use super::window::Windows;
 use super::{Plan, gather, sort};
@@ -44,6 +46,13 @@ pub(super) enum Strategy {
     ReserveCopy,
     /// The operator above repeats its rows.
     Repeated(Repeated),
+    Exploded(Exploded),
+    /// Its batches are cut to the size that they would have if no rows shared their bytes.
+    Cut,
+    /// It is a hash join, whose copies of wide rows are counted.
+    Counted(ProbeSide),
+    /// It is the probe side of such a join.
+    Probing(ProbeSide),
     /// To spill, a nested loop runs its first input a second time. That takes a new copy, or else is refused.
     Reread {
         is_allowed: bool,
@@ -96,6 +105,20 @@ impl Bounded {
             }
             Strategy::Repeated(ref repeated) => {
                 return Ok(repeated.clone().run(rows_of(&self.inner, context.clone())?, context));
+            }
+            Strategy::Exploded(ref exploded) => {
+                return Ok(exploded.clone().run(rows_of(&self.inner, context.clone())?, BatchSize::of(&context)));
+            }
+            Strategy::Cut => {
+                let size_bytes = BatchSize::of(&context).batch_bytes;
+                let cut = move |rows| stream::iter(split_keeping_metadata(rows, size_bytes)).map(Ok);
+                return Ok(rows_of(&self.inner, context)?.map_ok(cut).try_flatten().boxed());
+            }
+            Strategy::Counted(ref side) => {
+                return Ok(side.clone().count(rows_of(&self.inner, context.clone())?, context));
+            }
+            Strategy::Probing(ref side) => {
+                return Ok(side.clone().feed(rows_of(&self.inner, context.clone())?, BatchSize::of(&context)));
             }
             Strategy::BatchRows(rows) => return rows_of(&self.inner, with_batch_rows(&context, rows)),
             Strategy::Reread { is_allowed, ref has_run } => {

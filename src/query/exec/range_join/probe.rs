@@ -19,6 +19,7 @@ use futures::TryStreamExt;
 use super::conditions::Conditions;
 use super::index::{Index, Search};
 use crate::arrays::batch_of;
+use crate::exec::bounded::evaluate_in_pieces;
 
 /// The left input, which all partitions share.
 pub(super) struct BuildSide {
@@ -200,7 +201,7 @@ impl Probe {
         let (mut pairs, only_side) = (self.candidates(right), self.spec.only_side());
         if let Some(rest) = self.spec.conditions.rest.as_ref().filter(|_| !pairs.is_empty()) {
             let tested = self.joined(&pairs, &right.rows, rest.schema(), rest.column_indices())?;
-            let outcomes = rest.expression().evaluate(&tested)?.into_array(pairs.len())?;
+            let outcomes = evaluate_in_pieces(rest.expression().as_ref(), &tested)?;
             let mut outcomes = outcomes.as_boolean_opt().into_iter().flatten();
             pairs.retain(|_| outcomes.next() == Some(Some(true)));
         }

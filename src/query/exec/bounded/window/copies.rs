@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use boathouse_base::error::Result;
 use boathouse_base::interrupt::checkpoint;
 use boathouse_base::memory::array_bytes;
@@ -18,14 +18,14 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{StandardWindowExpr, StandardWindowFunctionExpr, WindowExpr};
 
 use crate::binder::check_size;
+use crate::exec::bounded::repeats::is_unbounded;
 
 /// Smaller values take about as much as the rows that they stand beside.
 const MIN_COUNTED_BYTES: usize = 1024;
 
 /// Whether its values can be of any size, and each row gets a copy. Those of a VARIANT share their bytes.
 pub(super) fn copies_values(function: &dyn WindowExpr) -> bool {
-    let is_copied = |it: &DataType| (it.is_nested() && !is_variant(it)) || it.is_string() || it.is_binary();
-    function.field().is_ok_and(|result| is_copied(result.data_type()))
+    function.field().is_ok_and(|result| is_unbounded(result.data_type()) && !is_variant(result.data_type()))
 }
 
 /// Clones share their count.

@@ -9,7 +9,7 @@ mod function;
 mod sliding;
 mod value_budget;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch};
@@ -29,14 +29,14 @@ use self::copies::copies_values;
 use self::frames::Frames;
 pub use self::function::has_filter;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::{BatchSize, compacted};
+use boathouse_base::memory::{BatchSize, compacted, wide_rows};
 use boathouse_datafile::read::BatchStream;
 
 use self::function::{has_growing_values, would_stream_wrongly};
 use self::value_budget::ValueBudget;
 use super::Plan;
 use super::backlog::Backlog;
-use super::repeats::Repeated;
+use super::repeats::{is_unbounded, wide_row_bytes};
 use crate::arrays::{batch_of, concat_arrays};
 use crate::exec::sort::SpillFolder;
 use crate::exec::{ManyWindowsExec, window_functions};
@@ -75,16 +75,24 @@ impl Windows {
         self.functions.iter().any(|function| has_growing_values(function.as_ref()))
     }
 
+    pub fn has_unbounded_values(&self) -> bool {
+        self.schema.fields().iter().rev().take(self.functions.len()).any(|result| is_unbounded(result.data_type()))
+    }
+
+    pub fn copies_values(&self) -> bool {
+        self.functions.iter().any(|function| copies_values(function.as_ref()))
+    }
+
     pub fn run(self, partition: usize, folder: SpillFolder, context: &Arc<TaskContext>) -> Result<BatchStream> {
         let assured_bytes = ASSURED_BATCHES * BatchSize::of(context).batch_bytes;
         let budget =
             ValueBudget::new(MemoryConsumer::new("a window's values").register(context.memory_pool()), assured_bytes);
-        let mut input = self.input.execute(partition, context.clone())?.err_into().boxed();
-        if let Some(repeated) = self.repeated() {
-            input = repeated.run(input, context.clone());
-        }
+        let input = self.input.execute(partition, context.clone())?.err_into().boxed();
         let runner = Runner {
             has_growing_values: self.has_growing_values(),
+            wide_row_bytes: self.copies_values().then(|| wide_row_bytes(BatchSize::of(context))),
+            batch_widest_bytes: 0,
+            partition_widest_bytes: 0,
             rest: None,
             input: Some(input),
             arguments: self.arguments(),
@@ -99,14 +107,6 @@ impl Windows {
         };
         let step = |mut runner: Runner| async { Ok(runner.next().await?.map(|rows| (rows, runner))) };
         Ok(stream::try_unfold(runner, step).boxed())
-    }
-
-    /// The columns of which one value can become that of a whole batch.
-    fn repeated(&self) -> Option<Repeated> {
-        let copying = self.functions.iter().filter(|function| copies_values(function.as_ref()));
-        let read = copying.flat_map(|function| function.expressions()).flat_map(|arg| collect_columns(&arg));
-        let columns = BTreeSet::from_iter(read.map(|column| column.index()));
-        (!columns.is_empty()).then(|| Repeated::seldom(columns.into_iter().collect()))
     }
 
     /// The input's schema, with the type `Null` for each column that no function reads.
@@ -132,6 +132,11 @@ struct Runner {
     /// Of the last batch, if only some of its rows were taken in.
     rest: Option<RecordBatch>,
     has_growing_values: bool,
+    /// Present if a function can copy one row's value for many rows. A wider row then makes the steps shorter.
+    wide_row_bytes: Option<usize>,
+    /// Of the wide rows in the last batch, and in the open partition. 0 if there are none.
+    batch_widest_bytes: usize,
+    partition_widest_bytes: usize,
     schema: SchemaRef,
     arguments: SchemaRef,
     keys: Vec<PhysicalSortExpr>,
@@ -159,7 +164,10 @@ impl Runner {
             let Some(input) = &mut self.input else {
                 return if self.backlog.is_empty() { Ok(None) } else { Err(Error::internal("a window lost rows")) };
             };
-            let rows = if self.rest.is_some() { self.rest.take() } else { input.try_next().await? };
+            let rows = match self.rest.take() {
+                Some(rest) => Some(rest),
+                None => input.try_next().await?.map(|rows| self.measured(rows)).transpose()?,
+            };
             match rows.map(|rows| self.first_step(rows)) {
                 Some(rows) if rows.num_rows() == 0 => {}
                 Some(rows) => {
@@ -174,13 +182,24 @@ impl Runner {
         }
     }
 
+    fn measured(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        if let Some(most_bytes) = self.wide_row_bytes {
+            let wide = wide_rows(&self.arguments_of(&rows)?, most_bytes);
+            self.batch_widest_bytes = wide.into_iter().map(|(_, size_bytes)| size_bytes).max().unwrap_or(0);
+            self.partition_widest_bytes = self.partition_widest_bytes.max(self.batch_widest_bytes);
+        }
+        Ok(rows)
+    }
+
     /// Keeps back the rows whose values would not fit beside those of the first.
     fn first_step(&mut self, rows: RecordBatch) -> RecordBatch {
-        if !self.has_growing_values {
-            return rows;
+        let fitting_rows =
+            (self.assured_bytes / ASSURED_BATCHES).checked_div(self.partition_widest_bytes).unwrap_or(usize::MAX);
+        let mut count = rows.num_rows().min(fitting_rows.max(1));
+        if self.has_growing_values {
+            self.frames.budget.begin_step(self.results.iter().map(|values| values.size_bytes).sum());
+            count = count.min(self.frames.budget.step_rows);
         }
-        self.frames.budget.begin_step(self.results.iter().map(|values| values.size_bytes).sum());
-        let count = rows.num_rows().min(self.frames.budget.step_rows);
         self.rest = (count < rows.num_rows()).then(|| rows.slice(count, rows.num_rows() - count));
         rows.slice(0, count)
     }
@@ -193,7 +212,10 @@ impl Runner {
         if last_key != Some(get_row_at_idx(&keys, 0)?) {
             self.frames.end(&mut self.results)?;
         }
-        let arguments = self.arguments_of(rows)?;
+        if last_key != self.key {
+            self.partition_widest_bytes = self.batch_widest_bytes;
+        }
+        let arguments = compacted(self.arguments_of(rows)?)?;
         for range in ranges {
             self.frames.extend(arguments.slice(range.start, range.len()));
             if range.end < rows.num_rows() {
@@ -214,7 +236,7 @@ impl Runner {
                 DataType::Null => Arc::new(NullArray::new(rows.num_rows())),
                 _ => column.clone(),
             });
-        compacted(batch_of(&self.arguments, columns.collect(), rows.num_rows())?)
+        batch_of(&self.arguments, columns.collect(), rows.num_rows())
     }
 }
 

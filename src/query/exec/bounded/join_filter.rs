@@ -1,44 +1,35 @@
-//! Lets a statement be stopped inside a join, which can compare pairs for hours without yielding a row.
+//! Wraps a join's filter, which is the only code of ours that the join runs for each batch of pairs.
+//!
+//! There a statement can be stopped, though the join may compare pairs for hours without yielding a row.
 
 use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use boathouse_base::error::Result;
 use boathouse_base::interrupt::checkpoint;
+use boathouse_base::memory::split_keeping_metadata;
 use datafusion::common::{JoinType, Result as PlanResult};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
+    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::unnest::UnnestExec;
 
-use super::Plan;
-use crate::exec::RangeJoinExec;
+use super::{Plan, probe};
+use crate::arrays::concat_arrays;
 
-/// Whether it can yield many batches without reading one.
-pub(super) fn multiplies_rows(node: &Plan) -> bool {
-    is_join(node) || node.is::<UnnestExec>() || node.is::<RecursiveQueryExec>()
-}
+/// Pairs share the bytes of their views, but what a filter makes of those is its own for each pair.
+const PIECE_BYTES: usize = 4 << 20;
 
-pub(super) fn is_join(node: &Plan) -> bool {
-    node.is::<HashJoinExec>()
-        || node.is::<SortMergeJoinExec>()
-        || node.is::<NestedLoopJoinExec>()
-        || node.is::<RangeJoinExec>()
-        || node.is::<CrossJoinExec>()
-}
-
-/// A join's filter is the only code of ours that it runs for each batch of pairs.
-pub(super) fn in_join_filter(node: Plan) -> Result<Plan> {
+/// With `counts_matches`, the filter reports to [`probe`] how many pairs pass it.
+pub(super) fn checked(node: Plan, counts_matches: bool) -> Result<Plan> {
     let checked = |filter: &JoinFilter| {
-        let expression = Arc::new(Checked(filter.expression().clone()));
+        let expression = Arc::new(Checked { inner: filter.expression().clone(), counts_matches });
         Some(JoinFilter::new(expression, filter.column_indices().to_vec(), filter.schema().clone()))
     };
     let always = JoinFilter::new(lit(true), Vec::new(), Arc::new(Schema::empty()));
@@ -46,7 +37,7 @@ pub(super) fn in_join_filter(node: Plan) -> Result<Plan> {
         use JoinType as J;
         // These yield nothing for a match, and a key that both sides repeat has many.
         let hides_matches = !matches!(join.join_type(), J::Inner | J::Left | J::Right | J::Full) && !join.null_aware;
-        if let Some(filter) = join.filter().or(hides_matches.then_some(&always)) {
+        if let Some(filter) = join.filter().or((hides_matches || counts_matches).then_some(&always)) {
             return Ok(join.builder().with_filter(checked(filter)).build_exec()?);
         }
     } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
@@ -62,46 +53,62 @@ pub(super) fn in_join_filter(node: Plan) -> Result<Plan> {
     Ok(node)
 }
 
+/// Evaluates a join's filter on a few megabytes of pairs at a time.
+pub fn evaluate_in_pieces(filter: &dyn PhysicalExpr, pairs: &RecordBatch) -> Result<ArrayRef> {
+    let evaluate = |piece: RecordBatch| {
+        checkpoint()?;
+        Ok(filter.evaluate(&piece)?.into_array(piece.num_rows())?)
+    };
+    let pieces = split_keeping_metadata(pairs.clone(), PIECE_BYTES);
+    concat_arrays(&pieces.into_iter().map(evaluate).collect::<Result<Vec<_>>>()?)
+}
+
 #[derive(Debug, Eq)]
-struct Checked(Arc<dyn PhysicalExpr>);
+struct Checked {
+    inner: Arc<dyn PhysicalExpr>,
+    counts_matches: bool,
+}
 
 impl PartialEq for Checked {
     fn eq(&self, other: &Self) -> bool {
-        self.0.eq(&other.0)
+        self.inner.eq(&other.inner)
     }
 }
 
 impl Hash for Checked {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.hash(state);
+        self.inner.hash(state);
     }
 }
 
 impl Display for Checked {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(&self.0, f)
+        Display::fmt(&self.inner, f)
     }
 }
 
 impl PhysicalExpr for Checked {
     fn evaluate(&self, pairs: &RecordBatch) -> PlanResult<ColumnarValue> {
-        checkpoint()?;
-        self.0.evaluate(pairs)
+        let outcomes = evaluate_in_pieces(self.inner.as_ref(), pairs)?;
+        if self.counts_matches {
+            probe::count_matches(outcomes.as_boolean_opt().map_or(0, BooleanArray::true_count))?;
+        }
+        Ok(ColumnarValue::Array(outcomes))
     }
 
     fn return_field(&self, input: &Schema) -> PlanResult<FieldRef> {
-        self.0.return_field(input)
+        self.inner.return_field(input)
     }
 
     fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        vec![&self.0]
+        vec![&self.inner]
     }
 
     fn with_new_children(self: Arc<Self>, mut new: Vec<Arc<dyn PhysicalExpr>>) -> PlanResult<Arc<dyn PhysicalExpr>> {
-        Ok(new.pop().map_or(self, |inner| Arc::new(Self(inner))))
+        Ok(new.pop().map_or(self.clone(), |inner| Arc::new(Self { inner, ..*self })))
     }
 
     fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.fmt_sql(f)
+        self.inner.fmt_sql(f)
     }
 }

@@ -1,0 +1,183 @@
+//! Keeps batches small in the parts of a plan where values can be far larger than was estimated.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use boathouse_base::error::Result;
+use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, has_views, is_copied};
+use datafusion::common::JoinSide;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::replace_children_if_necessary;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+
+use super::explode::Exploded;
+use super::node::{Bounded, Strategy};
+use super::probe::ProbeSide;
+use super::repeats::{Repeated, is_unbounded};
+use super::window::Windows;
+use super::{Plan, collected, is_join};
+
+/// With fewer rows to a step, a join is slow.
+const MIN_JOIN_ROWS: usize = 16;
+/// The steps of a join that may copy a wide probe row for each of its rows, where the copies cannot be counted first.
+const COPYING_JOIN_ROWS: RangeInclusive<usize> = 64..=256;
+/// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
+const GROUPS_OF_LISTS: usize = 64;
+
+/// What an operator, or one below it, does to the size of values.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sizes {
+    /// A value holds a whole group or frame.
+    are_collected: bool,
+    /// One value can be that of many rows.
+    are_repeated: bool,
+    /// Rows that shared the bytes of a view may now have their own.
+    are_remade: bool,
+}
+
+impl Sizes {
+    /// For rows that come from another stage.
+    pub const UNKNOWN: Self = Self { are_collected: false, are_repeated: true, are_remade: false };
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            are_collected: self.are_collected || other.are_collected,
+            are_repeated: self.are_repeated || other.are_repeated,
+            are_remade: self.are_remade || other.are_remade,
+        }
+    }
+
+    /// The sizes of the values that `node` yields, given those of its inputs.
+    pub fn after(self, node: &Plan) -> Self {
+        let windows = Windows::of(node.as_ref());
+        let copies_values = windows.as_ref().is_some_and(Windows::copies_values);
+        let repeats_values = windows.as_ref().is_some_and(Windows::has_unbounded_values);
+        self.or(Self {
+            are_collected: collected::holds_values(node) || windows.is_some_and(|it| it.has_growing_values()),
+            are_repeated: repeats_values || is_join(node) || node.is::<UnnestExec>(),
+            are_remade: copies_values
+                || ((node.is::<ProjectionExec>() || node.is::<FilterExec>()) && self.needs_cut(node)),
+        })
+    }
+
+    /// A view is repeated without its bytes, until an operator makes something of each row's value.
+    fn needs_cut(self, node: &Plan) -> bool {
+        if Windows::of(node.as_ref()).is_some() {
+            return self.are_repeated && node.children().iter().any(|input| any_column(&input.schema(), has_views));
+        }
+        let only_hands_on = node.is::<ProjectionExec>();
+        let computes = only_hands_on || node.is::<FilterExec>() || node.is::<AggregateExec>() || node.is::<SortExec>();
+        let Some(input) = node.children().first().filter(|_| self.are_repeated && computes).map(|it| it.schema())
+        else {
+            return false;
+        };
+        let is_view = |column: &Column| input.fields().get(column.index()).is_some_and(|it| has_views(it.data_type()));
+        let walk = node.apply_expressions(&mut |expr| {
+            let reads_views = !(only_hands_on && expr.is::<Column>()) && collect_columns(expr).iter().any(is_view);
+            Ok(if reads_views { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        });
+        matches!(walk, Ok(TreeNodeRecursion::Stop))
+    }
+
+    /// Whether a whole batch of a column of this type can be any size.
+    fn can_be_large(self, column: &DataType) -> bool {
+        (self.are_repeated && is_copied(column)) || (self.are_remade && has_views(column))
+    }
+
+    /// A view inside another type, as in a VARIANT, is not copied by an operator that collects its output. So each row
+    /// that waits keeps alive all of the batch that it came from.
+    fn is_costly_to_hold(self, column: &DataType) -> bool {
+        (column.is_nested() && has_views(column)) || (self.are_collected && (column.is_list() || column.is_string()))
+    }
+
+    /// The probe side of a hash join, if its copies are to be counted. Those that the filter reads are made too early.
+    pub fn probe_side(self, node: &Plan) -> Option<ProbeSide> {
+        let join = node.downcast_ref::<HashJoinExec>().filter(|join| !filters_on_copies(join))?;
+        ProbeSide::of(join, |column| self.can_be_large(column))
+    }
+
+    /// How many rows a join makes at a time, if that should be less than a batch.
+    fn join_rows(self, node: &Plan, batch_size: BatchSize) -> Option<usize> {
+        let [_, right] = node.children()[..] else { return None };
+        let copies_uncounted = node.downcast_ref::<HashJoinExec>().is_none_or(filters_on_copies)
+            && any_column(&right.schema(), |column| self.can_be_large(column));
+        let collects = node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>();
+        let is_costly = collects && any_column(&node.schema(), |column| self.is_costly_to_hold(column));
+        let fitting_rows = batch_size.fetch_bytes / CACHED_BATCH_BYTES;
+        let steps = [
+            is_costly.then_some(fitting_rows.max(MIN_JOIN_ROWS)),
+            copies_uncounted.then_some(fitting_rows.clamp(*COPYING_JOIN_ROWS.start(), *COPYING_JOIN_ROWS.end())),
+        ];
+        steps.into_iter().flatten().min().filter(|_| is_join(node) && !node.is::<CrossJoinExec>())
+    }
+
+    /// Watches or cuts the rows that `node` repeats, and cuts those that it computes on.
+    pub fn guard_inputs(self, node: Plan, batch_size: BatchSize) -> Result<Plan> {
+        let inputs = match node.children()[..] {
+            [_] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => vec![Exploded::input_of(unnest)],
+            [input] if self.needs_cut(&node) => vec![Bounded::over(input.clone(), Strategy::Cut)],
+            [main, ref subqueries @ ..] if node.is::<ScalarSubqueryExec>() => {
+                let watched = subqueries.iter().map(|subquery| Repeated::watch(subquery, is_unbounded, usize::MAX));
+                [main.clone()].into_iter().chain(watched).collect()
+            }
+            [left, right] if node.is::<CrossJoinExec>() => {
+                vec![Repeated::watch(left, is_copied, usize::MAX), right.clone()]
+            }
+            [left, right] if is_join(&node) => {
+                let step_rows = self.join_rows(&node, batch_size).unwrap_or(usize::MAX);
+                // A nested loop pairs one left row with a whole batch of right ones.
+                let left_rows = if node.is::<NestedLoopJoinExec>() { usize::MAX } else { step_rows };
+                let right = match (self.probe_side(&node), node.downcast_ref::<HashJoinExec>()) {
+                    (Some(side), _) => Bounded::over(right.clone(), Strategy::Probing(side)),
+                    (None, Some(join)) if !filters_on_copies(join) => right.clone(),
+                    (None, _) => Repeated::watch(right, is_copied, step_rows),
+                };
+                vec![Repeated::watch(left, is_copied, left_rows), right]
+            }
+            _ => return Ok(node),
+        };
+        Ok(replace_children_if_necessary(node, inputs)?)
+    }
+
+    /// DataFusion's operators collect their output until it has a batch of rows, whatever their size.
+    /// Here they hand on a few rows at a time, which are then gathered up to a number of bytes.
+    pub fn without_buffering(self, node: Plan, batch_size: BatchSize) -> Result<Option<Plan>> {
+        let is_costly = any_column(&node.schema(), |column| self.is_costly_to_hold(column));
+        let is_large = is_costly || any_column(&node.schema(), |column| self.can_be_large(column));
+        let is_shuffle = node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order());
+        let rows = match node.downcast_ref::<FilterExec>() {
+            Some(filter) if is_large => {
+                return Ok(Some(Bounded::over(Arc::new(filter.with_batch_size(1)?), Strategy::Gather)));
+            }
+            _ if is_shuffle && is_large => 1,
+            _ if is_costly && collected::finishes_lists(&node) => GROUPS_OF_LISTS,
+            _ if let Some(rows) = self.join_rows(&node, batch_size) => rows,
+            _ => return Ok(None),
+        };
+        let restored = |input: &Plan| Bounded::over(input.clone(), Strategy::BatchRows(batch_size.batch_rows));
+        let inputs = node.children().into_iter().map(restored).collect();
+        let step = Strategy::BatchRows(rows.min(batch_size.batch_rows));
+        Ok(Some(Bounded::over(Bounded::over(replace_children_if_necessary(node, inputs)?, step), Strategy::Gather)))
+    }
+}
+
+fn any_column(schema: &Schema, test: impl Fn(&DataType) -> bool) -> bool {
+    schema.fields().iter().any(|field| test(field.data_type()))
+}
+
+/// Whether the filter reads a column of the probe side that is copied for each pair.
+fn filters_on_copies(join: &HashJoinExec) -> bool {
+    let schema = join.right().schema();
+    let mut columns = join.filter().into_iter().flat_map(|filter| filter.column_indices());
+    columns.any(|column| column.side == JoinSide::Right && is_copied(schema.field(column.index).data_type()))
+}
