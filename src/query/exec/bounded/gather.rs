@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use boathouse_base::error::Result;
-use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, Footprint, compacted};
+use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, Footprint, compacted, used_bytes};
 use boathouse_datafile::read::BatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -15,13 +15,16 @@ pub fn run(input: BatchStream, batch_size: BatchSize) -> BatchStream {
 /// Half a batch is enough, so one that is already large passes without a copy.
 async fn next(input: &mut stream::Fuse<BatchStream>, batch_size: BatchSize) -> Result<Option<RecordBatch>> {
     let (mut batches, mut row_count, mut footprint) = (Vec::new(), 0, Footprint::default());
+    // Batches that share a buffer keep little alive, but joining them copies it for each.
+    let mut joined_bytes = 0;
     while 2 * row_count < batch_size.batch_rows
-        && 2 * footprint.size_bytes < batch_size.batch_bytes.min(CACHED_BATCH_BYTES)
+        && 2 * footprint.size_bytes.max(joined_bytes) < batch_size.batch_bytes.min(CACHED_BATCH_BYTES)
         && let Some(rows) = input.try_next().await?
     {
         let rows = compacted(rows)?;
         row_count += rows.num_rows();
         footprint.add(&rows);
+        joined_bytes += used_bytes(&rows);
         batches.push(rows);
     }
     Ok(match &batches[..] {

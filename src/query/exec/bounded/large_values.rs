@@ -60,12 +60,14 @@ impl Sizes {
     /// The sizes of the values that `node` yields, given those of its inputs.
     pub fn after(self, node: &Plan) -> Self {
         let windows = Windows::of(node.as_ref());
-        let copies_values = windows.as_ref().is_some_and(Windows::copies_values);
         let repeats_values = windows.as_ref().is_some_and(Windows::has_unbounded_values);
+        // These can yield a few rows at a time. An operator that collects such small batches copies their views' bytes.
+        let trickles = node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
         self.or(Self {
             are_collected: collected::holds_values(node) || windows.is_some_and(|it| it.has_growing_values()),
             are_repeated: repeats_values || is_join(node) || node.is::<UnnestExec>(),
-            are_remade: copies_values
+            are_remade: repeats_values
+                || trickles
                 || ((node.is::<ProjectionExec>() || node.is::<FilterExec>()) && self.needs_cut(node)),
         })
     }
@@ -156,7 +158,8 @@ impl Sizes {
         let is_large = is_costly || any_column(&node.schema(), |column| self.can_be_large(column));
         let is_shuffle = node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order());
         let rows = match node.downcast_ref::<FilterExec>() {
-            Some(filter) if is_large => {
+            // A filter that keeps a few rows of each batch copies their views' bytes.
+            Some(filter) if is_large || (self.are_repeated && any_column(&node.schema(), has_views)) => {
                 return Ok(Some(Bounded::over(Arc::new(filter.with_batch_size(1)?), Strategy::Gather)));
             }
             _ if is_shuffle && is_large => 1,

@@ -25,7 +25,6 @@ use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use self::copies::copies_values;
 use self::frames::Frames;
 pub use self::function::has_filter;
 use boathouse_base::error::{Error, Result};
@@ -79,10 +78,6 @@ impl Windows {
         self.schema.fields().iter().rev().take(self.functions.len()).any(|result| is_unbounded(result.data_type()))
     }
 
-    pub fn copies_values(&self) -> bool {
-        self.functions.iter().any(|function| copies_values(function.as_ref()))
-    }
-
     pub fn run(self, partition: usize, folder: SpillFolder, context: &Arc<TaskContext>) -> Result<BatchStream> {
         let assured_bytes = ASSURED_BATCHES * BatchSize::of(context).batch_bytes;
         let budget =
@@ -90,7 +85,7 @@ impl Windows {
         let input = self.input.execute(partition, context.clone())?.err_into().boxed();
         let runner = Runner {
             has_growing_values: self.has_growing_values(),
-            wide_row_bytes: self.copies_values().then(|| wide_row_bytes(BatchSize::of(context))),
+            wide_row_bytes: self.has_unbounded_values().then(|| wide_row_bytes(BatchSize::of(context))),
             batch_widest_bytes: 0,
             partition_widest_bytes: 0,
             rest: None,
