@@ -15,7 +15,7 @@ use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, Scalar
 use crate::cast::{CastMode, cast};
 use crate::column::{Variants, Views, append_name, is_binary};
 use crate::describe::{Shape, type_name};
-use crate::json::{from_json, to_json};
+use crate::json::{LongNumbers, from_json, to_json};
 use crate::path::{Step, format_path, get, get_each, parse_path};
 use crate::types::{self, is_text, is_variant, sql_name};
 use crate::value::Value;
@@ -113,8 +113,8 @@ impl Function {
         let as_variant = || cast(first, &types::data_type(), CastMode::Strict, "UTC");
         let variants = || Variants::new(&as_variant()?);
         Ok(match (self, second) {
-            (Self::ParseJson, _) => from_json(first, |_, error| Err(error))?,
-            (Self::TryParseJson, _) => from_json(first, |_, _| Ok(()))?,
+            (Self::ParseJson, _) => from_json(first, LongNumbers::Refused, |_, error| Err(error))?,
+            (Self::TryParseJson, _) => from_json(first, LongNumbers::Refused, |_, _| Ok(()))?,
             (Self::ToJson, _) => Arc::new(to_json(&as_variant()?)?),
             (Self::Get | Self::TryGet | Self::Subscript, Some(selectors)) => {
                 let path_at = self.paths(selectors)?;

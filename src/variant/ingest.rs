@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use crate::builder::{Builder, rebuild};
 use crate::cast::to_variant;
 use crate::column::{Views, binary_views, is_binary};
-use crate::json::from_json;
+use crate::json::{LongNumbers, from_json};
 use crate::shredding::from_shredded_client;
 use crate::types::{self, is_text};
 use crate::validate::Validator;
@@ -22,7 +22,9 @@ pub fn from_client(array: &ArrayRef, first_row_number: u64) -> Result<ArrayRef> 
     let locate = |row: usize, error: Error| error.context(format_args!("row {}", first_row_number + row as u64));
     match array.data_type() {
         DataType::Null => Ok(new_null_array(&types::data_type(), array.len())),
-        text if is_text(text) || is_binary(text) => from_json(array, |row, error| Err(locate(row, error))),
+        text if is_text(text) || is_binary(text) => {
+            from_json(array, LongNumbers::Refused, |row, error| Err(locate(row, error)))
+        }
         DataType::Struct(fields) if fields.find("typed_value").is_some() => {
             from_shredded_client(array.as_struct(), locate)
         }

@@ -34,6 +34,7 @@ pub use self::found::Found;
 pub use self::functions::{constant_path, functions, subscript_function};
 pub use self::ingest::from_client;
 pub use self::json::to_json;
+pub use self::json::{LongNumbers, from_json};
 pub use self::path::{Step, format_path, get_matches, get_path, parse_path, parse_wildcard_path};
 pub use self::reading::{Reading, Target, VariantPath, refuse_unconverted};
 pub use self::scalar_object::{encode_scalar_object, scalar_object_field};

@@ -194,7 +194,7 @@ impl Kernel {
         use Routine as R;
         self.is_any(&[R::CAST, R::CHECKED_CAST, R::IMPLICIT_CAST, R::FROM_EPOCH])
             || self.is_any(&[R::DIVIDE, R::MODULO, R::LOGARITHM, R::PARSE_TIME, R::ONLY_VALUE])
-            || self.is_any(&[R::RAISE_ERROR, R::MAKE_TIMESTAMP, R::LOG_ONE_PLUS])
+            || self.is_any(&[R::RAISE_ERROR, R::MAKE_TIMESTAMP, R::LOG_ONE_PLUS, R::JSON_DOCUMENT])
     }
 
     /// The same values in another of Arrow's layouts.

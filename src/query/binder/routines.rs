@@ -115,6 +115,7 @@ routines! {
     JSON_PATH = json::follow_path;
     JSON_MEMBER = json::member;
     FROM_JSON = json::from_json;
+    JSON_DOCUMENT = json::read_document;
     JSON_KEYS = json::keys;
     JSON_LENGTH = json::length;
     EACH_ELEMENT = variants::each_element;

@@ -5,7 +5,7 @@ mod print;
 
 use wide::u8x16;
 
-pub use self::parse::from_json;
+pub use self::parse::{LongNumbers, from_json};
 pub use self::print::{print, print_unquoted, to_json};
 
 /// How many leading bytes of `text` stand for themselves in a JSON string: all but quotes, backslashes and controls.

@@ -12,13 +12,27 @@ use crate::builder::Builder;
 use crate::column::{binary_views, is_binary};
 use crate::wire::{self, type_id};
 
+/// Any number of this many digits comes back from a double.
+const KEPT_DIGITS: usize = 15;
 /// This many significant digits tell any double from the others.
 const DOUBLE_DIGITS: usize = 17;
 /// No double's exact value has more.
 const EXACT_DOUBLE_DIGITS: usize = 767;
 
+/// What becomes of a number whose digits neither a double nor a decimal holds.
+#[derive(Clone, Copy)]
+pub enum LongNumbers {
+    Refused,
+    /// For a document that is only read, and gives no VARIANT.
+    AsStrings,
+}
+
 /// Parses each row of a string or binary array. `on_error` gets a bad row's index, and makes it NULL by returning `Ok`.
-pub fn from_json(array: &dyn Array, on_error: impl Fn(usize, Error) -> Result<()>) -> Result<ArrayRef> {
+pub fn from_json(
+    array: &dyn Array,
+    long_numbers: LongNumbers,
+    on_error: impl Fn(usize, Error) -> Result<()>,
+) -> Result<ArrayRef> {
     let is_text = !is_binary(array.data_type());
     let documents: BinaryViewArray =
         if is_text { binary_views(&cast(array, &DataType::Utf8View)?)? } else { binary_views(array)? };
@@ -31,7 +45,7 @@ pub fn from_json(array: &dyn Array, on_error: impl Fn(usize, Error) -> Result<()
             continue;
         };
         let outcome = builder.row(|builder| {
-            let mut parser = Parser { text, builder, scratch: &mut scratch };
+            let mut parser = Parser { text, builder, long_numbers, scratch: &mut scratch };
             if !is_text && let Err(error) = simdutf8::compat::from_utf8(text) {
                 return Err(invalid(error.valid_up_to(), "the text is not UTF-8"));
             }
@@ -54,6 +68,7 @@ fn invalid(at: usize, cause: &str) -> Error {
 struct Parser<'a> {
     text: &'a [u8],
     builder: &'a mut Builder,
+    long_numbers: LongNumbers,
     /// For strings with escapes.
     scratch: &'a mut Vec<u8>,
 }
@@ -278,29 +293,44 @@ impl<'a> Parser<'a> {
         Ok(end)
     }
 
-    /// A number that a double would round is a decimal instead, or an error.
+    /// A number that is not its double's shortest form is a decimal instead, where one holds it.
     fn double(&mut self, start: usize, mantissa_end: usize, end: usize) -> Result<usize> {
         let text = str::from_utf8(&self.text[start..end]).unwrap_or_default();
         let value =
             double_in_range(text).ok_or_else(|| invalid(start, "the number is beyond the range of a double"))?;
-        if is_written_double(value, &text[..mantissa_end - start]) {
-            self.builder.primitive(type_id::DOUBLE, value.to_le_bytes());
-            return Ok(end);
+        let mantissa = &text[..mantissa_end - start];
+        if mantissa.bytes().filter(u8::is_ascii_digit).count() > KEPT_DIGITS {
+            let exact = Number::parse_with_rest(text).filter(|(_, rest)| rest.is_eq()).map(|(number, _)| number);
+            match exact {
+                Some(number) if number.compare(Number::of_float(value)).is_eq() => {}
+                Some(number) if let Some((unscaled, scale)) = number.shortest_decimal() => {
+                    self.builder.decimal(unscaled, scale);
+                    return Ok(end);
+                }
+                _ if text.contains(['.', 'e', 'E']) && is_written_double(value, mantissa) => {}
+                _ => return self.long_number(start, end),
+            }
         }
-        let exact = Number::parse_with_rest(text).filter(|(_, rest)| rest.is_eq());
-        let (unscaled, scale) = exact.and_then(|(number, _)| number.shortest_decimal()).ok_or_else(|| {
-            Error::invalid(format!("the JSON number at byte {start} would lose digits in a VARIANT. Put it in quotes"))
-        })?;
-        self.builder.decimal(unscaled, scale);
+        self.builder.primitive(type_id::DOUBLE, value.to_le_bytes());
+        Ok(end)
+    }
+
+    #[cold]
+    fn long_number(&mut self, start: usize, end: usize) -> Result<usize> {
+        match self.long_numbers {
+            LongNumbers::AsStrings => self.builder.string(&self.text[start..end]),
+            LongNumbers::Refused => {
+                return Err(Error::invalid(format!(
+                    "the JSON number at byte {start} would lose digits in a VARIANT. Put it in quotes"
+                )));
+            }
+        }
         Ok(end)
     }
 }
 
 /// Whether a program could have written `mantissa` for `value`. Some write 17 digits that are not the nearest.
 fn is_written_double(value: f64, mantissa: &str) -> bool {
-    if mantissa.bytes().filter(u8::is_ascii_digit).count() <= DOUBLE_DIGITS {
-        return true;
-    }
     let digits = mantissa.replace(['-', '.'], "");
     let digits = digits.trim_matches('0');
     digits.len() <= DOUBLE_DIGITS || (digits.len() <= EXACT_DOUBLE_DIGITS && has_digits(value, digits))

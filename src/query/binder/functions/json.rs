@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int32Array, ListBuilder, StringBuilder, StringViewArray};
 use arrow::datatypes::DataType;
 use boathouse_base::error::{Error, Result};
-use boathouse_variant::{self as variant, CastMode, Step, is_variant};
+use boathouse_base::schema::Type;
+use boathouse_variant::{self as variant, CastMode, LongNumbers, Step, is_variant};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -23,7 +24,7 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
         let wanted = boathouse_sql::parse_type(schema)
             .or_else(|error| boathouse_sql::parse_type(&format!("STRUCT<{schema}>")).map_err(|_| error))?;
         let kernel = binder.kernel(Routine::FROM_JSON, wanted.to_arrow()).named_with_type();
-        return Ok(kernel.call([binder.as_document(document, name)?]));
+        return Ok(kernel.call([binder.as_document(document, name, wanted.any(&|it| *it == Type::Variant))?]));
     }
     args[0] = binder.as_json_text(args[0].clone(), name)?;
     args.get(1).and_then(Typed::as_text).map(variant::parse_wildcard_path).transpose()?;
@@ -35,6 +36,11 @@ pub fn bind(binder: &Binder<'_>, name: &str, mut args: Vec<Typed>) -> Result<Typ
     Ok(binder.kernel(routine, returns).call(args))
 }
 
+/// A number that no VARIANT holds does not keep the rest of its document from being read.
+pub fn read_document(call: &Call<'_>) -> Result<ArrayRef> {
+    variant::from_json(&call.array(0)?, LongNumbers::AsStrings, |_, error| Err(error))
+}
+
 /// Unlike a CAST, it makes no integer of a fraction.
 pub fn from_json(call: &Call<'_>) -> Result<ArrayRef> {
     variant::cast(&call.array(0)?, call.returns, CastMode::Assignment, call.time_zone)
@@ -43,7 +49,7 @@ pub fn from_json(call: &Call<'_>) -> Result<ArrayRef> {
 impl Binder<'_> {
     /// `document -> key`, or `->>` with `as_text`. An index counts from 0, and a constant that starts with `$` is a path.
     pub fn arrow(&self, document: Typed, key: Typed, as_text: bool) -> Result<Typed> {
-        let (document, key) = (self.as_document(document, "->")?, key.folded());
+        let (document, key) = (self.as_document(document, "->", !as_text)?, key.folded());
         let found = match key.as_text() {
             Some(path) if path == "$" || path.starts_with("$.") || path.starts_with("$[") => {
                 self.call("variant_get", vec![document, key])?
@@ -66,11 +72,14 @@ impl Binder<'_> {
             .call([self.as_json_text(document, "json_tuple")?, key]))
     }
 
-    fn as_document(&self, value: Typed, function: &str) -> Result<Typed> {
+    fn as_document(&self, value: Typed, function: &str, gives_variant: bool) -> Result<Typed> {
         if is_variant(&value.data_type) {
-            Ok(value)
-        } else {
-            self.call("parse_json", vec![self.as_json_text(value, function)?])
+            return Ok(value);
+        }
+        let text = self.as_json_text(value, function)?;
+        match gives_variant {
+            true => self.call("parse_json", vec![text]),
+            false => Ok(self.kernel(Routine::JSON_DOCUMENT, variant::data_type()).call([text])),
         }
     }
 
