@@ -36,10 +36,15 @@ pub fn check_bucket_counts<'a>(
         Some((labels.get(&group.partition)?, summary.bucket_counts.iter().find(|count| **count != ours)?))
     });
     let Some((label, theirs)) = differing else { return Ok(()) };
-    let place = if label.is_empty() { "the table".into() } else { format!("partition {label}") };
+    let (place, clause) = match label.is_empty() {
+        true => ("the table".into(), ""),
+        false => {
+            (format!("partition {label}"), " … PARTITION (…). Without that clause, give the rows of all partitions")
+        }
+    };
     Err(Error::invalid(format!(
         "{place} has {theirs} buckets, and this write has {ours}. After a change of the property 'bucket', rewrite it \
-         with INSERT OVERWRITE. Nothing was written."
+         with INSERT OVERWRITE{clause}. Nothing was written."
     )))
 }
 

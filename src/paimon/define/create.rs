@@ -8,7 +8,7 @@ use boathouse_base::schema::{Field, Type, find_field};
 use boathouse_table::{TableDefinition, Transform};
 
 use super::column_options::check_columns_exist;
-use super::merging;
+use super::{combinations, merging};
 use crate::spec::guards;
 use crate::spec::options::Options;
 use crate::spec::schema::{Bucketing, KEY_PREFIX, Schema, SchemaFile, TABLE_ID_OPTION};
@@ -20,9 +20,11 @@ pub const SCHEMA_VERSION: i32 = 3;
 
 const RESERVED_NAMES: [&str; 5] = ["_SEQUENCE_NUMBER", "_VALUE_KIND", "_LEVEL", "_ROW_ID", "rowkind"];
 
-/// A replaced table's snapshots stay in the folder, so what protects them must stay too.
+/// A replaced table's snapshots stay in the folder, so what protects them must stay too. So must the option that keeps an
+/// overwrite from emptying other partitions.
 pub fn inherit_protection(definition: &mut TableDefinition, old: &Options) -> Result<()> {
-    const PREFIXES: [&str; 6] = [
+    const PREFIXES: [&str; 7] = [
+        "dynamic-partition-overwrite",
         "gc.",
         "snapshot.time-retained",
         "snapshot.num-retained.",
@@ -124,6 +126,7 @@ pub fn check_schema(schema: &Schema) -> Result<()> {
     options.max_dynamic_buckets()?;
     option_types::check_values(options)?;
     check_columns_exist(schema)?;
+    combinations::check(schema)?;
     merging::check(schema)
 }
 

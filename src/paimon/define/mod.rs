@@ -2,6 +2,7 @@
 
 pub mod alter;
 mod column_options;
+mod combinations;
 pub mod create;
 mod merging;
 pub mod stored_rows;

@@ -10,6 +10,7 @@ use boathouse_datafile::{FileLayout, Physical, StatsMode};
 use boathouse_table::{Properties, Retention};
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 
+pub const MIN_RETAINED_SNAPSHOTS: usize = 10;
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -103,7 +104,7 @@ impl Options {
 
     pub fn retention(&self) -> Result<Retention> {
         let max_count = self.positive::<usize>("snapshot.num-retained.max")?;
-        let min_count = self.positive::<usize>("snapshot.num-retained.min")?.unwrap_or(10);
+        let min_count = self.positive::<usize>("snapshot.num-retained.min")?.unwrap_or(MIN_RETAINED_SNAPSHOTS);
         if let Some(max_count) = max_count.filter(|max_count| *max_count < min_count) {
             return Err(Error::invalid(format!(
                 "the property 'snapshot.num-retained.max' is {max_count}, and must not be under \

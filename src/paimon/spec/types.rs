@@ -137,7 +137,7 @@ fn type_json(field: &Field, highest_id: &mut i32) -> Result<Value> {
 }
 
 /// Java drops one pair of quotes, with no unescaping, and casts the rest.
-fn parse_default(text: &str, data_type: &Type) -> Option<ScalarValue> {
+pub fn parse_default(text: &str, data_type: &Type) -> Option<ScalarValue> {
     let quoted = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
     ScalarValue::try_from_string(quoted.unwrap_or(text).to_owned(), &data_type.to_arrow()).ok()
 }
