@@ -1,7 +1,8 @@
 //! From the command line's files, folders and patterns to the files to load.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
 
 use boathouse_base::error::{Error, Result};
 use walkdir::WalkDir;
@@ -9,8 +10,16 @@ use walkdir::WalkDir;
 use crate::input::{Content, Input};
 
 /// What Hadoop and Spark leave beside their data, and a shell's `*` picks up.
-const MARKER_PREFIXES: [&str; 6] =
-    ["_SUCCESS", "_temporary", "_metadata", "_common_metadata", "_started_", "_committed_"];
+const MARKER_PREFIXES: [&str; 8] = [
+    "_SUCCESS",
+    "_temporary",
+    "_metadata",
+    "_common_metadata",
+    "_started_",
+    "_committed_",
+    "_spark_metadata",
+    "_impala_",
+];
 
 /// Refuses a path that must not be looked at.
 type Guard<'a> = &'a dyn Fn(&Path) -> Result<()>;
@@ -25,18 +34,18 @@ pub fn list_files_if(arguments: &[PathBuf], guard: Guard<'_>) -> Result<Vec<Inpu
     let mut seen: HashSet<PathBuf> = arguments.iter().cloned().collect();
     let mut inputs = Vec::new();
     for argument in arguments {
-        let name = file_name(argument);
-        if arguments.len() > 1
-            && argument.extension().is_none()
-            && MARKER_PREFIXES.iter().any(|it| name.starts_with(it))
-        {
+        if arguments.len() > 1 && argument.extension().is_none() && is_marker(argument) {
             continue;
         }
         let Some(paths) = expand(argument, guard).map_err(|error| error.context(argument.display()))? else {
             inputs.push(Input::open(argument)?);
             continue;
         };
-        let paths = without_side_files(paths.into_iter().filter(|path| seen.insert(path.clone())).collect())?;
+        // A hidden folder that is named too is listed in its own turn.
+        let is_named = |path: &Path| has_underscore(path) && arguments.iter().any(|named| named == path);
+        let paths =
+            paths.into_iter().filter(|path| !unspelled(argument, path).any(is_named) && seen.insert(path.clone()));
+        let paths = without_side_files(argument, paths.collect())?;
         let found = paths.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
         refuse_mixed(&found)?;
         inputs.extend(found);
@@ -56,9 +65,9 @@ fn expand(argument: &Path, guard: Guard<'_>) -> Result<Option<Vec<PathBuf>>> {
     let Some(pattern) = argument.to_str().filter(|text| text.contains(['*', '?', '[']) && !argument.exists()) else {
         return Ok(None);
     };
-    let fixed_parts = argument.iter().take_while(|part| !part.to_string_lossy().contains(['*', '?', '['])).count();
+    let fixed_parts = fixed_start(argument).iter().count();
     if pattern.contains("**") {
-        refuse_loops(&Path::new(".").join(argument.iter().take(fixed_parts).collect::<PathBuf>()), guard)?;
+        refuse_loops(&Path::new(".").join(fixed_start(argument)), guard)?;
     }
     // Before a name is matched in a folder, or the error would tell whether a refused folder holds it.
     for parts in fixed_parts + 1..argument.iter().count() {
@@ -70,9 +79,8 @@ fn expand(argument: &Path, guard: Guard<'_>) -> Result<Option<Vec<PathBuf>>> {
     for path in glob::glob(pattern).map_err(Error::invalid)? {
         let path = path.map_err(|error| guard(error.path()).err().unwrap_or_else(|| Error::invalid(error)))?;
         guard(&path)?;
-        let matched = || path.ancestors().take(path.iter().count().saturating_sub(fixed_parts));
-        matched().try_for_each(refuse_table_metadata)?;
-        if !matched().any(is_hidden) {
+        unspelled(argument, &path).try_for_each(refuse_table_metadata)?;
+        if !unspelled(argument, &path).any(is_hidden) {
             files.extend(files_under(&path, guard)?);
         }
     }
@@ -80,6 +88,18 @@ fn expand(argument: &Path, guard: Guard<'_>) -> Result<Option<Vec<PathBuf>>> {
         return Err(Error::not_found("no such file"));
     }
     Ok(Some(files))
+}
+
+/// A folder, or a pattern up to its first wildcard.
+fn fixed_start(argument: &Path) -> PathBuf {
+    let is_fixed = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[']) || argument.exists();
+    argument.iter().take_while(is_fixed).collect()
+}
+
+/// `path` and those of its folders that `argument` does not spell out. A pattern's matches lack its leading `./`.
+fn unspelled<'a>(argument: &Path, path: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
+    let depth = |path: &Path| path.components().filter(|part| *part != Component::CurDir).count();
+    path.ancestors().take(depth(path).saturating_sub(depth(&fixed_start(argument))))
 }
 
 /// `**` would follow a link to a folder above it round and round, and find each file every time.
@@ -118,7 +138,12 @@ fn files_under(root: &Path, guard: Guard<'_>) -> Result<Vec<PathBuf>> {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    file_name(path).starts_with('.') || (has_underscore(path) && (path.is_dir() || path.extension().is_none()))
+    file_name(path).starts_with('.')
+        || (has_underscore(path) && if path.is_dir() { is_marker(path) } else { path.extension().is_none() })
+}
+
+fn is_marker(path: &Path) -> bool {
+    MARKER_PREFIXES.iter().any(|prefix| file_name(path).starts_with(prefix))
 }
 
 /// Hive and Spark leave such names out, unless they are a partition's.
@@ -127,14 +152,15 @@ fn has_underscore(path: &Path) -> bool {
     name.starts_with('_') && !name.contains('=')
 }
 
-/// Leaves out files such as `_manifest.json`. One that ends as the data does may be data too.
-fn without_side_files(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let (side_files, data): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| has_underscore(path));
+/// Leaves out files such as `_manifest.json` and `_logs/run.txt`. One that ends as the data does may be data too.
+fn without_side_files(argument: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let is_aside = |path: &PathBuf| unspelled(argument, path).any(has_underscore);
+    let (side_files, data): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_aside);
     let endings: HashSet<_> = data.iter().map(|path| path.extension()).collect();
     match side_files.iter().find(|path| endings.contains(&path.extension())) {
         Some(path) => Err(Error::invalid(format!(
-            "{} may hold rows, or only describe the other files. To load it, name it too. To leave it out, give a \
-             pattern such as 'FOLDER/**/[!_]*.*'.",
+            "{} may hold rows, or only describe the other files. To load it, name it or its folder too. To leave it \
+             out, give a pattern such as 'FOLDER/**/[!_]*.*', or for a folder 'FOLDER/[!_]*'.",
             path.display()
         ))),
         None => Ok(data),

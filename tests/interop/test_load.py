@@ -199,6 +199,17 @@ def test_a_file_with_an_underscore_is_not_skipped_if_it_may_be_data(load, db, tm
     assert db.rows("SELECT n FROM underscore ORDER BY n") == [(1,), (1,), (20,)]
 
 
+def test_nor_is_a_folder_with_an_underscore(load, db, tmp_path):
+    for name, n in [("a.csv", 1), ("_2024/b.csv", 20), ("_temporary/0/c.csv", 300), ("_logs/run.txt", 4000)]:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(f"n\n{n}\n")
+    for argument in "in", "./in", "in/*", "./in/*", "in/**/*.csv":
+        assert "b.csv may hold rows" in load("underscores", argument, check=False).stderr
+    for arguments in ["in", "in/_2024"], ["in/_2024", "in"], ["in/[!_]*"], ["in/_2024/*.csv"]:
+        load("underscores", *arguments)
+    assert db.rows("SELECT n, count(*) FROM underscores GROUP BY n ORDER BY n") == [(1, 3), (20, 3)]
+
+
 def test_a_folder_that_is_not_only_rows_is_refused(load, tmp_path):
     pq.write_to_dataset(pa.table({"n": [1]}), tmp_path / "in")
     (tmp_path / "in/README").write_text("n\n2\n")
