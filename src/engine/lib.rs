@@ -128,7 +128,7 @@ impl Engine {
         let catalog_folder = config.catalogs.clone().unwrap_or_else(|| warehouse.join("catalogs"));
         let warehouse = warehouse.to_str().ok_or_else(|| Error::invalid("the warehouse's path must be UTF-8"))?;
         let engine = Arc::new(Self {
-            catalogs: Arc::new(Catalogs::new(catalog_folder, warehouse.into(), config.store_wrapper.clone())),
+            catalogs: Catalogs::new(catalog_folder, warehouse.into(), config.store_wrapper.clone()),
             cluster: config.cluster.clone().map(Cluster::new),
             resources: resources::Resources::new(&config)?,
             settings: config.settings.clone(),

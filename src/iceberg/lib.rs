@@ -23,7 +23,7 @@ mod state;
 mod table;
 mod writer;
 
-pub use self::catalog::{RestCall, RestHost, RestRefusal, RestService, is_rest_key, open};
+pub use self::catalog::{Peers, RestCall, RestHost, RestRefusal, RestService, is_rest_key, open};
 
 /// A name as part of a path. It cannot leave its folder, and no engine takes any of it for URL syntax.
 fn path_segment(name: &str) -> String {

@@ -87,7 +87,7 @@ pub trait History {
     /// statistics, hints and all metadata, through every snapshot, tag and branch. Unreadable metadata is an error.
     async fn visit_files(&self, visit: &mut FileVisitor<'_>) -> Result<()>;
 
-    /// Like [`Self::visit_files`], for the catalog's other names of this table, which may be at other commits.
+    /// Like [`Self::visit_files`], for the other names of this table, which may be at other commits.
     async fn visit_files_of_other_names(&self, _visit: &mut FileVisitor<'_>) -> Result<()> {
         Ok(())
     }

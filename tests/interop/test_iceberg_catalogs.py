@@ -24,6 +24,34 @@ def test_old_metadata_is_trimmed_and_the_hint_follows(server, db):
     assert (current.parent / "version-hint.text").read_text() + ".metadata.json" == current.name
 
 
+@pytest.mark.parametrize(
+    ("removal", "survivor"),
+    [
+        (["DROP TABLE t"], "other.default.t"),
+        (["DROP TABLE other.default.t PURGE"], "t"),
+        (["DELETE FROM t", "CALL system.expire_snapshots(table => 't', retain_max => 1)"], "other.default.t"),
+    ],
+)
+def test_a_second_name_in_another_catalog_keeps_its_files(server, db, tmp_path, removal, survivor):
+    create_catalog(db, "other", warehouse=tmp_path / "other")
+    db.execute(
+        f"CREATE CATALOG down PROPERTIES ('type' = 'iceberg', 'warehouse' = '{tmp_path}', 'uri' = 'sqlite:{tmp_path}')"
+    )
+    db.execute("CREATE DATABASE other.default", "USE iceberg.default", "CREATE TABLE t AS SELECT 7 AS id")
+    register(db, "other.default.t", server.iceberg_metadata("t"))
+    db.execute(*removal)
+    server.restart()
+    assert server.connect().rows(f"SELECT * FROM {survivor}") == [(7,)]
+
+
+def test_a_catalog_in_the_same_database_is_no_second_name(server, db, tmp_path):
+    (tmp_path / "link").symlink_to(server.warehouse / "iceberg")
+    db.execute("CREATE TABLE t AS SELECT 7 AS id")
+    create_catalog(db, "other", warehouse=tmp_path / "other", uri=f"sqlite:{tmp_path}/link/catalog.db")
+    db.execute("DROP TABLE iceberg.default.t")
+    assert not files_under(server.warehouse / "iceberg/default")
+
+
 def test_which_drops_delete_files(server, db, tmp_path):
     inside = server.warehouse / "iceberg/default"
     db.execute("CREATE TABLE gone AS SELECT 1 AS id", "DROP TABLE gone")

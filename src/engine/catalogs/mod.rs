@@ -9,12 +9,14 @@ mod open;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::position_of;
+use boathouse_iceberg::Peers;
 use boathouse_storage::{StoreOptions, StoreWrapper};
-use boathouse_table::Properties;
+use boathouse_table::{Catalog, Properties};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -33,6 +35,8 @@ pub struct Catalogs {
     warehouse: String,
     wrapper: Option<StoreWrapper>,
     opened: Mutex<HashMap<String, Arc<Opened>>>,
+    /// For each catalog to find the others by.
+    this: Weak<Self>,
 }
 
 /// A catalog as it was opened from this text.
@@ -48,8 +52,8 @@ enum Source {
 }
 
 impl Catalogs {
-    pub fn new(folder: PathBuf, warehouse: String, wrapper: Option<StoreWrapper>) -> Self {
-        Self { folder, warehouse, wrapper, opened: Mutex::default() }
+    pub fn new(folder: PathBuf, warehouse: String, wrapper: Option<StoreWrapper>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self { folder, warehouse, wrapper, opened: Mutex::default(), this: this.clone() })
     }
 
     pub async fn names(&self) -> Result<Vec<String>> {
@@ -78,7 +82,9 @@ impl Catalogs {
                 Source::BuiltIn(_) => error,
             })?;
             let keys = definition::expand(keys, &self.warehouse)?;
-            let catalog = OpenCatalog::open(&name, with_absolute_warehouse(keys)?, self.wrapper.clone()).await?;
+            let catalog =
+                OpenCatalog::open(&name, with_absolute_warehouse(keys)?, self.wrapper.clone(), self.this.clone())
+                    .await?;
             if matches!(source, Source::BuiltIn(_)) {
                 catalog.ensure_default_database().await?;
             }
@@ -136,6 +142,19 @@ impl Catalogs {
             (!name.starts_with('.')).then_some((name, Source::File(path)))
         });
         Ok(BUILT_IN.into_iter().map(|(name, text)| (name.into(), Source::BuiltIn(text))).chain(files).collect())
+    }
+}
+
+#[async_trait]
+impl Peers for Catalogs {
+    async fn iceberg_catalogs(&self) -> Vec<Arc<dyn Catalog>> {
+        let mut catalogs = Vec::new();
+        for name in self.names().await.unwrap_or_default() {
+            if self.format_of(&name).await.is_some_and(|format| format.eq_ignore_ascii_case("iceberg")) {
+                catalogs.extend(self.get(&name).await.map(|catalog| catalog.tables.clone()));
+            }
+        }
+        catalogs
     }
 }
 

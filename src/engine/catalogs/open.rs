@@ -1,12 +1,13 @@
 //! From a catalog's keys to a [`Catalog`]: the only place that tells the formats apart.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_storage::{Storage, StoreOptions, StoreWrapper};
 use boathouse_table::{Catalog, Properties};
 use tokio::sync::RwLock;
 
+use super::Catalogs;
 use super::definition::{TABLE_DEFAULT, TABLE_OVERRIDE};
 
 pub const DEFAULT_DATABASE: &str = "default";
@@ -59,10 +60,15 @@ pub struct OpenCatalog {
 }
 
 impl OpenCatalog {
-    pub(super) async fn open(name: &str, keys: Properties, wrapper: Option<StoreWrapper>) -> Result<Self> {
+    pub(super) async fn open(
+        name: &str,
+        keys: Properties,
+        wrapper: Option<StoreWrapper>,
+        peers: Weak<Catalogs>,
+    ) -> Result<Self> {
         let storage = Storage::new(StoreOptions::parse(&keys)?, wrapper);
         let tables = match Format::of(&keys)? {
-            Format::Iceberg => boathouse_iceberg::open(name, &keys, storage.clone()).await?,
+            Format::Iceberg => boathouse_iceberg::open(name, &keys, storage.clone(), peers).await?,
             Format::Paimon => {
                 boathouse_paimon::open(keys.get("warehouse").map_or("", String::as_str), storage.clone()).await?
             }
@@ -73,7 +79,7 @@ impl OpenCatalog {
     /// Temporary tables are Paimon's, which needs no database beside its files and allows VARIANT at any depth.
     pub async fn temporary(folder: &str) -> Result<Self> {
         let keys = Properties::from([("type".into(), "paimon".into()), ("warehouse".into(), folder.into())]);
-        let catalog = Self { is_temporary: true, ..Self::open(folder, keys, None).await? };
+        let catalog = Self { is_temporary: true, ..Self::open(folder, keys, None, Weak::new()).await? };
         catalog.ensure_default_database().await?;
         Ok(catalog)
     }

@@ -63,6 +63,11 @@ pub trait Backend: ViewBackend + Send + Sync {
 
     async fn rename(&self, from: &TableName, to: &TableName) -> Result<()>;
 
+    /// The same for all catalogs in one SQL database.
+    fn database_id(&self) -> Option<String> {
+        None
+    }
+
     /// Every table's current metadata file, if that can be had cheaply.
     async fn metadata_files(&self) -> Result<Vec<(TableName, String)>>;
 

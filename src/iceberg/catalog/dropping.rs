@@ -1,4 +1,4 @@
-//! Drops a table, and decides which of its files go with it. Another name in the catalog may still need them.
+//! Drops a table, and decides which of its files go with it. Another name, in any catalog, may still need them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::IO_CONCURRENCY;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
 
-/// What a table has in common with the catalog's others.
+/// What a table has in common with the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sharing {
     Nothing,
@@ -80,11 +80,13 @@ impl Shared {
     ) -> Result<Vec<(TableName, String)>> {
         let mut neighbours = self.backend.all_metadata_files(skips_forbidden).await?;
         let folders = [version.folder.to_string(), version.metadata_folder()];
-        neighbours.retain(|(_, file)| folders.iter().any(|folder| is_within(file, folder)));
+        let is_near = |(_, file): &(TableName, String)| folders.iter().any(|folder| is_within(file, folder));
+        neighbours.retain(is_near);
         // Only one is the table itself. Another catalog in the same database may have the same name for it.
         if let Some(own) = neighbours.iter().position(|(other, _)| other == name) {
             neighbours.swap_remove(own);
         }
+        neighbours.extend(self.metadata_files_of_peers().await.into_iter().filter(is_near));
         Ok(neighbours)
     }
 

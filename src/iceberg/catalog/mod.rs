@@ -3,11 +3,12 @@
 mod backend;
 mod dropping;
 mod folders;
+mod peers;
 mod rest;
 mod service;
 mod sql;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
@@ -17,6 +18,7 @@ use boathouse_table::{Catalog, Properties, Table, TableDefinition, TableName, Ta
 use self::backend::{Backend, read_version, table_exists};
 pub use self::backend::{Outcome, Proposal, no_table};
 pub use self::folders::{is_metadata_file, is_other_tables_metadata};
+pub use self::peers::Peers;
 pub use self::rest::{Placeholder, is_rest_key};
 pub use self::service::{RestCall, RestHost, RestRefusal, RestService};
 use crate::cache::Caches;
@@ -27,7 +29,7 @@ use crate::{define, export};
 
 /// Opens a catalog from its keys, with variables already expanded. Nothing is contacted before its first use.
 /// With no `uri` it is the SQLite file `catalog.db` in the warehouse.
-pub async fn open(name: &str, keys: &Properties, storage: Storage) -> Result<Arc<dyn Catalog>> {
+pub async fn open(name: &str, keys: &Properties, storage: Storage, peers: Weak<dyn Peers>) -> Result<Arc<dyn Catalog>> {
     let warehouse = keys.get("warehouse").map(|location| collapse(location));
     let (backend, warehouse): (Box<dyn Backend>, _) = match keys.get("uri") {
         // To a REST catalog, the warehouse may be only a name.
@@ -39,7 +41,7 @@ pub async fn open(name: &str, keys: &Properties, storage: Storage) -> Result<Arc
             (Box::new(sql::SqlBackend::new(name, keys, &warehouse, storage.clone())?), Some(warehouse))
         }
     };
-    Ok(Arc::new(IcebergCatalog(Arc::new(Shared { backend, warehouse, storage, caches: Caches::new() }))))
+    Ok(Arc::new(IcebergCatalog(Arc::new(Shared { backend, warehouse, storage, peers, caches: Caches::new() }))))
 }
 
 /// What a catalog's tables hold on to.
@@ -48,6 +50,7 @@ pub struct Shared {
     pub caches: Caches,
     warehouse: Option<String>,
     pub storage: Storage,
+    peers: Weak<dyn Peers>,
 }
 
 impl Shared {

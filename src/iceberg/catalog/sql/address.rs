@@ -16,6 +16,18 @@ pub enum Address {
 }
 
 impl Address {
+    /// Tells one database from another, whoever signs in to it.
+    pub fn id(&self) -> String {
+        match self {
+            Self::Sqlite { path, .. } => {
+                std::fs::canonicalize(path).map_or(path.clone(), |it| it.display().to_string())
+            }
+            Self::Postgres { url } => url::Url::parse(url)
+                .map(|url| url[url::Position::BeforeHost..url::Position::AfterPath].to_owned())
+                .unwrap_or_default(),
+        }
+    }
+
     /// Also takes the spellings of JDBC and SQLAlchemy.
     pub fn new(keys: &Properties, warehouse: &str) -> Result<Self> {
         let Some(uri) = keys.get("uri") else {

@@ -300,6 +300,10 @@ impl Backend for SqlBackend {
         }
     }
 
+    fn database_id(&self) -> Option<String> {
+        Some(self.address.id())
+    }
+
     async fn metadata_files(&self) -> Result<Vec<(TableName, String)>> {
         self.rows().await?.metadata_files().await
     }
