@@ -218,3 +218,16 @@ def test_workers_run_a_range_join_without_comparing_every_pair(start_worker, sta
         query = f"SELECT count(*) FROM points {kind} JOIN spans ON t BETWEEN lo AND hi"
         assert db.rows(query) == [(count,)]
         assert ports_in(analyzed(db, query)), kind
+
+
+@pytest.mark.parametrize("condition", ["y.k = x.k", "y.k * 2 = x.k + y.k"])
+def test_a_join_of_one_large_value(start_worker, start_coordinator, condition):
+    workers = [start_worker("--memory-limit", "64MiB") for _ in range(2)]
+    db = start_coordinator(workers, "--memory-limit", "64MiB").connect()
+    value = "CAST(repeat('x', IF(value = 7, 1000000, 1)) AS BINARY)"
+    db.execute(
+        f"CREATE TABLE x AS SELECT value AS k, {value} AS p FROM range(300)",
+        "CREATE TABLE y AS SELECT value % 300 AS k FROM range(900)",
+        f"CREATE TABLE z AS SELECT y.k, p FROM y JOIN x ON {condition}",
+    )
+    assert db.rows("SELECT count(*), sum(k), sum(length(p)) FROM z") == [(900, 3 * sum(range(300)), 3_000_897)]

@@ -1,7 +1,10 @@
 """One large array is never copied for each row of a whole batch."""
 
-from collections import Counter
+import random
+import re
+from collections import Counter, defaultdict
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from adbc_driver_manager import Error
@@ -135,7 +138,75 @@ def test_a_wide_probe_row_that_matches_once_stops_nothing(small, join, count):
 def test_a_wide_probe_row_with_many_matches(small, join):
     db, source = small.connect(), probe_side("IF(value = 50000, 0, 1)")
     db.execute("CREATE TABLE u AS SELECT id, 0 AS k FROM t WHERE id < 500")
-    query = f"SELECT l[id + 1] FROM {source} p {join} u ON p.k = u.k"
-    assert db.value(f"SELECT sum(x) FROM ({query}) q (x)") == sum(range(500))
-    with pytest.raises(Error, match=r"a row of 156\.3 KiB would be repeated more often than fits --memory-limit"):
-        after_a_first_row(db, query)
+    found = after_a_first_row(db, f"SELECT l[id + 1] FROM {source} p {join} u ON p.k = u.k")
+    assert Counter(found) == Counter([*range(500), *[None] * (59_999 if join == "LEFT JOIN" else 0)])
+
+
+# Each is made of a number `n` and a size in bytes, and gives `n` back in its last part.
+KINDS = {
+    "array": ("array_append(range({size} DIV 8), n)", "{v}[size({v})]"),
+    "binary": ("CAST(lpad(CAST(n AS STRING), {size}, '0') AS BINARY)", "CAST(right(CAST({v} AS STRING), 8) AS BIGINT)"),
+    "map": ("map('pad', range({size} DIV 8), 'n', array(n))", "{v}['n'][1]"),
+    "struct": ("named_struct('pad', range({size} DIV 8), 'n', n)", "CAST(to_json({v}) ->> 'n' AS BIGINT)"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+def test_large_values_of_both_sides_stay_with_their_rows(small, kind, join):
+    db, (value, number), chance = small.connect(), KINDS[kind], random.Random(join + kind)
+    sides = []
+    for name, count in ("a", 3000), ("b", 20_000):
+        keys = [chance.choice([chance.randrange(1000), chance.randrange(30_000)]) for _ in range(count)]
+        sides.append([(key, None if n % 11 == 0 else n) for n, key in enumerate(keys)])
+        db.ingest(f"{name}_keys", pa.table({"k": keys, "n": range(count)}), mode="create")
+        made = value.format(size=f"IF(n % {count // 30} = 1, 30000, 8)")
+        db.execute(f"CREATE TABLE {name} AS SELECT k, IF(n % 11 = 0, NULL, {made}) AS v FROM {name}_keys")
+    numbers = f"{number.format(v='a.v')}, {number.format(v='b.v')}"
+    found = db.rows(f"SELECT -1, -1 UNION ALL SELECT {numbers} FROM a {join} b ON a.k = b.k")
+
+    a, b = sides
+    a_keys, b_keys = {k for k, _ in a}, defaultdict(list)
+    for k, y in b:
+        b_keys[k].append(y)
+    expected = [(-1, -1), *((x, y) for k, x in a for y in b_keys.get(k, []))]
+    expected += [(x, None) for k, x in a if k not in b_keys and join in ("LEFT JOIN", "FULL JOIN")]
+    expected += [(None, y) for k, y in b if k not in a_keys and join in ("RIGHT JOIN", "FULL JOIN")]
+    assert Counter(found) == Counter(expected)
+
+
+def test_a_value_that_one_join_repeats_goes_through_the_next(small):
+    one = f"(SELECT value * 0 AS k, range({COUNT} + value) AS l FROM range(1))"
+    first = f"(SELECT id, l FROM t JOIN {one} ON k = id * 0 WHERE id < 2000 LIMIT 99999)"
+    query = f"SELECT l[id + 1] + z FROM u JOIN {first} ON z = id % 3"
+    db = small.connect()
+    db.execute("CREATE TABLE u AS SELECT value AS z FROM range(3)")
+    assert sorted(after_a_first_row(db, query)) == sorted(n + n % 3 for n in range(2000))
+
+
+def test_a_recursive_query_joins_a_large_value_in_each_round(small):
+    step = f"SELECT n + 1, l[n + 1] FROM r JOIN {COMPUTED} ON k = n % 2 WHERE n < 900"
+    query = f"WITH RECURSIVE r (n, x) AS (SELECT 0, 0 UNION ALL {step}) SELECT sum(x) FROM r"
+    assert small.connect().value(query) == sum(range(900))
+
+
+def test_a_join_that_cannot_run_again_names_the_cause(small):
+    with pytest.raises(Error, match=r"a batch of rows of 93\.8 KiB would not fit --memory-limit"):
+        after_a_first_row(small.connect(), f"SELECT l[value % 9 + 1] FROM {COMPUTED}, range(1000000)")
+
+
+def test_a_value_that_lag_repeats_is_counted(small):
+    values = f"(SELECT id, IF(id = 0, range({COUNT} + id * 0), NULL) AS l FROM t)"
+    with pytest.raises(Error, match="a window function would make"):
+        small.connect().rows(
+            f"SELECT max(size(p)) FROM (SELECT lag(l) IGNORE NULLS OVER (ORDER BY id) p FROM {values})"
+        )
+
+
+def test_a_stretch_of_wide_rows_is_read_in_smaller_batches(start_server):
+    server = start_server("--memory-limit", "128MiB")
+    db, texts = server.connect(), [f"{n:08}" * (5000 if 30_000 <= n < 31_000 else 1) for n in range(100_000)]
+    db.ingest("w", pa.table({"s": texts}), mode="create")
+    plan = str(db.rows("EXPLAIN ANALYZE SELECT max(s || 'x') FROM w"))
+    # By the table's average row, 49 would do.
+    assert re.search(r"DataSourceExec.*?output_batches=[\d.]+ K", plan)

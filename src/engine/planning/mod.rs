@@ -41,6 +41,8 @@ pub(super) struct Planner {
     pub last_plan: Option<Arc<Runnable>>,
     /// It has run out of memory, and next waits until it has the limit to itself.
     runs_alone: bool,
+    /// It has run out of memory on workers, in every way that they have.
+    runs_locally: bool,
     names_row_lineage: bool,
     /// The table being written, which [`TARGET_TABLE`] stands for.
     pub target: Option<OpenTable>,
@@ -72,6 +74,7 @@ impl Planner {
             parameters: None,
             last_plan: None,
             runs_alone: false,
+            runs_locally: false,
             names_row_lineage: false,
             target: None,
             opened: Vec::new(),

@@ -88,7 +88,8 @@ impl Planner {
         writing: Option<&'a Writing>,
     ) -> BoxFuture<'a, Result<Arc<Runnable>>> {
         Box::pin(async move {
-            let (state, has_cluster) = (self.state.clone(), self.engine.cluster.is_some() && self.settings.optimize);
+            let (state, has_cluster) =
+                (self.state.clone(), self.engine.cluster.is_some() && self.settings.optimize && !self.runs_locally);
             let process = self.process.clone();
             let planned = self.run_blocking(move || {
                 let spare = (has_cluster && cluster::can_distribute(&plan)).then(|| plan.clone());
@@ -139,6 +140,7 @@ impl Planner {
         let batch_rows = last.context.session_config().batch_size();
         let retries = (self.state.config_options().optimizer.prefer_hash_join || batch_rows > LEAST_BATCH_ROWS)
             && last.physical.exists(holds_rows).unwrap_or(false);
+        let is_distributed = last.job.is_some();
         let has_company = self.engine.memory_used_bytes() > self.process.memory.own_bytes();
         if !std::mem::replace(&mut self.runs_alone, true) && (has_company || !retries) {
             self.last_plan = None;
@@ -153,6 +155,10 @@ impl Planner {
             options.optimizer.prefer_hash_join = false;
             // With one partition DataFusion always takes the hash join.
             options.execution.target_partitions = options.execution.target_partitions.max(2);
+        } else if is_distributed {
+            // Only here can a nested loop spill, and a plan ask for the batch size that it needs.
+            (self.last_plan, self.runs_locally) = (None, true);
+            return true;
         }
         retries
     }

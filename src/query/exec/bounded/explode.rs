@@ -44,7 +44,8 @@ impl Exploded {
         let most_copies = self.longest_list(rows).max(batch_size.batch_rows);
         let wide = wide_rows(&rows.project(&self.repeated)?, tolerated_bytes(batch_size) / most_copies);
         let pieces = set_apart(rows, wide).into_iter().flat_map(move |(part, row_bytes)| {
-            let (this, step) = (self.clone(), batch_size.rows_of(row_bytes));
+            let (this, step) =
+                (self.clone(), (batch_size.batch_bytes / row_bytes.max(1)).clamp(1, batch_size.batch_rows));
             let length = if row_bytes == 0 { 0 } else { self.longest_list(&part) };
             let piece = move |first| if length <= step { Ok(part.clone()) } else { this.piece(&part, first, step) };
             (0..length.max(1)).step_by(step).map(piece)

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use boathouse_base::error::Result;
 use boathouse_base::interrupt::checkpoint;
@@ -20,16 +20,16 @@ use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
 
-use super::{Plan, probe};
+use super::{Plan, hash_join};
 use crate::arrays::concat_arrays;
 
 /// Pairs share the bytes of their views, but what a filter makes of those is its own for each pair.
 const PIECE_BYTES: usize = 4 << 20;
 
-/// With `counts_matches`, the filter reports to [`probe`] how many pairs pass it.
-pub(super) fn checked(node: Plan, counts_matches: bool) -> Result<Plan> {
+/// With `reports_matches`, the filter tells [`hash_join`] when a pair passes it.
+pub(super) fn checked(node: Plan, reports_matches: bool) -> Result<Plan> {
     let checked = |filter: &JoinFilter| {
-        let expression = Arc::new(Checked { inner: filter.expression().clone(), counts_matches });
+        let expression = Arc::new(Checked { inner: filter.expression().clone(), reports_matches });
         Some(JoinFilter::new(expression, filter.column_indices().to_vec(), filter.schema().clone()))
     };
     let always = JoinFilter::new(lit(true), Vec::new(), Arc::new(Schema::empty()));
@@ -37,7 +37,7 @@ pub(super) fn checked(node: Plan, counts_matches: bool) -> Result<Plan> {
         use JoinType as J;
         // These yield nothing for a match, and a key that both sides repeat has many.
         let hides_matches = !matches!(join.join_type(), J::Inner | J::Left | J::Right | J::Full) && !join.null_aware;
-        if let Some(filter) = join.filter().or((hides_matches || counts_matches).then_some(&always)) {
+        if let Some(filter) = join.filter().or((hides_matches || reports_matches).then_some(&always)) {
             return Ok(join.builder().with_filter(checked(filter)).build_exec()?);
         }
     } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
@@ -66,7 +66,7 @@ pub fn evaluate_in_pieces(filter: &dyn PhysicalExpr, pairs: &RecordBatch) -> Res
 #[derive(Debug, Eq)]
 struct Checked {
     inner: Arc<dyn PhysicalExpr>,
-    counts_matches: bool,
+    reports_matches: bool,
 }
 
 impl PartialEq for Checked {
@@ -90,8 +90,8 @@ impl Display for Checked {
 impl PhysicalExpr for Checked {
     fn evaluate(&self, pairs: &RecordBatch) -> PlanResult<ColumnarValue> {
         let outcomes = evaluate_in_pieces(self.inner.as_ref(), pairs)?;
-        if self.counts_matches {
-            probe::count_matches(outcomes.as_boolean_opt().map_or(0, BooleanArray::true_count))?;
+        if self.reports_matches && outcomes.as_boolean_opt().is_some_and(|it| it.true_count() > 0) {
+            hash_join::note_match()?;
         }
         Ok(ColumnarValue::Array(outcomes))
     }

@@ -21,15 +21,15 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::explode::Exploded;
+use super::hash_join::compared_columns;
 use super::node::{Bounded, Strategy};
-use super::probe::ProbeSide;
-use super::repeats::{Repeated, is_unbounded};
+use super::repeats::{Repeated, columns_of, is_unbounded};
 use super::window::Windows;
 use super::{Plan, collected, is_join};
 
 /// With fewer rows to a step, a join is slow.
 const MIN_JOIN_ROWS: usize = 16;
-/// The steps of a join that may copy a wide probe row for each of its rows, where the copies cannot be counted first.
+/// The steps of a join that may copy a wide probe row for each of its rows, since it has no stash for them.
 const COPYING_JOIN_ROWS: RangeInclusive<usize> = 64..=256;
 /// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
 const GROUPS_OF_LISTS: usize = 64;
@@ -47,7 +47,7 @@ pub(super) struct Sizes {
 
 impl Sizes {
     /// For rows that come from another stage.
-    pub const UNKNOWN: Self = Self { are_collected: false, are_repeated: true, are_remade: false };
+    pub const SENT: Self = Self { are_collected: false, are_repeated: true, are_remade: true };
 
     pub fn or(self, other: Self) -> Self {
         Self {
@@ -92,7 +92,7 @@ impl Sizes {
     }
 
     /// Whether a whole batch of a column of this type can be any size.
-    fn can_be_large(self, column: &DataType) -> bool {
+    pub fn can_be_large(self, column: &DataType) -> bool {
         (self.are_repeated && is_copied(column)) || (self.are_remade && has_views(column))
     }
 
@@ -102,23 +102,18 @@ impl Sizes {
         (column.is_nested() && has_views(column)) || (self.are_collected && (column.is_list() || column.is_string()))
     }
 
-    /// The probe side of a hash join, if its copies are to be counted. Those that the filter reads are made too early.
-    pub fn probe_side(self, node: &Plan) -> Option<ProbeSide> {
-        let join = node.downcast_ref::<HashJoinExec>().filter(|join| !filters_on_copies(join))?;
-        ProbeSide::of(join, |column| self.can_be_large(column))
-    }
-
     /// How many rows a join makes at a time, if that should be less than a batch.
-    fn join_rows(self, node: &Plan, batch_size: BatchSize) -> Option<usize> {
+    pub fn join_rows(self, node: &Plan, batch_size: BatchSize) -> Option<usize> {
         let [_, right] = node.children()[..] else { return None };
-        let copies_uncounted = node.downcast_ref::<HashJoinExec>().is_none_or(filters_on_copies)
-            && any_column(&right.schema(), |column| self.can_be_large(column));
+        let copies_probe_rows =
+            node.downcast_ref::<HashJoinExec>().is_none_or(|join| !copies_in_filter(join).is_empty())
+                && any_column(&right.schema(), |column| self.can_be_large(column));
         let collects = node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>();
         let is_costly = collects && any_column(&node.schema(), |column| self.is_costly_to_hold(column));
         let fitting_rows = batch_size.fetch_bytes / CACHED_BATCH_BYTES;
         let steps = [
             is_costly.then_some(fitting_rows.max(MIN_JOIN_ROWS)),
-            copies_uncounted.then_some(fitting_rows.clamp(*COPYING_JOIN_ROWS.start(), *COPYING_JOIN_ROWS.end())),
+            copies_probe_rows.then_some(fitting_rows.clamp(*COPYING_JOIN_ROWS.start(), *COPYING_JOIN_ROWS.end())),
         ];
         steps.into_iter().flatten().min().filter(|_| is_join(node) && !node.is::<CrossJoinExec>())
     }
@@ -129,22 +124,26 @@ impl Sizes {
             [_] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => vec![Exploded::input_of(unnest)],
             [input] if self.needs_cut(&node) => vec![Bounded::over(input.clone(), Strategy::Cut)],
             [main, ref subqueries @ ..] if node.is::<ScalarSubqueryExec>() => {
-                let watched = subqueries.iter().map(|subquery| Repeated::watch(subquery, is_unbounded, usize::MAX));
+                let watched = subqueries.iter().map(|subquery| {
+                    Repeated::watch(subquery, columns_of(&subquery.schema(), is_unbounded), usize::MAX)
+                });
                 [main.clone()].into_iter().chain(watched).collect()
             }
             [left, right] if node.is::<CrossJoinExec>() => {
-                vec![Repeated::watch(left, is_copied, usize::MAX), right.clone()]
+                vec![Repeated::watch(left, copied_in(left), usize::MAX), right.clone()]
             }
             [left, right] if is_join(&node) => {
                 let step_rows = self.join_rows(&node, batch_size).unwrap_or(usize::MAX);
                 // A nested loop pairs one left row with a whole batch of right ones.
                 let left_rows = if node.is::<NestedLoopJoinExec>() { usize::MAX } else { step_rows };
-                let right = match (self.probe_side(&node), node.downcast_ref::<HashJoinExec>()) {
-                    (Some(side), _) => Bounded::over(right.clone(), Strategy::Probing(side)),
-                    (None, Some(join)) if !filters_on_copies(join) => right.clone(),
-                    (None, _) => Repeated::watch(right, is_copied, step_rows),
-                };
-                vec![Repeated::watch(left, is_copied, left_rows), right]
+                let (mut left_columns, mut right_columns) = (copied_in(left), copied_in(right));
+                if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+                    // Its other columns are stashed. A wide key on the right is repeated only if the left has it too.
+                    let compared = compared_columns(join, JoinSide::Left);
+                    left_columns.retain(|column| compared.contains(column));
+                    right_columns = copies_in_filter(join);
+                }
+                vec![Repeated::watch(left, left_columns, left_rows), Repeated::watch(right, right_columns, step_rows)]
             }
             _ => return Ok(node),
         };
@@ -153,7 +152,12 @@ impl Sizes {
 
     /// DataFusion's operators collect their output until it has a batch of rows, whatever their size.
     /// Here they hand on a few rows at a time, which are then gathered up to a number of bytes.
-    pub fn without_buffering(self, node: Plan, batch_size: BatchSize) -> Result<Option<Plan>> {
+    pub fn without_buffering(
+        self,
+        node: Plan,
+        join_rows: Option<usize>,
+        batch_size: BatchSize,
+    ) -> Result<Option<Plan>> {
         let is_costly = any_column(&node.schema(), |column| self.is_costly_to_hold(column));
         let is_large = is_costly || any_column(&node.schema(), |column| self.can_be_large(column));
         let is_shuffle = node.downcast_ref::<RepartitionExec>().is_some_and(|shuffle| !shuffle.preserve_order());
@@ -164,7 +168,7 @@ impl Sizes {
             }
             _ if is_shuffle && is_large => 1,
             _ if is_costly && collected::finishes_lists(&node) => GROUPS_OF_LISTS,
-            _ if let Some(rows) = self.join_rows(&node, batch_size) => rows,
+            _ if let Some(rows) = join_rows => rows,
             _ => return Ok(None),
         };
         let restored = |input: &Plan| Bounded::over(input.clone(), Strategy::BatchRows(batch_size.batch_rows));
@@ -178,9 +182,13 @@ fn any_column(schema: &Schema, test: impl Fn(&DataType) -> bool) -> bool {
     schema.fields().iter().any(|field| test(field.data_type()))
 }
 
-/// Whether the filter reads a column of the probe side that is copied for each pair.
-fn filters_on_copies(join: &HashJoinExec) -> bool {
-    let schema = join.right().schema();
-    let mut columns = join.filter().into_iter().flat_map(|filter| filter.column_indices());
-    columns.any(|column| column.side == JoinSide::Right && is_copied(schema.field(column.index).data_type()))
+fn copied_in(input: &Plan) -> Vec<usize> {
+    columns_of(&input.schema(), is_copied)
+}
+
+/// The columns of the probe side that are copied for each pair that the filter tests.
+fn copies_in_filter(join: &HashJoinExec) -> Vec<usize> {
+    let (copied, read) =
+        (copied_in(join.right()), join.filter().into_iter().flat_map(|filter| filter.column_indices()));
+    read.filter(|column| column.side == JoinSide::Right && copied.contains(&column.index)).map(|it| it.index).collect()
 }

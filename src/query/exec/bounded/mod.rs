@@ -8,13 +8,14 @@ mod collected;
 mod demand;
 mod explode;
 pub(super) mod gather;
+mod hash_join;
 mod join_filter;
 mod large_values;
 mod node;
-mod probe;
 mod repeats;
 mod restart;
 mod sort;
+mod stash;
 mod string_pairs;
 mod width;
 mod window;
@@ -33,9 +34,11 @@ use datafusion::physical_plan::unnest::UnnestExec;
 
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
+use self::hash_join::WideRows;
 pub use self::join_filter::evaluate_in_pieces;
 use self::large_values::Sizes;
 use self::node::{Bounded, Strategy};
+use self::repeats::is_unbounded;
 pub use self::restart::Restart;
 pub use self::width::RowWidths;
 use self::window::Windows;
@@ -46,7 +49,7 @@ use boathouse_base::memory::{self, BatchSize};
 use boathouse_base::threads::Lease;
 
 use super::sort::Keys;
-use super::{Plan, RangeJoinExec};
+use super::{Plan, RangeJoinExec, Scan};
 
 /// What wrapping needs to know of the session that will run the plan.
 #[derive(Clone, Copy)]
@@ -79,7 +82,8 @@ impl Bounds {
         let path = RefCell::new(Vec::new());
         let descend = |node: Plan| {
             let next = if is_elsewhere(&node) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
-            path.borrow_mut().push(if self.is_staged { Sizes::UNKNOWN } else { Sizes::default() });
+            let is_sent = is_elsewhere(&node) || (node.children().is_empty() && Scan::of(&node).is_none());
+            path.borrow_mut().push(if self.is_staged && is_sent { Sizes::SENT } else { Sizes::default() });
             Ok(Transformed::new(node, false, next))
         };
         let wrapped = plan.transform_down_up(descend, |node| {
@@ -92,9 +96,10 @@ impl Bounds {
         Ok(wrapped?.data)
     }
 
-    /// Makes every partition of `plan` run on a leased runtime, whoever polls it.
+    /// For a worker's fragment. Every partition runs on a leased runtime, whoever polls it. Its batches are cut, since
+    /// sending a row gives it its own copy of what it shares.
     pub fn apart(plan: Plan, lease: Arc<Lease>) -> Plan {
-        Bounded::over(plan, Strategy::Apart(lease))
+        Bounded::over(Bounded::over(plan, Strategy::Cut), Strategy::Apart(lease))
     }
 
     fn wrap(self, mut node: Plan, sizes: Sizes) -> Result<Plan> {
@@ -115,8 +120,13 @@ impl Bounds {
         if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
         }
-        let probe_side = sizes.probe_side(&node);
-        node = collected::in_grouping(join_filter::checked(node, probe_side.is_some())?, self)?;
+        if Scan::of(&node).is_some() && node.schema().fields().iter().any(|it| is_unbounded(it.data_type())) {
+            return Ok(Bounded::over(node, Strategy::Scan));
+        }
+        let wide_rows = node.downcast_ref().and_then(|join| WideRows::of(join, |column| sizes.can_be_large(column)));
+        let join_rows = sizes.join_rows(&node, self.batch_size);
+        node = join_filter::checked(node, wide_rows.as_ref().is_some_and(WideRows::needs_matches))?;
+        node = collected::in_grouping(node, self)?;
         if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_low_memory) {
             let inputs = vec![Bounded::over(join.left().clone(), Strategy::ReserveCopy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
@@ -129,10 +139,10 @@ impl Bounds {
             let inputs = vec![Bounded::over(join.left().clone(), strategy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
         }
-        if let Some(side) = probe_side {
-            node = Bounded::over(node, Strategy::Counted(side));
+        if let Some(wide_rows) = wide_rows {
+            node = wide_rows.wrap(node)?;
         }
-        Ok(match sizes.without_buffering(node.clone(), self.batch_size)? {
+        Ok(match sizes.without_buffering(node.clone(), join_rows, self.batch_size)? {
             Some(unbuffered) => unbuffered,
             None if multiplies_rows(&node) => Bounded::over(node, Strategy::Plain),
             None => node,

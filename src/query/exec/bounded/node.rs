@@ -24,10 +24,11 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::task::coop::consume_budget;
 
 use super::explode::Exploded;
-use super::probe::ProbeSide;
+use super::hash_join::WideRows;
 use super::repeats::Repeated;
+use super::stash::Stash;
 use super::window::Windows;
-use super::{Plan, gather, sort};
+use super::{Plan, gather, restart, sort};
 use crate::exec::sort::SpillFolder;
 
 #[derive(Clone, Debug)]
@@ -49,10 +50,12 @@ pub(super) enum Strategy {
     Exploded(Exploded),
     /// Its batches are cut to the size that they would have if no rows shared their bytes.
     Cut,
-    /// It is a hash join, whose copies of wide rows are counted.
-    Counted(ProbeSide),
-    /// It is the probe side of such a join.
-    Probing(ProbeSide),
+    /// It is a scan, whose rows may be far wider in places than its footer suggests.
+    Scan,
+    /// It is a hash join that is kept from large values, or one of its inputs.
+    HashJoin(Arc<WideRows>, Arc<Stash>),
+    BuildSide(Arc<WideRows>),
+    ProbeSide(Arc<WideRows>),
     /// To spill, a nested loop runs its first input a second time. That takes a new copy, or else is refused.
     Reread {
         is_allowed: bool,
@@ -78,6 +81,7 @@ impl Bounded {
             Strategy::Reread { is_allowed, .. } => {
                 Self::over(inner, Strategy::Reread { is_allowed, has_run: Arc::default() })
             }
+            Strategy::HashJoin(ref join, _) => Self::over(inner, Strategy::HashJoin(join.clone(), Arc::default())),
             ref other => Self::over(inner, other.clone()),
         }
     }
@@ -114,11 +118,15 @@ impl Bounded {
                 let cut = move |rows| stream::iter(split_keeping_metadata(rows, size_bytes)).map(Ok);
                 return Ok(rows_of(&self.inner, context)?.map_ok(cut).try_flatten().boxed());
             }
-            Strategy::Counted(ref side) => {
-                return Ok(side.clone().count(rows_of(&self.inner, context.clone())?, context));
+            Strategy::Scan => return Ok(restart::watch_scan(rows_of(&self.inner, context.clone())?, context)),
+            Strategy::HashJoin(ref join, ref stash) => {
+                return Ok(join.clone().run_join(rows_of(&self.inner, context.clone())?, stash.clone(), context));
             }
-            Strategy::Probing(ref side) => {
-                return Ok(side.clone().feed(rows_of(&self.inner, context.clone())?, BatchSize::of(&context)));
+            Strategy::BuildSide(ref join) => {
+                return Ok(join.clone().run_build(rows_of(&self.inner, context.clone())?, &context));
+            }
+            Strategy::ProbeSide(ref join) => {
+                return Ok(join.clone().run_probe(rows_of(&self.inner, context.clone())?, &context));
             }
             Strategy::BatchRows(rows) => return rows_of(&self.inner, with_batch_rows(&context, rows)),
             Strategy::Reread { is_allowed, ref has_run } => {
@@ -175,7 +183,12 @@ impl ExecutionPlan for Bounded {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.inner.properties()
+        match &self.strategy {
+            Strategy::HashJoin(join, _) => &join.properties,
+            Strategy::BuildSide(join) => &join.build.properties,
+            Strategy::ProbeSide(join) => &join.probe.properties,
+            _ => self.inner.properties(),
+        }
     }
 
     fn children(&self) -> Vec<&Plan> {

@@ -26,11 +26,10 @@ pub(super) struct Repeated {
 }
 
 impl Repeated {
-    /// Leaves alone an input that has no column of a type that `counts`.
-    pub fn watch(input: &Plan, counts: impl Fn(&DataType) -> bool, step_rows: usize) -> Plan {
-        match columns_of(&input.schema(), counts) {
-            columns if columns.is_empty() => input.clone(),
-            columns => Bounded::over(input.clone(), Strategy::Repeated(Self { columns, step_rows })),
+    pub fn watch(input: &Plan, columns: Vec<usize>, step_rows: usize) -> Plan {
+        match columns.is_empty() {
+            true => input.clone(),
+            false => Bounded::over(input.clone(), Strategy::Repeated(Self { columns, step_rows })),
         }
     }
 

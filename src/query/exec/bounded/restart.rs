@@ -3,14 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use arrow::array::RecordBatch;
 use boathouse_base::cpu;
 use boathouse_base::error::Error;
-use boathouse_base::memory::{self, BatchSize};
+use boathouse_base::memory::{self, BatchSize, used_bytes, wide_rows};
+use boathouse_datafile::read::BatchStream;
 use bytesize::ByteSize;
 use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt, future};
 
 /// A batch may be this many times as large as planned, since a plan with small batches is slow.
 const TOLERANCE: usize = 32;
+/// About how many copies of a scan's batch a core has on their way.
+const SCANNED_BATCHES_PER_CORE: usize = 8;
 
 /// What a running plan and its statement tell each other. It is an extension of the session's config.
 #[derive(Debug, Default)]
@@ -21,7 +26,7 @@ pub struct Restart {
 }
 
 impl Restart {
-    /// A plan in stages has none. It runs again as it does after any other lack of memory.
+    /// A plan in stages has none. It runs again as it does after any other lack of memory, at last without workers.
     pub fn of(context: &TaskContext) -> Arc<Self> {
         let forbidden = || Arc::new(Self { is_forbidden: true.into(), ..Self::default() });
         context.session_config().get_extension().unwrap_or_else(forbidden)
@@ -49,12 +54,12 @@ pub(super) fn allowed_bytes(context: &TaskContext) -> usize {
 /// The error with which the plan stops. A client sees it only if the statement cannot run again.
 pub(super) fn request(context: &TaskContext, row_bytes: usize) -> Error {
     let BatchSize { batch_rows, batch_bytes, .. } = BatchSize::of(context);
-    let fitting_rows = (batch_bytes / row_bytes).max(1);
+    let fitting_rows = (batch_bytes / row_bytes.max(1)).max(1);
     if fitting_rows < batch_rows {
         Restart::of(context).batch_rows.store(fitting_rows, Ordering::Relaxed);
     }
     Error::exhausted(format!(
-        "a row of {} would be repeated more often than fits --memory-limit. Leave its large values out of the join, \
+        "a batch of rows of {} would not fit --memory-limit. Leave their large values out of the join, \
          write the result to a table, or raise the limit.",
         ByteSize(row_bytes as u64)
     ))
@@ -62,4 +67,25 @@ pub(super) fn request(context: &TaskContext, row_bytes: usize) -> Error {
 
 pub(super) fn tolerated_bytes(batch_size: BatchSize) -> usize {
     TOLERANCE * batch_size.batch_bytes
+}
+
+/// Stops the plan at a stretch of wide rows, if it can run again. Each operator above would hold a few such batches.
+pub(super) fn watch_scan(input: BatchStream, context: Arc<TaskContext>) -> BatchStream {
+    let (restart, batch_bytes) = (Restart::of(&context), BatchSize::of(&context).batch_bytes);
+    let core_bytes = memory::limit_bytes(context.memory_pool().as_ref()) / cpu::cores();
+    let most_bytes = (core_bytes / SCANNED_BATCHES_PER_CORE).max(SCANNED_BATCHES_PER_CORE * batch_bytes);
+    let check = move |rows: RecordBatch| {
+        let size_bytes = used_bytes(&rows);
+        if size_bytes <= most_bytes || restart.is_forbidden.load(Ordering::Relaxed) {
+            return Ok(rows);
+        }
+        // No batch size helps against one large value.
+        let widest_bytes = wide_rows(&rows, batch_bytes).into_iter().map(|(_, size_bytes)| size_bytes).max();
+        match size_bytes.saturating_sub(widest_bytes.unwrap_or(0)) {
+            rest_bytes if rest_bytes <= most_bytes => Ok(rows),
+            // The other rows are narrow, so the new batches may be half as large as is allowed.
+            rest_bytes => Err(request(&context, rest_bytes / rows.num_rows() / (SCANNED_BATCHES_PER_CORE / 2))),
+        }
+    };
+    input.and_then(move |rows| future::ready(check(rows))).boxed()
 }

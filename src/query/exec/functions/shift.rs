@@ -2,12 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::interleave;
 use arrow::datatypes::{Field, FieldRef, Int64Type};
+use boathouse_base::memory::{is_copied, wide_rows};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, Volatility, WindowUDF, WindowUDFImpl};
+use foldhash::HashMap;
+
+use crate::binder::check_size;
+
+/// Finding every smaller value would take longer than copying it.
+const MIN_COUNTED_BYTES: usize = 16 << 10;
 
 /// Both take a value, how many rows to look ahead, and a default. The name carries the flag to a worker.
 pub const SHIFT: &str = "shift";
@@ -59,6 +66,13 @@ impl PartitionEvaluator for Shift {
             place.and_then(|place| counted.get(place)).map_or((1, row), |other| (0, *other))
         };
         let sources: Vec<_> = offsets.as_primitive::<Int64Type>().iter().enumerate().map(source).collect();
+        if is_copied(values.data_type()) {
+            // Many rows can take the same value, and each gets a copy.
+            let column = RecordBatch::try_from_iter([("value", values.clone())])?;
+            let sizes = HashMap::from_iter(wide_rows(&column, MIN_COUNTED_BYTES));
+            let copied = sources.iter().filter(|(source, _)| *source == 0).filter_map(|(_, row)| sizes.get(row));
+            check_size("a window function", copied.sum::<usize>() as i128)?;
+        }
         Ok(interleave(&[values, defaults, &arrow::array::new_null_array(values.data_type(), 1)], &sources)?)
     }
 }

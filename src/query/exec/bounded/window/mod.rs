@@ -85,7 +85,8 @@ impl Windows {
         let input = self.input.execute(partition, context.clone())?.err_into().boxed();
         let runner = Runner {
             has_growing_values: self.has_growing_values(),
-            wide_row_bytes: self.has_unbounded_values().then(|| wide_row_bytes(BatchSize::of(context))),
+            wide_row_bytes: (self.are_streaming && self.has_unbounded_values())
+                .then(|| wide_row_bytes(BatchSize::of(context))),
             batch_widest_bytes: 0,
             partition_widest_bytes: 0,
             rest: None,
