@@ -175,12 +175,13 @@ def test_large_values_of_both_sides_stay_with_their_rows(small, kind, join):
     assert Counter(found) == Counter(expected)
 
 
-def test_a_value_that_one_join_repeats_goes_through_the_next(small):
+@pytest.mark.parametrize("other_rows", [3, 100_000])
+def test_a_value_that_one_join_repeats_goes_through_either_side_of_the_next(small, other_rows):
     one = f"(SELECT value * 0 AS k, range({COUNT} + value) AS l FROM range(1))"
     first = f"(SELECT id, l FROM t JOIN {one} ON k = id * 0 WHERE id < 2000 LIMIT 99999)"
     query = f"SELECT l[id + 1] + z FROM u JOIN {first} ON z = id % 3"
     db = small.connect()
-    db.execute("CREATE TABLE u AS SELECT value AS z FROM range(3)")
+    db.execute(f"CREATE TABLE u AS SELECT value AS z FROM range({other_rows})")
     assert sorted(after_a_first_row(db, query)) == sorted(n + n % 3 for n in range(2000))
 
 

@@ -25,9 +25,6 @@ use super::repeats::{columns_of, set_apart, wide_row_bytes};
 use super::restart;
 use super::stash::{Handle, Stash, Stashed};
 
-/// An earlier join may have repeated a probe value. It is looked for among this many, and then held only once.
-const RECENT_VALUES: usize = 64;
-
 tokio::task_local! {
     /// Of the join that is being polled. Its inputs and its filter run within the poll, and all partitions share the filter.
     static HELD: Arc<Mutex<Held>>;
@@ -81,12 +78,18 @@ impl WideRows {
     pub fn run_build(self: Arc<Self>, input: BatchStream, context: &TaskContext) -> BatchStream {
         let reservation = MemoryConsumer::new("HashJoinInput").register(context.memory_pool());
         let most_bytes = wide_row_bytes(BatchSize::of(context));
-        let replace = move |rows: RecordBatch| {
+        let mut handles = Vec::new();
+        let mut replace = move |rows: RecordBatch| {
             self.build.replace(&rows, most_bytes, |value| {
-                reservation.try_grow(array_bytes(&value))?;
                 let stash = with_held(|held| Ok(held.stash.clone()))?;
+                if let Some(handle) = stash.find(&value, &handles) {
+                    return Ok(handle);
+                }
+                reservation.try_grow(array_bytes(&value))?;
                 stash.hold(reservation.split(reservation.size()));
-                Ok(stash.put(value))
+                let handle = stash.put(value);
+                handles.push(handle);
+                Ok(handle)
             })
         };
         input.and_then(move |rows| future::ready(replace(rows))).boxed()
@@ -175,7 +178,7 @@ impl Held {
         self.end_row();
         self.row.new_bytes = row_bytes;
         let join = self.join.clone();
-        let rows = join.probe.replace(rows, most_bytes, |value| self.put(value))?;
+        let rows = join.probe.replace(rows, most_bytes, |value| Ok(self.put(value)))?;
         if join.keeps_unmatched {
             self.keep_row()?;
         }
@@ -194,23 +197,21 @@ impl Held {
         }
     }
 
-    fn put(&mut self, value: ArrayRef) -> Result<Handle> {
-        let (stash, size_bytes) = (&self.stash, array_bytes(&value));
-        let is_same = |handle: &&Handle| stash.get(**handle).is_ok_and(|it| it.1 == size_bytes && *it.0 == *value);
-        let handle = match self.values.iter().rev().take(RECENT_VALUES).find(is_same) {
-            Some(&handle) => {
-                self.row.new_bytes = self.row.new_bytes.saturating_sub(size_bytes);
+    fn put(&mut self, value: ArrayRef) -> Handle {
+        let handle = match self.stash.find(&value, &self.values) {
+            Some(handle) => {
+                self.row.new_bytes = self.row.new_bytes.saturating_sub(array_bytes(&value));
                 handle
             }
             None => {
-                let handle = stash.put(value);
+                let handle = self.stash.put(value);
                 self.row.new_count += 1;
                 self.values.push(handle);
                 handle
             }
         };
         self.row.values.push(handle);
-        Ok(handle)
+        handle
     }
 
     fn keep_row(&mut self) -> Result<()> {

@@ -31,6 +31,8 @@ use super::{Plan, collected, is_join};
 const MIN_JOIN_ROWS: usize = 16;
 /// The steps of a join that may copy a wide probe row for each of its rows, since it has no stash for them.
 const COPYING_JOIN_ROWS: RangeInclusive<usize> = 64..=256;
+/// How often a sort-merge join is taken to repeat a row in one step. It is the last resort, and most rows match once.
+const MERGED_COPIES: usize = 4;
 /// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
 const GROUPS_OF_LISTS: usize = 64;
 
@@ -107,12 +109,13 @@ impl Sizes {
         let [_, right] = node.children()[..] else { return None };
         let copies_probe_rows =
             node.downcast_ref::<HashJoinExec>().is_none_or(|join| !copies_in_filter(join).is_empty())
-                && any_column(&right.schema(), |column| self.can_be_large(column));
+                && any_column(&right.schema(), is_copied);
         let collects = node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>();
         let is_costly = collects && any_column(&node.schema(), |column| self.is_costly_to_hold(column));
         let fitting_rows = batch_size.fetch_bytes / CACHED_BATCH_BYTES;
         let steps = [
-            is_costly.then_some(fitting_rows.max(MIN_JOIN_ROWS)),
+            (is_costly || (copies_probe_rows && node.is::<SortMergeJoinExec>()))
+                .then_some(fitting_rows.max(MIN_JOIN_ROWS)),
             copies_probe_rows.then_some(fitting_rows.clamp(*COPYING_JOIN_ROWS.start(), *COPYING_JOIN_ROWS.end())),
         ];
         steps.into_iter().flatten().min().filter(|_| is_join(node) && !node.is::<CrossJoinExec>())
@@ -133,7 +136,10 @@ impl Sizes {
                 vec![Repeated::watch(left, copied_in(left), usize::MAX), right.clone()]
             }
             [left, right] if is_join(&node) => {
-                let step_rows = self.join_rows(&node, batch_size).unwrap_or(usize::MAX);
+                let step_rows = match self.join_rows(&node, batch_size) {
+                    Some(rows) if node.is::<SortMergeJoinExec>() => rows.min(MERGED_COPIES),
+                    rows => rows.unwrap_or(usize::MAX),
+                };
                 // A nested loop pairs one left row with a whole batch of right ones.
                 let left_rows = if node.is::<NestedLoopJoinExec>() { usize::MAX } else { step_rows };
                 let (mut left_columns, mut right_columns) = (copied_in(left), copied_in(right));

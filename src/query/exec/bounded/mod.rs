@@ -127,6 +127,9 @@ impl Bounds {
         let join_rows = sizes.join_rows(&node, self.batch_size);
         node = join_filter::checked(node, wide_rows.as_ref().is_some_and(WideRows::needs_matches))?;
         node = collected::in_grouping(node, self)?;
+        if let Some(wide_rows) = wide_rows {
+            node = wide_rows.wrap(node)?;
+        }
         if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|_| !self.is_low_memory) {
             let inputs = vec![Bounded::over(join.left().clone(), Strategy::ReserveCopy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
@@ -138,9 +141,6 @@ impl Bounds {
             let strategy = Strategy::Reread { is_allowed: is_right && !self.is_staged, has_run: Arc::default() };
             let inputs = vec![Bounded::over(join.left().clone(), strategy), join.right().clone()];
             node = replace_children_if_necessary(node, inputs)?;
-        }
-        if let Some(wide_rows) = wide_rows {
-            node = wide_rows.wrap(node)?;
         }
         Ok(match sizes.without_buffering(node.clone(), join_rows, self.batch_size)? {
             Some(unbuffered) => unbuffered,

@@ -18,6 +18,9 @@ use parking_lot::Mutex;
 
 use crate::arrays::batch_of;
 
+/// An earlier join may have repeated a value. It is looked for among this many, and then held only once.
+const RECENT_VALUES: usize = 64;
+
 pub(super) type Handle = u32;
 
 /// One join's values, each as an array of one row, beside its size.
@@ -68,16 +71,23 @@ impl Stashed {
             if !wide.is_empty() {
                 let mut found = vec![None; rows.num_rows()];
                 for (row, _) in wide {
-                    found[row] = Some(put(take(&values, &UInt32Array::from(vec![row as u32]), None)?)?);
+                    found[row] = Some(put(picked(&values, [Some(row as u32)])?)?);
                 }
                 let small = (0..).zip(&found).map(|(row, handle)| handle.is_none().then_some(row));
-                (values, handles) = (take(&values, &UInt32Array::from_iter(small), None)?, found.into());
+                (values, handles) = (picked(&values, small)?, found.into());
             }
             let parts = parts_of(values.data_type());
             columns[at] = Arc::new(StructArray::try_new(parts, vec![values, Arc::new(handles)], None)?);
         }
         batch_of(self.properties.eq_properties.schema(), columns, rows.num_rows())
     }
+}
+
+/// `take` makes room for rows of the average size, and the join would count all of that room.
+fn picked(values: &ArrayRef, rows: impl IntoIterator<Item = Option<u32>>) -> Result<ArrayRef> {
+    let mut picked = take(values, &UInt32Array::from_iter(rows), None)?;
+    picked.shrink_to_fit();
+    Ok(picked)
 }
 
 fn parts_of(data_type: &DataType) -> Fields {
@@ -91,6 +101,13 @@ impl Stash {
         contents.last_handle = handle;
         contents.values.insert(handle, (value, size_bytes));
         handle
+    }
+
+    /// The same value among the last few of `handles`.
+    pub fn find(&self, value: &ArrayRef, handles: &[Handle]) -> Option<Handle> {
+        let size_bytes = array_bytes(value);
+        let is_same = |handle: &Handle| self.get(*handle).is_ok_and(|it| it.1 == size_bytes && *it.0 == **value);
+        handles.iter().rev().take(RECENT_VALUES).copied().find(is_same)
     }
 
     /// Keeps memory reserved for as long as the values are here.
