@@ -192,7 +192,7 @@ def test_a_recursive_query_joins_a_large_value_in_each_round(small):
 
 
 def test_a_join_that_cannot_run_again_names_the_cause(small):
-    with pytest.raises(Error, match=r"a batch of rows of 93\.8 KiB would not fit --memory-limit"):
+    with pytest.raises(Error, match=r"rows of 93\.8 KiB each are too large for a batch under --memory-limit"):
         after_a_first_row(small.connect(), f"SELECT l[value % 9 + 1] FROM {COMPUTED}, range(1000000)")
 
 

@@ -26,7 +26,7 @@ pub struct Restart {
 }
 
 impl Restart {
-    /// A plan in stages has none. It runs again as it does after any other lack of memory, at last without workers.
+    /// A plan in stages has none. It runs again as after any other lack of memory, and in the end without workers.
     pub fn of(context: &TaskContext) -> Arc<Self> {
         let forbidden = || Arc::new(Self { is_forbidden: true.into(), ..Self::default() });
         context.session_config().get_extension().unwrap_or_else(forbidden)
@@ -59,8 +59,8 @@ pub(super) fn request(context: &TaskContext, row_bytes: usize) -> Error {
         Restart::of(context).batch_rows.store(fitting_rows, Ordering::Relaxed);
     }
     Error::exhausted(format!(
-        "a batch of rows of {} would not fit --memory-limit. Leave their large values out of the join, \
-         write the result to a table, or raise the limit.",
+        "rows of {} each are too large for a batch under --memory-limit. Leave their large values out of the join or \
+         subquery, write the result to a table, or raise the limit.",
         ByteSize(row_bytes as u64)
     ))
 }
@@ -81,11 +81,13 @@ pub(super) fn watch_scan(input: BatchStream, context: Arc<TaskContext>) -> Batch
         }
         // No batch size helps against one large value.
         let widest_bytes = wide_rows(&rows, batch_bytes).into_iter().map(|(_, size_bytes)| size_bytes).max();
-        match size_bytes.saturating_sub(widest_bytes.unwrap_or(0)) {
-            rest_bytes if rest_bytes <= most_bytes => Ok(rows),
-            // The other rows are narrow, so the new batches may be half as large as is allowed.
-            rest_bytes => Err(request(&context, rest_bytes / rows.num_rows() / (SCANNED_BATCHES_PER_CORE / 2))),
+        let rest_bytes = size_bytes.saturating_sub(widest_bytes.unwrap_or(0));
+        if rest_bytes <= most_bytes {
+            return Ok(rows);
         }
+        // The other rows are narrow, so the new batches may be half as large as is allowed.
+        let error = request(&context, rest_bytes / rows.num_rows() / (SCANNED_BATCHES_PER_CORE / 2));
+        restart.batch_rows().map_or(Ok(rows), |_| Err(error))
     };
     input.and_then(move |rows| future::ready(check(rows))).boxed()
 }
