@@ -20,6 +20,7 @@ SOURCES = {
     "Hash join": "t JOIN two USING (k)",
     "Cross join": "t, two",
     "Filtered cross join": "(SELECT * FROM t, two LIMIT 999999) WHERE id % 10 < 10",
+    "Sorted join": "(SELECT * FROM t JOIN two USING (k) ORDER BY -id LIMIT 999999)",
     "Range join": "t JOIN two ON two.k <= id + 1",
     "Explode": "two LATERAL VIEW explode(range({rows})) e AS id",
     "Window": "(SELECT id, first_value(v) OVER (ORDER BY id) AS v FROM many)",

@@ -299,7 +299,9 @@ impl<'a> Parser<'a> {
         let value =
             double_in_range(text).ok_or_else(|| invalid(start, "the number is beyond the range of a double"))?;
         let mantissa = &text[..mantissa_end - start];
-        if mantissa.bytes().filter(u8::is_ascii_digit).count() > KEPT_DIGITS {
+        // Most programs print the shortest form, and differ only in how they spell its exponent.
+        let is_shortest = || ryu::Buffer::new().format_finite(value).split('e').next() == Some(mantissa);
+        if mantissa.len() > KEPT_DIGITS && !is_shortest() {
             let exact = Number::parse_with_rest(text).filter(|(_, rest)| rest.is_eq()).map(|(number, _)| number);
             match exact {
                 Some(number) if number.compare(Number::of_float(value)).is_eq() => {}

@@ -79,6 +79,12 @@ impl Sizes {
         if Windows::of(node.as_ref()).is_some() {
             return self.are_repeated && node.children().iter().any(|input| any_column(&input.schema(), has_views));
         }
+        if node.is::<RepartitionExec>() {
+            // To spill a batch, it copies each row's bytes. Only one that is unbuffered leaves the pieces apart.
+            let is_unbuffered = |column: &DataType| self.is_costly_to_hold(column) || self.can_be_large(column);
+            return self.are_repeated
+                && any_column(&node.schema(), |column| has_views(column) && is_unbuffered(column));
+        }
         let only_hands_on = node.is::<ProjectionExec>();
         let computes = only_hands_on || node.is::<FilterExec>() || node.is::<AggregateExec>() || node.is::<SortExec>();
         let Some(input) = node.children().first().filter(|_| self.are_repeated && computes).map(|it| it.schema())
