@@ -185,6 +185,14 @@ def test_a_value_that_one_join_repeats_goes_through_either_side_of_the_next(smal
     assert sorted(after_a_first_row(db, query)) == sorted(n + n % 3 for n in range(2000))
 
 
+@pytest.mark.parametrize("condition", ["a.b <= b.b", "length(a.b) > b.id % 1", "length(b.b) > a.id % 1"])
+def test_a_condition_reads_a_wide_row_that_matches_once(small, condition):
+    db, value = small.connect(), "CAST(IF(id = 1500, repeat('q', 500000), 'v') AS BINARY)"
+    db.execute(f"CREATE TABLE v AS SELECT id, {value} AS b FROM t")
+    query = f"SELECT length(a.b) + length(b.b) FROM v a JOIN v b ON a.id = b.id AND {condition}"
+    assert Counter(after_a_first_row(db, query)) == {2: COUNT - 1, 1_000_000: 1}
+
+
 def test_a_recursive_query_joins_a_large_value_in_each_round(small):
     step = f"SELECT n + 1, l[n + 1] FROM r JOIN {COMPUTED} ON k = n % 2 WHERE n < 900"
     query = f"WITH RECURSIVE r (n, x) AS (SELECT 0, 0 UNION ALL {step}) SELECT sum(x) FROM r"

@@ -1,6 +1,5 @@
 //! Keeps batches small in the parts of a plan where values can be far larger than was estimated.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
@@ -29,10 +28,11 @@ use super::{Plan, collected, is_join};
 
 /// With fewer rows to a step, a join is slow.
 const MIN_JOIN_ROWS: usize = 16;
-/// The steps of a join that may copy a wide probe row for each of its rows, since it has no stash for them.
-const COPYING_JOIN_ROWS: RangeInclusive<usize> = 64..=256;
-/// How often a sort-merge join is taken to repeat a row in one step. It is the last resort, and most rows match once.
-const MERGED_COPIES: usize = 4;
+/// The most rows to a step of a join that copies large values itself, and how large it takes each of its rows to be.
+const COPYING_JOIN_ROWS: usize = 256;
+const COPIED_ROW_BYTES: usize = 256 << 10;
+/// Most rows match once on their keys, so one is taken to fill only this part of a step.
+const KEY_SHARE_OF_STEP: usize = 4;
 /// A grouping spills and merges this many lists at a time. A whole batch of them could be all of its input.
 const GROUPS_OF_LISTS: usize = 64;
 
@@ -113,16 +113,20 @@ impl Sizes {
     /// How many rows a join makes at a time, if that should be less than a batch.
     pub fn join_rows(self, node: &Plan, batch_size: BatchSize) -> Option<usize> {
         let [_, right] = node.children()[..] else { return None };
-        let copies_probe_rows =
-            node.downcast_ref::<HashJoinExec>().is_none_or(|join| !copies_in_filter(join).is_empty())
-                && any_column(&right.schema(), is_copied);
+        let copies_rows = match node.downcast_ref::<HashJoinExec>() {
+            Some(join) => {
+                [JoinSide::Left, JoinSide::Right].iter().any(|side| !copies_in_filter(join, *side).is_empty())
+            }
+            None => any_column(&right.schema(), is_copied),
+        };
         let collects = node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() || node.is::<NestedLoopJoinExec>();
         let is_costly = collects && any_column(&node.schema(), |column| self.is_costly_to_hold(column));
-        let fitting_rows = batch_size.fetch_bytes / CACHED_BATCH_BYTES;
+        let fitting_rows = |row_bytes: usize| (batch_size.fetch_bytes / row_bytes).max(MIN_JOIN_ROWS);
         let steps = [
-            (is_costly || (copies_probe_rows && node.is::<SortMergeJoinExec>()))
-                .then_some(fitting_rows.max(MIN_JOIN_ROWS)),
-            copies_probe_rows.then_some(fitting_rows.clamp(*COPYING_JOIN_ROWS.start(), *COPYING_JOIN_ROWS.end())),
+            is_costly.then(|| fitting_rows(CACHED_BATCH_BYTES)),
+            copies_rows.then(|| fitting_rows(COPIED_ROW_BYTES).min(COPYING_JOIN_ROWS)),
+            // It is the last resort, so it had better be slow than refuse a row.
+            (copies_rows && node.is::<SortMergeJoinExec>()).then_some(MIN_JOIN_ROWS),
         ];
         steps.into_iter().flatten().min().filter(|_| is_join(node) && !node.is::<CrossJoinExec>())
     }
@@ -143,7 +147,9 @@ impl Sizes {
             }
             [left, right] if is_join(&node) => {
                 let step_rows = match self.join_rows(&node, batch_size) {
-                    Some(rows) if node.is::<SortMergeJoinExec>() => rows.min(MERGED_COPIES),
+                    Some(rows) if node.is::<HashJoinExec>() || node.is::<SortMergeJoinExec>() => {
+                        rows / KEY_SHARE_OF_STEP
+                    }
                     rows => rows.unwrap_or(usize::MAX),
                 };
                 // A nested loop pairs one left row with a whole batch of right ones.
@@ -153,7 +159,7 @@ impl Sizes {
                     // Its other columns are stashed. A wide key on the right is repeated only if the left has it too.
                     let compared = compared_columns(join, JoinSide::Left);
                     left_columns.retain(|column| compared.contains(column));
-                    right_columns = copies_in_filter(join);
+                    right_columns = copies_in_filter(join, JoinSide::Right);
                 }
                 vec![Repeated::watch(left, left_columns, left_rows), Repeated::watch(right, right_columns, step_rows)]
             }
@@ -198,9 +204,9 @@ fn copied_in(input: &Plan) -> Vec<usize> {
     columns_of(&input.schema(), is_copied)
 }
 
-/// The columns of the probe side that are copied for each pair that the filter tests.
-fn copies_in_filter(join: &HashJoinExec) -> Vec<usize> {
-    let (copied, read) =
-        (copied_in(join.right()), join.filter().into_iter().flat_map(|filter| filter.column_indices()));
-    read.filter(|column| column.side == JoinSide::Right && copied.contains(&column.index)).map(|it| it.index).collect()
+/// The columns of one side that are copied for each pair that the filter tests.
+fn copies_in_filter(join: &HashJoinExec, side: JoinSide) -> Vec<usize> {
+    let copied = copied_in(if side == JoinSide::Left { join.left() } else { join.right() });
+    let read = join.filter().into_iter().flat_map(|filter| filter.column_indices());
+    read.filter(|column| column.side == side && copied.contains(&column.index)).map(|column| column.index).collect()
 }
