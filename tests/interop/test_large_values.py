@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,10 @@ def small(start_server):
     return server
 
 
+def peak_bytes(server):
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+
+
 @pytest.mark.parametrize(
     "query",
     [
@@ -35,11 +40,13 @@ def small(start_server):
     ],
 )
 def test_a_large_array_beside_many_rows(small, query):
-    db = small.connect()
+    db, before = small.connect(), peak_bytes(small)
     assert db.value(query) == TOTAL
     db.execute(f"CREATE TABLE u (total BIGINT) AS {query}")
     db.execute(f"INSERT INTO u {query}")
     assert db.rows("SELECT * FROM u") == [(TOTAL,)] * 2
+    # A batch of its copies would take 786 MB.
+    assert peak_bytes(small) - before < 400e6
 
 
 @pytest.mark.parametrize("function", ["first_value", "max"])
@@ -48,9 +55,11 @@ def test_a_window_repeats_one_large_value(small, function, value, size):
     db = small.connect()
     db.execute(f"CREATE TABLE w AS SELECT id, {value.format(f'IF(id = 0, {COUNT}, 1)')} AS v FROM t")
     query = f"SELECT min({size}(a)) = max({size}(v)), count(*) FROM (SELECT v, {function}(v) OVER ({{}}) AS a FROM w)"
+    before = peak_bytes(small)
     assert db.rows(query.format("ORDER BY id")) == [(True, COUNT)]
     with pytest.raises(Error, match="a window function would make"):
         db.rows(query.format("ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"))
+    assert peak_bytes(small) - before < 400e6
 
 
 def test_long_lists_explode_side_by_side_among_short_ones(small):
