@@ -67,6 +67,7 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "planning-stop": stopping.in_planning,
     "memory": memory.four_times_the_limit,
     "repeated-values": repeats.peaks,
+    "wide-stretches": repeats.stretches,
     "crowd-memory": crowd.under_the_limit,
     "crowd-latency": crowd.beside_endless_joins,
     "workers": workers.one_against_two,

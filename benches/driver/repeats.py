@@ -1,4 +1,4 @@
-"""One large value that a query repeats for many rows."""
+"""Large values that no average foresees: one that a query repeats, and a stretch of them in a table."""
 
 from itertools import product
 
@@ -25,6 +25,14 @@ SOURCES = {
     "Explode": "two LATERAL VIEW explode(range({rows})) e AS id",
     "Window": "(SELECT id, first_value(v) OVER (ORDER BY id) AS v FROM many)",
 }
+STRETCH_TABLE_ROWS = 200_000
+STRETCH_ROWS = 4000
+STRETCH_QUERIES = {
+    "Filter": "SELECT * FROM t WHERE id % 100 < 100",
+    "Sort": "SELECT * FROM t ORDER BY length(p), id",
+    "Group": "SELECT id, max(p) FROM t GROUP BY id",
+    "Join": "SELECT a.id, a.p FROM t a JOIN t b ON a.id = b.id",
+}
 
 
 def peaks(bench: Bench) -> None:
@@ -39,4 +47,17 @@ def peaks(bench: Bench) -> None:
             sql = f"WITH {named} SELECT sum({one}) FROM {source.format(rows=rows)}"
             agree(sql, server.rows(sql), [(rows if name == "Window" else 2 * rows,)])
             peak = bench.report.figure(f"{name}, {kind}", "Boathouse", server.peak_megabytes(), "MB")
+            bench.report.within(peak, limit, at_most=1.5)
+
+
+def stretches(bench: Bench) -> None:
+    """The peak memory of statements on a table of narrow rows with a stretch of 4,000 rows of 200 KB."""
+    limit = Figure("Peak", "the limit", (LIMIT_MEBIBYTES << 20) / MEGABYTE, "MB")
+    rows, wide_rows = bench.inputs.scaled(STRETCH_TABLE_ROWS), bench.inputs.scaled(STRETCH_ROWS)
+    text = f"repeat(lpad(id::STRING, 10, '0'), IF(id - {rows // 2} BETWEEN 0 AND {wide_rows - 1}, 20000, 4))"
+    for name, sql in STRETCH_QUERIES.items():
+        with bench.boathouse("--memory-limit", f"{LIMIT_MEBIBYTES}MiB") as server:
+            server.query(f"CREATE TABLE t AS SELECT id, {text} AS p FROM range({rows}) r (id)")
+            agree(sql, [(server.query(sql).num_rows,)], [(rows,)])
+            peak = bench.report.figure(name, "Boathouse", server.peak_megabytes(), "MB")
             bench.report.within(peak, limit, at_most=1.5)

@@ -221,10 +221,28 @@ def test_a_value_that_lag_repeats_is_counted(small):
         )
 
 
-def test_a_stretch_of_wide_rows_is_read_in_smaller_batches(start_server):
-    server = start_server("--memory-limit", "128MiB")
-    db, texts = server.connect(), [f"{n:08}" * (5000 if 30_000 <= n < 31_000 else 1) for n in range(100_000)]
+def table_with_a_stretch(db, other_files=0):
+    texts = [f"{n:08}" * (5000 if 30_000 <= n < 31_000 else 1) for n in range(100_000)]
     db.ingest("w", pa.table({"s": texts}), mode="create")
+    for seed in range(other_files):
+        noise = random.Random(seed)
+        db.ingest("w", pa.table({"s": [noise.randbytes(100).hex() for _ in range(1000)]}), mode="append")
+    return texts
+
+
+@pytest.mark.parametrize("other_files", [0, 5])
+def test_a_stretch_of_wide_rows_is_read_in_smaller_batches(start_server, other_files):
+    db = start_server("--memory-limit", "128MiB").connect()
+    table_with_a_stretch(db, other_files)
     plan = str(db.rows("EXPLAIN ANALYZE SELECT max(s || 'x') FROM w"))
     # By the table's average row, 49 would do.
-    assert re.search(r"DataSourceExec.*?output_batches=[\d.]+ K", plan)
+    assert re.search(r"DataSourceExec.*?output_batches=(\d{3}|[\d.]+ K)", plan)
+
+
+@pytest.mark.parametrize("other_files", [0, 5])
+def test_a_stretch_of_wide_rows_after_a_first_row(start_server, other_files):
+    db = start_server("--memory-limit", "128MiB").connect()
+    texts = table_with_a_stretch(db, other_files)
+    # A function's result for one batch may take only so much of the limit.
+    lengths = Counter(length for (length,) in db.rows("SELECT length(repeat(s, 5)) FROM w"))
+    assert lengths - Counter({1000: 1000 * other_files}) == Counter(5 * len(text) for text in texts)

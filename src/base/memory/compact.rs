@@ -25,7 +25,12 @@ pub fn compacted(rows: RecordBatch) -> Result<RecordBatch> {
     if Footprint::of(&rows) <= SPARSE_FACTOR * used_bytes(&rows) + COLUMN_SLACK_BYTES * rows.num_columns() {
         return Ok(rows);
     }
-    detached(&take_record_batch(&rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?)
+    copied(&rows)
+}
+
+/// The same rows in buffers of their own.
+pub fn copied(rows: &RecordBatch) -> Result<RecordBatch> {
+    detached(&take_record_batch(rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?)
 }
 
 /// Copies what views refer to, at any depth. Picking rows copies all else.

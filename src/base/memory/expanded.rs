@@ -29,6 +29,11 @@ pub fn wide_rows(batch: &RecordBatch, most_bytes: usize) -> Vec<(usize, usize)> 
     found
 }
 
+/// The size of the widest row, if that is more than `most_bytes`.
+pub fn widest_row_bytes(batch: &RecordBatch, most_bytes: usize) -> Option<usize> {
+    wide_rows(batch, most_bytes).into_iter().map(|(_, size_bytes)| size_bytes).max()
+}
+
 /// Cuts a batch into slices of at most about `target_bytes`, or of one row.
 pub fn split(batch: RecordBatch, target_bytes: usize) -> Vec<RecordBatch> {
     Measure { counts_metadata: true }.split(batch, target_bytes)

@@ -15,8 +15,8 @@ use datafusion_execution::memory_pool::{MemoryLimit, MemoryPool};
 
 pub use self::admission::{Admission, Grant};
 pub use self::budget::Budget;
-pub use self::compact::{compacted, detached, has_views, without_views};
-pub use self::expanded::{expanded_bytes, is_copied, split, split_keeping_metadata, wide_rows};
+pub use self::compact::{compacted, copied, detached, has_views, without_views};
+pub use self::expanded::{expanded_bytes, is_copied, split, split_keeping_metadata, wide_rows, widest_row_bytes};
 pub use self::footprint::{Footprint, array_bytes, used_bytes};
 pub use self::large_values::LargeValues;
 pub use self::metered::Metered;
@@ -36,6 +36,8 @@ const MAX_BATCH_BYTES: usize = 16 << 20;
 /// Each core has a dozen or so batches on their way, which must fit into the part of the limit that the pool keeps free.
 const BATCHES_PER_CORE: usize = 64;
 const FETCHES_PER_CORE: usize = 16;
+/// A batch may be this many times as large as planned, since small batches are slow.
+const STRETCH_BATCHES: usize = 8;
 
 /// How much one stream takes at a time.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +69,11 @@ impl BatchSize {
     pub fn shared_among(self, count: usize) -> Self {
         let batch_bytes = (self.batch_bytes / count.max(1)).max(MIN_BATCH_BYTES);
         Self { batch_bytes, fetch_bytes: self.fetch_bytes / count.max(1), ..self }
+    }
+
+    /// The most that a scanned batch may take where rows are wider than their average. Each operator above holds a few.
+    pub fn stretch_bytes(&self) -> usize {
+        (2 * self.fetch_bytes).max(STRETCH_BATCHES * self.batch_bytes)
     }
 
     /// How many rows of this size make a batch that we build ourselves.

@@ -4,12 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::BatchSize;
 use datafusion_common::ScalarValue;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::mapping::{MappedColumn, Mapping};
 use super::{ColumnMatch, ColumnPath, FileRef};
+
+/// A number or an offset, with its levels while it is decoded.
+const ELEMENT_BYTES: i64 = 12;
 
 /// Cheap to clone. A column is an index into the paths that it was opened with.
 #[derive(Clone)]
@@ -97,18 +101,27 @@ impl ParquetFile {
         )
     }
 
-    /// The expanded size of the widest row group's rows.
-    pub fn row_bytes(&self) -> u64 {
-        let columns = Vec::from_iter(0..self.column_count());
-        let row_bytes = |(row_group, rows): (usize, &Range<u64>)| {
-            self.size_of(row_group, &columns).expanded_bytes / (rows.end - rows.start).max(1)
-        };
-        self.row_groups.iter().enumerate().map(row_bytes).max().unwrap_or(0)
+    /// The expanded size of the widest row group's rows, or more if a stretch of them needs a smaller batch.
+    pub async fn row_bytes(&self, batch_size: BatchSize) -> Result<usize> {
+        let (columns, mut row_bytes) = (Vec::from_iter(0..self.column_count()), 0);
+        for (row_group, rows) in self.row_groups.iter().enumerate() {
+            let average_bytes = self.size_of(row_group, &columns).expanded_bytes / (rows.end - rows.start).max(1);
+            row_bytes = row_bytes.max(average_bytes as usize);
+            let fitting_rows = self.fitting_batch_size(row_group, batch_size).await?.batch_rows;
+            if fitting_rows < batch_size.batch_rows {
+                row_bytes = row_bytes.max(batch_size.batch_bytes / fitting_rows);
+            }
+        }
+        Ok(row_bytes)
     }
 }
 
 pub(super) fn expanded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
-    chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).unsigned_abs()
+    // An array's elements can be encoded in next to nothing, and a row can have any number of them.
+    let element_count = if chunk.column_descr().max_rep_level() > 0 { chunk.num_values() } else { 0 };
+    let decoded_bytes = element_count.saturating_mul(ELEMENT_BYTES);
+    let decoded_bytes = decoded_bytes.saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+    chunk.uncompressed_size().max(decoded_bytes).unsigned_abs()
 }
 
 fn decoding_as(footer: Arc<ParquetMetaData>, mapping: &Mapping) -> Result<ArrowReaderMetadata> {

@@ -14,6 +14,7 @@ mod mapping;
 mod packed;
 mod piecemeal;
 mod stored;
+mod stretches;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +22,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 pub use self::bounds::Bounds;
 pub use self::casts::cast_stored;
@@ -35,7 +36,7 @@ pub use self::lookup::Lookup;
 use self::lookup::parts_within;
 pub use self::packed::Packed;
 
-use boathouse_base::error::Result;
+use boathouse_base::error::{Error, Result};
 use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::Field;
 use boathouse_storage::Storage;
@@ -79,16 +80,22 @@ impl ParquetFile {
         let (file, schema) = (self.clone(), ColumnPath::schema(paths));
         let parts = self.row_groups().iter().map(|whole| Vec::from_iter(parts_within(positions, whole.clone())));
         let wanted: Vec<_> = parts.enumerate().filter(|(_, ranges)| !ranges.is_empty()).collect();
-        let batches = stream::iter(wanted).flat_map(move |(row_group, ranges)| {
-            let decoder =
-                file.decoder(row_group, (0..file.column_count()).collect(), Selection::Ranges(ranges), batch_size);
-            stream::try_unfold((decoder, schema.clone(), file.file.clone()), async |(mut decoder, schema, file)| {
+        let decoders = stream::iter(wanted).then(move |(row_group, ranges)| {
+            let file = file.clone();
+            async move {
+                let batch_size = file.fitting_batch_size(row_group, batch_size).await?;
+                let columns = (0..file.column_count()).collect();
+                Ok::<_, Error>((file.decoder(row_group, columns, Selection::Ranges(ranges), batch_size), file.file))
+            }
+        });
+        let batches = decoders.map_ok(move |(decoder, file)| {
+            stream::try_unfold((decoder, schema.clone(), file), async |(mut decoder, schema, file)| {
                 let row_count @ 1.. = decoder.available().await? else { return Ok(None) };
                 let options = RecordBatchOptions::new().with_row_count(Some(row_count));
                 let batch = RecordBatch::try_new_with_options(schema.clone(), decoder.take(row_count).await?, &options);
                 Ok(Some((batch.map_err(|error| file.blame(error.into()))?, (decoder, schema, file))))
             })
         });
-        batches.boxed()
+        batches.try_flatten().boxed()
     }
 }

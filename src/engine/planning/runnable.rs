@@ -58,7 +58,7 @@ impl Runnable {
             Handle::current().block_on(state.query_planner().create_physical_plan(&logical, state))
         };
         let mut physical = lower(state)?;
-        let widths = RowWidths::of(&physical);
+        let widths = RowWidths::of(&physical, Bounds::of(state));
         let fitting_rows = widths.fitting_batch_rows(&physical, Bounds::of(state));
         if let Some(rows) = fitting_rows {
             Arc::make_mut(state).config_mut().options_mut().execution.batch_size = ConfigNonZeroUsize::try_new(rows)?;

@@ -136,9 +136,12 @@ impl WideRows {
 /// The columns of one side that the keys or the filter read. The join needs their values themselves.
 pub(super) fn compared_columns(join: &HashJoinExec, side: JoinSide) -> Vec<usize> {
     let keys = join.on().iter().map(|(left, right)| if side == JoinSide::Left { left } else { right });
-    let in_filter = join.filter().into_iter().flat_map(|filter| filter.column_indices());
-    let in_filter = in_filter.filter(|column| column.side == side).map(|column| column.index);
-    keys.flat_map(collect_columns).map(|column| column.index()).chain(in_filter).collect()
+    keys.flat_map(collect_columns).map(|column| column.index()).chain(filter_columns(join, side)).collect()
+}
+
+pub(super) fn filter_columns(join: &HashJoinExec, side: JoinSide) -> impl Iterator<Item = usize> {
+    let read = join.filter().into_iter().flat_map(|filter| filter.column_indices());
+    read.filter(move |column| column.side == side).map(|column| column.index)
 }
 
 /// For the join's filter to call when a pair has passed it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use boathouse_base::error::Result;
 use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, has_views, is_copied};
 use datafusion::common::JoinSide;
@@ -20,9 +20,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::explode::Exploded;
-use super::hash_join::compared_columns;
+use super::hash_join::{compared_columns, filter_columns};
 use super::node::{Bounded, Strategy};
-use super::repeats::{Repeated, columns_of, is_unbounded};
+use super::repeats::{Repeated, any_column, columns_of, is_unbounded};
 use super::window::Windows;
 use super::{Plan, collected, is_join};
 
@@ -196,10 +196,6 @@ impl Sizes {
     }
 }
 
-fn any_column(schema: &Schema, test: impl Fn(&DataType) -> bool) -> bool {
-    schema.fields().iter().any(|field| test(field.data_type()))
-}
-
 fn copied_in(input: &Plan) -> Vec<usize> {
     columns_of(&input.schema(), is_copied)
 }
@@ -207,6 +203,5 @@ fn copied_in(input: &Plan) -> Vec<usize> {
 /// The columns of one side that are copied for each pair that the filter tests.
 fn copies_in_filter(join: &HashJoinExec, side: JoinSide) -> Vec<usize> {
     let copied = copied_in(if side == JoinSide::Left { join.left() } else { join.right() });
-    let read = join.filter().into_iter().flat_map(|filter| filter.column_indices());
-    read.filter(|column| column.side == side && copied.contains(&column.index)).map(|column| column.index).collect()
+    filter_columns(join, side).filter(|column| copied.contains(column)).collect()
 }

@@ -30,6 +30,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 pub use self::collected::SET_FUNCTIONS;
@@ -38,7 +39,7 @@ use self::hash_join::WideRows;
 pub use self::join_filter::evaluate_in_pieces;
 use self::large_values::Sizes;
 use self::node::{Bounded, Strategy};
-use self::repeats::is_unbounded;
+use self::repeats::{any_column, is_unbounded};
 pub use self::restart::Restart;
 pub use self::width::RowWidths;
 use self::window::Windows;
@@ -120,7 +121,15 @@ impl Bounds {
         if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
         }
-        if Scan::of(&node).is_some() && node.schema().fields().iter().any(|it| is_unbounded(it.data_type())) {
+        let can_be_wide = any_column(&node.schema(), is_unbounded);
+        if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>()
+            && can_be_wide
+            && merge.input().properties().partitioning.partition_count() > 1
+            && Keys::new(merge.expr().clone(), &node.schema()).is_ok()
+        {
+            return Ok(Bounded::over(node, Strategy::Merge));
+        }
+        if can_be_wide && Scan::of(&node).is_some() {
             return Ok(Bounded::over(node, Strategy::Scan));
         }
         let wide_rows = node.downcast_ref().and_then(|join| WideRows::of(join, |column| sizes.can_be_large(column)));

@@ -38,6 +38,7 @@ pub(super) enum Strategy {
     Apart(Arc<Lease>),
     /// Ours runs in the operator's place.
     Sort,
+    Merge,
     Window,
     /// Its batches are made compact, and small ones are joined.
     Gather,
@@ -100,6 +101,7 @@ impl Bounded {
             Strategy::Sort => {
                 sort::run(self.inner.downcast_ref().ok_or_else(misplaced)?, partition, folder(), &context)?
             }
+            Strategy::Merge => sort::run_merge(self.inner.downcast_ref().ok_or_else(misplaced)?, &context)?,
             Strategy::Window => {
                 let windows = Windows::of(self.inner.as_ref()).ok_or_else(misplaced)?;
                 windows.run(partition, folder(), &context)?
@@ -230,7 +232,7 @@ impl ExecutionPlan for Bounded {
 
     fn metrics(&self) -> Option<MetricsSet> {
         match self.strategy {
-            Strategy::Sort | Strategy::Window => Some(self.metrics.clone_inner()),
+            Strategy::Sort | Strategy::Merge | Strategy::Window => Some(self.metrics.clone_inner()),
             _ => self.inner.metrics(),
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use boathouse_base::error::Result;
-use boathouse_base::memory::{self, BatchSize, is_copied, wide_rows};
+use boathouse_base::memory::{self, BatchSize, is_copied, widest_row_bytes};
 use boathouse_datafile::read::BatchStream;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, future};
@@ -39,8 +39,7 @@ impl Repeated {
 
     fn check(&self, rows: &RecordBatch, context: &TaskContext) -> Result<()> {
         let copy_count = self.step_rows.min(BatchSize::of(context).batch_rows);
-        let wide = wide_rows(&rows.project(&self.columns)?, restart::allowed_bytes(context) / copy_count);
-        match wide.into_iter().map(|(_, size_bytes)| size_bytes).max() {
+        match widest_row_bytes(&rows.project(&self.columns)?, restart::allowed_bytes(context) / copy_count) {
             Some(row_bytes) if copy_count > 1 => Err(restart::request(context, row_bytes)),
             _ => Ok(()),
         }
@@ -49,6 +48,10 @@ impl Repeated {
 
 pub(super) fn columns_of(schema: &Schema, counts: impl Fn(&DataType) -> bool) -> Vec<usize> {
     (0..schema.fields().len()).filter(|at| counts(schema.field(*at).data_type())).collect()
+}
+
+pub(super) fn any_column(schema: &Schema, counts: impl Fn(&DataType) -> bool) -> bool {
+    !columns_of(schema, counts).is_empty()
 }
 
 /// Whether a value of this type can be of any size.

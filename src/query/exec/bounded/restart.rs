@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use arrow::array::RecordBatch;
 use boathouse_base::cpu;
 use boathouse_base::error::Error;
-use boathouse_base::memory::{self, BatchSize, used_bytes, wide_rows};
+use boathouse_base::memory::{self, BatchSize, used_bytes, widest_row_bytes};
 use boathouse_datafile::read::BatchStream;
 use bytesize::ByteSize;
 use datafusion::execution::TaskContext;
@@ -14,8 +14,8 @@ use futures::{StreamExt, TryStreamExt, future};
 
 /// A batch may be this many times as large as planned, since a plan with small batches is slow.
 const TOLERANCE: usize = 32;
-/// About how many copies of a scan's batch a core has on their way.
-const SCANNED_BATCHES_PER_CORE: usize = 8;
+/// A scan stops early in a stretch of wide rows, so its next batches are this many times smaller than what it has seen.
+const SHRINKING: usize = 4;
 
 /// What a running plan and its statement tell each other. It is an extension of the session's config.
 #[derive(Debug, Default)]
@@ -58,6 +58,10 @@ pub(super) fn request(context: &TaskContext, row_bytes: usize) -> Error {
     if fitting_rows < batch_rows {
         Restart::of(context).batch_rows.store(fitting_rows, Ordering::Relaxed);
     }
+    too_wide(row_bytes)
+}
+
+fn too_wide(row_bytes: usize) -> Error {
     Error::exhausted(format!(
         "rows of {} each are too large for a batch under --memory-limit. Leave their large values out of the join or \
          subquery, write the result to a table, or raise the limit.",
@@ -69,25 +73,28 @@ pub(super) fn tolerated_bytes(batch_size: BatchSize) -> usize {
     TOLERANCE * batch_size.batch_bytes
 }
 
-/// Stops the plan at a stretch of wide rows, if it can run again. Each operator above would hold a few such batches.
+/// Stops the plan at a stretch of wide rows in a file that planning did not look at, if it can run again. The operators
+/// above would collect whole batches of them.
 pub(super) fn watch_scan(input: BatchStream, context: Arc<TaskContext>) -> BatchStream {
-    let (restart, batch_bytes) = (Restart::of(&context), BatchSize::of(&context).batch_bytes);
-    let core_bytes = memory::limit_bytes(context.memory_pool().as_ref()) / cpu::cores();
-    let most_bytes = (core_bytes / SCANNED_BATCHES_PER_CORE).max(SCANNED_BATCHES_PER_CORE * batch_bytes);
-    let check = move |rows: RecordBatch| {
-        let size_bytes = used_bytes(&rows);
-        if size_bytes <= most_bytes || restart.is_forbidden.load(Ordering::Relaxed) {
-            return Ok(rows);
+    let (restart, batch_size) = (Restart::of(&context), BatchSize::of(&context));
+    // Of the rows that would go into one such batch.
+    let (mut row_count, mut size_bytes, mut widest_bytes) = (0, 0, 0);
+    let mut check = move |rows: RecordBatch| {
+        if row_count >= batch_size.batch_rows {
+            (row_count, size_bytes, widest_bytes) = (0, 0, 0);
+        }
+        let batch_bytes = used_bytes(&rows);
+        (row_count, size_bytes) = (row_count + rows.num_rows(), size_bytes + batch_bytes);
+        if batch_bytes > batch_size.stretch_bytes() / 2 {
+            widest_bytes = widest_bytes.max(widest_row_bytes(&rows, batch_size.batch_bytes).unwrap_or(0));
         }
         // No batch size helps against one large value.
-        let widest_bytes = wide_rows(&rows, batch_bytes).into_iter().map(|(_, size_bytes)| size_bytes).max();
-        let rest_bytes = size_bytes.saturating_sub(widest_bytes.unwrap_or(0));
-        if rest_bytes <= most_bytes {
+        let is_too_large = size_bytes.saturating_sub(widest_bytes) > batch_size.stretch_bytes();
+        if !is_too_large || batch_size.batch_rows == 1 || restart.is_forbidden.load(Ordering::Relaxed) {
             return Ok(rows);
         }
-        // The other rows are narrow, so the new batches may be half as large as is allowed.
-        let error = request(&context, rest_bytes / rows.num_rows() / (SCANNED_BATCHES_PER_CORE / 2));
-        restart.batch_rows().map_or(Ok(rows), |_| Err(error))
+        restart.batch_rows.store((row_count.min(batch_size.batch_rows) / SHRINKING).max(1), Ordering::Relaxed);
+        Err(too_wide(size_bytes / row_count))
     };
     input.and_then(move |rows| future::ready(check(rows))).boxed()
 }

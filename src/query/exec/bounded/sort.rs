@@ -8,10 +8,12 @@ use boathouse_datafile::read::BatchStream;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use crate::exec::sort::{Keys, Sorter, SpillFolder};
+use crate::exec::sort::{Keys, Sorter, SpillFolder, merge};
 
 pub(super) fn run(
     sort: &SortExec,
@@ -38,11 +40,23 @@ pub(super) fn run(
         reservation.resize(draining_bytes);
         Ok::<_, Error>(sorted.inspect(move |_| _ = &reservation))
     };
-    let first_rows = sorting.try_flatten_stream().scan(sort.fetch().unwrap_or(usize::MAX), |left, rows| {
-        let is_wanted = *left > 0;
-        let rows = rows.map(|rows| rows.slice(0, rows.num_rows().min(*left)));
-        *left -= rows.as_ref().map_or(0, |rows| rows.num_rows());
-        future::ready(is_wanted.then_some(rows))
-    });
-    Ok(first_rows.boxed())
+    Ok(first_rows(sorting.try_flatten_stream().boxed(), sort.fetch()))
+}
+
+pub(super) fn run_merge(node: &SortPreservingMergeExec, context: &Arc<TaskContext>) -> Result<BatchStream> {
+    let start = |partition| Ok(spawn_buffered(node.input().execute(partition, context.clone())?, 1).err_into().boxed());
+    let inputs = (0..node.input().properties().partitioning.partition_count()).map(start).collect::<Result<_>>()?;
+    let (keys, mut batch_size) = (Keys::new(node.expr().clone(), &node.schema())?, BatchSize::of(context));
+    batch_size.batch_rows = batch_size.batch_rows.min(node.fetch().unwrap_or(usize::MAX));
+    Ok(first_rows(merge(inputs, Arc::new(keys), batch_size), node.fetch()))
+}
+
+/// Asks for no batch after the last that it needs.
+fn first_rows(sorted: BatchStream, count: Option<usize>) -> BatchStream {
+    let step = async |(mut sorted, left): (BatchStream, usize)| {
+        let rows = if left > 0 { sorted.try_next().await? } else { None };
+        let rows = rows.map(|rows| rows.slice(0, rows.num_rows().min(left)));
+        Ok(rows.map(|rows| (left - rows.num_rows(), rows)).map(|(left, rows)| (rows, (sorted, left))))
+    };
+    stream::try_unfold((sorted, count.unwrap_or(usize::MAX)), step).boxed()
 }

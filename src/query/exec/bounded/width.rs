@@ -26,11 +26,11 @@ const VARYING_BYTES: usize = 32;
 pub struct RowWidths(HashMap<usize, usize>);
 
 impl RowWidths {
-    /// It blocks, to read a footer for each scan.
-    pub fn of(plan: &Plan) -> Self {
+    /// It blocks, to read a few footers for each scan.
+    pub fn of(plan: &Plan, Bounds { batch_size, .. }: Bounds) -> Self {
         let (mut reads, mut left) = (Vec::new(), vec![plan]);
         while let Some(node) = left.pop() {
-            reads.extend(Scan::of(node).map(|scan| async move { (address(scan), scan.row_bytes().await) }));
+            reads.extend(Scan::of(node).map(|scan| async move { (address(scan), scan.row_bytes(batch_size).await) }));
             left.extend(node.children());
         }
         Self(

@@ -194,8 +194,8 @@ impl Scan {
     }
 
     /// About how large the widest rows are once read.
-    pub async fn row_bytes(&self) -> usize {
-        self.planned.estimate.row_bytes(&self.table).await
+    pub async fn row_bytes(&self, batch_size: BatchSize) -> usize {
+        self.planned.estimate.row_bytes(&self.table, batch_size).await
     }
 
     fn pieces(&self, share: Share) -> impl Stream<Item = Result<Piece>> + use<> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::BooleanBufferBuilder;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::memory::Footprint;
+use boathouse_base::memory::{BatchSize, Footprint};
 use boathouse_datafile::read::{Decoder, Packed, ParquetFile, Selection};
 use tokio::task::coop::consume_budget;
 
@@ -27,6 +27,7 @@ pub(super) struct RowGroupReader {
     reader: Arc<SplitReader>,
     file: ParquetFile,
     row_group: usize,
+    batch_size: BatchSize,
     selector: Selector,
     /// The positions that the first stage has yet to read.
     left: VecDeque<Range<u64>>,
@@ -64,8 +65,9 @@ impl RowGroupReader {
         selector: Selector,
         is_mostly_read: bool,
     ) -> Result<Self> {
+        let batch_size = file.fitting_batch_size(row_group, reader.batch_size).await?;
         let cached = match &reader.cache {
-            Some(cache) => cache.chunks(&file, row_group, is_mostly_read, reader.batch_size).await?,
+            Some(cache) => cache.chunks(&file, row_group, is_mostly_read, batch_size).await?,
             None => Vec::new(),
         };
         reader.counters.cached_chunks_read.add(cached.len());
@@ -82,7 +84,7 @@ impl RowGroupReader {
         if !selector.has_conditions() || late_size.compressed_bytes < MIN_LATE_BYTES {
             early.append(&mut late);
         }
-        let decoder = file.decoder(row_group, early.clone(), Selection::Ranges(positions.clone()), reader.batch_size);
+        let decoder = file.decoder(row_group, early.clone(), Selection::Ranges(positions.clone()), batch_size);
         let whole = &file.row_groups()[row_group];
         Ok(Self {
             is_late_wide: late_size.expanded_bytes / (whole.end - whole.start) >= WIDE_ROW_BYTES,
@@ -95,6 +97,7 @@ impl RowGroupReader {
             reader,
             file,
             row_group,
+            batch_size,
             selector,
             cached,
             is_mostly_read,
@@ -138,7 +141,7 @@ impl RowGroupReader {
         consume_budget().await;
         checkpoint()?;
         let offset = next.start - self.file.row_groups()[self.row_group].start;
-        let mut length = (next.end - next.start).min(self.reader.batch_size.batch_rows as u64) as usize;
+        let mut length = (next.end - next.start).min(self.batch_size.batch_rows as u64) as usize;
         if let Some(decoder) = &mut self.early.decoder {
             length = length.min(decoder.available().await?);
         }
@@ -182,7 +185,7 @@ impl RowGroupReader {
                     .for_each(|values| held.add_array(&values.to_data()));
                 self.waiting.push_back(rows);
             }
-            if held.size_bytes < self.reader.batch_size.fetch_bytes / 2 {
+            if held.size_bytes < self.batch_size.fetch_bytes / 2 {
                 next = self.pick().await?;
             }
         }
@@ -197,7 +200,7 @@ impl RowGroupReader {
 
     fn begin_late(&mut self, file: &ParquetFile, selection: Selection) {
         let columns = self.late.columns.clone();
-        self.late.decoder = Some(file.decoder(self.row_group, columns, selection, self.reader.batch_size));
+        self.late.decoder = Some(file.decoder(self.row_group, columns, selection, self.batch_size));
     }
 
     fn finish(&self) {

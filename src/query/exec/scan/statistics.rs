@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use boathouse_base::memory::BatchSize;
 use boathouse_base::schema::Field;
 use boathouse_datafile::ColumnStats;
 use boathouse_datafile::read::{ColumnPath, FileRef, ParquetFile};
 use boathouse_table::{DataFile, Split, TableRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
+use futures::future::join_all;
 
 use super::Column;
 use super::pruning::is_nan_free;
@@ -19,6 +21,9 @@ const GUESSED_VALUE_BYTES: u64 = 16;
 const GUESSED_COMPRESSION: u64 = 3;
 /// Added to a file's rows, so that its footer does not make a tiny file seem the widest.
 const FOOTER_ROWS: u64 = 64;
+/// Wide rows may compress well, so a few more files are looked at than the widest, unless they are small.
+const SAMPLED_FILES: usize = 4;
+const MIN_SAMPLED_BYTES: u64 = 64 << 10;
 
 /// `None` unless metadata tells the exact number.
 pub fn live_row_count(split: &Split) -> Option<u64> {
@@ -42,8 +47,8 @@ pub(super) struct Estimate {
     is_count_exact: bool,
     /// No row is deleted or merged, so the files' counts of NULLs are exact.
     are_files_whole: bool,
-    /// The file with the most bytes to a row.
-    widest: Option<Arc<DataFile>>,
+    /// The files with the most bytes to a row, the widest first.
+    widest: Vec<Arc<DataFile>>,
     pub size_bytes: u64,
 }
 
@@ -62,7 +67,7 @@ impl Estimate {
             row_count: 0,
             is_count_exact: true,
             are_files_whole: true,
-            widest: None,
+            widest: Vec::new(),
             size_bytes: 0,
         }
     }
@@ -78,8 +83,10 @@ impl Estimate {
         self.are_files_whole &= matches!(split, Split::File(file) if file.delete_keys.is_empty());
         for file in split.files() {
             self.size_bytes += file.size_bytes;
-            if self.widest.as_ref().is_none_or(|widest| stored_row_bytes(file) >= stored_row_bytes(widest)) {
-                self.widest = Some(file.clone());
+            let rank = self.widest.partition_point(|wider| stored_row_bytes(wider) > stored_row_bytes(file));
+            if rank == 0 || (rank < SAMPLED_FILES && file.size_bytes >= MIN_SAMPLED_BYTES) {
+                self.widest.insert(rank, file.clone());
+                self.widest.truncate(SAMPLED_FILES);
             }
         }
         self.columns.iter_mut().flatten().for_each(|column| column.add(split.stats().get(&column.field.id)));
@@ -99,17 +106,26 @@ impl Estimate {
         }
     }
 
-    /// From the widest file's footer, since manifests tell only compressed sizes.
-    pub async fn row_bytes(&self, table: &TableRef) -> usize {
+    /// From the footers of the widest files, since manifests tell only compressed sizes.
+    pub async fn row_bytes(&self, table: &TableRef, batch_size: BatchSize) -> usize {
         let is_fixed = |data_type: DataType| data_type.is_primitive() || data_type == DataType::Boolean;
-        let varies = self.paths.iter().any(|path| path.variant.is_some() || !is_fixed(path.data_type()));
-        let Some(widest) = self.widest.as_ref().filter(|_| varies) else { return 0 };
-        let footer = async {
-            let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
-            ParquetFile::open(file, &widest.columns, &self.paths, &widest.constants).await
-        };
-        // The file need not be Parquet. If it is damaged, the scan reports that.
-        footer.await.map_or(stored_row_bytes(widest) * GUESSED_COMPRESSION, |file| file.row_bytes()) as usize
+        if self.paths.iter().all(|path| path.variant.is_none() && is_fixed(path.data_type())) {
+            return 0;
+        }
+        let sampled =
+            self.widest.iter().enumerate().filter(|(rank, it)| *rank == 0 || it.size_bytes >= MIN_SAMPLED_BYTES);
+        let reads = sampled.map(|(_, widest)| async move {
+            let footer = async {
+                let file = FileRef::new(table.storage(), &widest.location, widest.size_bytes)?;
+                ParquetFile::open(file, &widest.columns, &self.paths, &widest.constants)
+                    .await?
+                    .row_bytes(batch_size)
+                    .await
+            };
+            // The file need not be Parquet. If it is damaged, the scan reports that.
+            footer.await.unwrap_or((stored_row_bytes(widest) * GUESSED_COMPRESSION) as usize)
+        });
+        join_all(reads).await.into_iter().max().unwrap_or(0)
     }
 }
 

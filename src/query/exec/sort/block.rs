@@ -1,51 +1,11 @@
-//! Sorts some batches in memory, by keys that compare as bytes.
+//! Sorts some batches in memory.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, AsArray, LargeBinaryArray, LargeBinaryBuilder, RecordBatch};
+use arrow::array::{Array, LargeBinaryArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
-use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
 use boathouse_base::error::Result;
-use boathouse_base::memory::{Footprint, detached, used_bytes};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use boathouse_base::memory::{BatchSize, Footprint, copied, detached, used_bytes};
 
-/// What rows are sorted by.
-pub struct Keys {
-    pub(super) order: LexOrdering,
-    /// `None` if the last column is the key already.
-    converter: Option<RowConverter>,
-}
-
-impl Keys {
-    /// Fails for a type that has no encoding as bytes.
-    pub fn new(order: LexOrdering, schema: &Schema) -> Result<Self> {
-        let field = |key: &PhysicalSortExpr| Ok(SortField::new_with_options(key.expr.data_type(schema)?, key.options));
-        let converter = RowConverter::new(order.iter().map(field).collect::<Result<_>>()?)?;
-        Ok(Self { order, converter: Some(converter) })
-    }
-
-    /// The last column, a `LargeBinary` without NULLs.
-    pub fn last_column(schema: &Schema) -> Self {
-        let index = schema.fields().len() - 1;
-        let key = PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(index).name(), index)));
-        Self { order: [key].into(), converter: None }
-    }
-
-    fn of(&self, rows: &RecordBatch) -> Result<LargeBinaryArray> {
-        let Some(converter) = &self.converter else {
-            return Ok(rows.column(rows.num_columns() - 1).as_binary().clone());
-        };
-        let columns = self.order.iter().map(|key| Ok(key.evaluate_to_sort_column(rows)?.values));
-        let encoded = converter.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?;
-        let mut keys = LargeBinaryBuilder::with_capacity(rows.num_rows(), encoded.lengths().sum());
-        encoded.iter().for_each(|key| keys.append_value(key));
-        Ok(keys.finish())
-    }
-}
-
-type Prefix = [u64; 3];
+use super::keys::{Keys, Prefix, prefix};
 
 /// Most comparisons are settled by the prefix, without a visit to the batch.
 struct Slot {
@@ -80,16 +40,14 @@ impl Block {
         self.footprint.size_bytes + self.row_count * size_of::<Slot>()
     }
 
-    pub fn row_bytes(&self) -> usize {
-        self.used_bytes / self.row_count.max(1)
-    }
-
     /// Sorts now, and copies the rows as they are asked for.
-    pub fn sort(self, batch_rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+    pub fn sort(self, batch_size: BatchSize) -> impl Iterator<Item = Result<RecordBatch>> {
+        let batch_rows = batch_size.rows_of(self.used_bytes / self.row_count.max(1));
         let (slots, batches) = (sorted_slots(&self.keys, self.row_count), self.batches);
         (0..slots.len())
             .step_by(batch_rows)
             .map(move |start| gather(&batches, &slots[start..slots.len().min(start + batch_rows)]))
+            .flat_map(move |rows| halved(rows, 2 * batch_size.batch_bytes))
     }
 }
 
@@ -112,13 +70,6 @@ fn sorted_slots(keys: &[LargeBinaryArray], row_count: usize) -> Vec<Slot> {
     slots
 }
 
-fn prefix(key: &[u8]) -> Prefix {
-    let mut words = [[0; 8]; 3];
-    let length = key.len().min(size_of_val(&words));
-    words.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-    words.map(u64::from_be_bytes)
-}
-
 /// Arrow takes time for each batch that it is given, so it gets only those that have one of the rows.
 fn gather(batches: &[RecordBatch], slots: &[Slot]) -> Result<RecordBatch> {
     let (mut sources, mut indexes) = (Vec::new(), vec![None; batches.len()]);
@@ -131,4 +82,19 @@ fn gather(batches: &[RecordBatch], slots: &[Slot]) -> Result<RecordBatch> {
     });
     let picks: Vec<_> = picks.collect();
     detached(&interleave_record_batch(&sources, &picks)?)
+}
+
+/// Cuts a batch in which the sort has brought wide rows together, unless they share their bytes.
+fn halved(rows: Result<RecordBatch>, most_bytes: usize) -> Vec<Result<RecordBatch>> {
+    let Ok(whole) = &rows else { return vec![rows] };
+    let (size_bytes, half) = (used_bytes(whole), whole.num_rows() / 2);
+    if size_bytes <= most_bytes || half == 0 {
+        return vec![rows];
+    }
+    let halves = [copied(&whole.slice(0, half)), copied(&whole.slice(half, whole.num_rows() - half))];
+    if halves.iter().flatten().map(used_bytes).sum::<usize>() > size_bytes + size_bytes / 4 {
+        return vec![rows];
+    }
+    drop(rows);
+    halves.into_iter().flat_map(|half| halved(half, most_bytes)).collect()
 }

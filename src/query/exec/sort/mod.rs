@@ -4,25 +4,24 @@
 //! full for its merge. This one spills when told to, and then needs only a small batch of each run.
 
 mod block;
+mod keys;
+mod merge;
 mod spill;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, UnboundedMemoryPool};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
-use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use self::block::Block;
-pub(super) use self::block::Keys;
+pub(super) use self::keys::Keys;
+pub(super) use self::merge::merge;
 pub(super) use self::spill::{Run, SpillFolder};
 
 use boathouse_base::cpu;
 use boathouse_base::error::Result;
-use boathouse_base::memory::{BatchSize, Footprint, compacted, detached};
+use boathouse_base::memory::{BatchSize, CACHED_BATCH_BYTES, Footprint, compacted, detached};
 use boathouse_datafile::read::BatchStream;
 
 /// Rows are sorted this much at a time, as they come. A sorted block no longer needs its keys.
@@ -34,7 +33,7 @@ const MIN_RUN_BATCH_BYTES: usize = 32 << 10;
 
 pub(super) struct Sorter {
     schema: SchemaRef,
-    keys: Keys,
+    keys: Arc<Keys>,
     folder: SpillFolder,
     batch_size: BatchSize,
     /// From the oldest rows to the newest.
@@ -42,27 +41,22 @@ pub(super) struct Sorter {
     sorted: Vec<Vec<RecordBatch>>,
     open: Block,
     sorted_bytes: usize,
-    sorted_rows: usize,
     /// The most that one spill has freed, which the merge of the runs takes half of.
     room_bytes: usize,
-    /// The widest of any run, on average.
-    row_bytes: usize,
 }
 
 impl Sorter {
     pub fn new(schema: SchemaRef, keys: Keys, folder: SpillFolder, batch_size: BatchSize) -> Self {
         Self {
             schema,
-            keys,
+            keys: Arc::new(keys),
             folder,
-            batch_size,
+            batch_size: BatchSize { batch_bytes: batch_size.batch_bytes.min(CACHED_BATCH_BYTES), ..batch_size },
             runs: Vec::new(),
             sorted: Vec::new(),
             open: Block::default(),
             sorted_bytes: 0,
-            sorted_rows: 0,
             room_bytes: 0,
-            row_bytes: 1,
         }
     }
 
@@ -72,10 +66,8 @@ impl Sorter {
         }
         if self.open.size_bytes() >= BLOCK_BYTES {
             let (block, batch_size) = (std::mem::take(&mut self.open), self.batch_size);
-            let batch_rows = batch_size.rows_of(block.row_bytes());
-            let batches: Vec<_> = cpu::run(move || block.sort(batch_rows).collect()).await?;
+            let batches: Vec<_> = cpu::run(move || block.sort(batch_size).collect()).await?;
             self.sorted_bytes += batches.iter().map(Footprint::of).sum::<usize>();
-            self.sorted_rows += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
             self.sorted.push(batches);
         }
         Ok(())
@@ -94,8 +86,7 @@ impl Sorter {
     pub async fn spill(&mut self) -> Result<()> {
         if self.size_bytes() > 0 {
             self.room_bytes = self.room_bytes.max(self.size_bytes());
-            self.row_bytes = self.row_bytes.max(self.held_row_bytes());
-            let sorted = self.take_held(self.run_batch_rows()).await?;
+            let sorted = self.take_held(self.run_batch_size()).await?;
             self.runs.push(self.folder.write(sorted, &self.schema).await?);
         }
         Ok(())
@@ -103,63 +94,46 @@ impl Sorter {
 
     pub async fn finish(mut self) -> Result<BatchStream> {
         if self.runs.is_empty() {
-            return self.take_held(self.batch_size.rows_of(self.held_row_bytes())).await;
+            return self.take_held(self.batch_size).await;
         }
         self.spill().await?;
-        let batch_rows = self.run_batch_rows();
-        let run_bytes = MERGE_BATCHES_PER_RUN * batch_rows * self.row_bytes;
-        let width = (self.draining_bytes() / run_bytes).clamp(2, MAX_MERGED_RUNS);
+        let batch_bytes = self.runs.iter().map(|run| run.batch_bytes).max().unwrap_or(0).max(1);
+        let width = (self.draining_bytes() / (MERGE_BATCHES_PER_RUN * batch_bytes)).clamp(2, MAX_MERGED_RUNS);
         let mut next = 0;
         while self.runs.len() > width {
             // Only neighbours are merged, so that equal rows stay in order.
             next = if next + 1 < self.runs.len() { next } else { 0 };
             let count = (self.runs.len() - width + 1).min(width).min(self.runs.len() - next);
             let runs = self.runs.drain(next..next + count).map(Run::read).collect();
-            let merged = self.folder.write(self.merge(runs, batch_rows)?, &self.schema).await?;
+            let merged = self.folder.write(self.merge(runs, self.run_batch_size()), &self.schema).await?;
             self.runs.insert(next, merged);
             next += 1;
         }
         let runs = self.runs.drain(..).map(Run::read).collect();
-        self.merge(runs, self.batch_size.rows_of(self.row_bytes).min(batch_rows * width))
+        let batch_bytes = self.batch_size.batch_bytes.min(batch_bytes * width);
+        Ok(self.merge(runs, BatchSize { batch_bytes, ..self.batch_size }))
     }
 
-    fn held_row_bytes(&self) -> usize {
-        self.open.row_bytes().max(self.sorted_bytes / self.sorted_rows.max(1))
+    fn run_batch_size(&self) -> BatchSize {
+        let batch_bytes = (self.room_bytes / (2 * MERGE_BATCHES_PER_RUN * MAX_MERGED_RUNS)).max(MIN_RUN_BATCH_BYTES);
+        BatchSize { batch_bytes: batch_bytes.min(self.batch_size.batch_bytes), ..self.batch_size }
     }
 
-    fn run_batch_rows(&self) -> usize {
-        let batch_bytes = self.room_bytes / (2 * MERGE_BATCHES_PER_RUN * MAX_MERGED_RUNS);
-        (batch_bytes.max(MIN_RUN_BATCH_BYTES) / self.row_bytes).clamp(1, self.batch_size.rows_of(self.row_bytes))
-    }
-
-    async fn take_held(&mut self, batch_rows: usize) -> Result<BatchStream> {
-        (self.sorted_bytes, self.sorted_rows) = (0, 0);
+    async fn take_held(&mut self, batch_size: BatchSize) -> Result<BatchStream> {
+        self.sorted_bytes = 0;
         let mut streams: Vec<_> = self.sorted.drain(..).map(|batches| stream::iter(batches).map(Ok).boxed()).collect();
         let block = std::mem::take(&mut self.open);
         if block.size_bytes() > 0 {
-            streams.push(stream::iter(cpu::run(move || Ok(block.sort(batch_rows))).await?).boxed());
+            streams.push(stream::iter(cpu::run(move || Ok(block.sort(batch_size))).await?).boxed());
         }
-        self.merge(streams, batch_rows)
+        Ok(self.merge(streams, batch_size))
     }
 
-    fn merge(&self, mut sorted: Vec<BatchStream>, batch_rows: usize) -> Result<BatchStream> {
+    fn merge(&self, mut sorted: Vec<BatchStream>, batch_size: BatchSize) -> BatchStream {
         if sorted.len() <= 1 {
-            return Ok(sorted.pop().unwrap_or_else(|| stream::empty().boxed()));
+            return sorted.pop().unwrap_or_else(|| stream::empty().boxed());
         }
-        let adapted =
-            |rows: BatchStream| Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.err_into())) as _;
-        // The size of the batches already keeps the merge inside the caller's reservation.
-        let unmetered: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
-        let merged = StreamingMergeBuilder::new()
-            .with_streams(sorted.into_iter().map(adapted).collect())
-            .with_schema(self.schema.clone())
-            .with_expressions(&self.keys.order)
-            .with_batch_size(batch_rows)
-            .with_round_robin_tie_breaker(false)
-            .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
-            .with_reservation(MemoryConsumer::new("merge").register(&unmetered))
-            .build()?;
-        Ok(merged.map(|rows| detached(&rows?)).boxed())
+        merge(sorted, self.keys.clone(), batch_size).map(|rows| detached(&rows?)).boxed()
     }
 }
 
@@ -171,6 +145,7 @@ mod tests {
     use datafusion::execution::TaskContext;
     use datafusion::physical_expr::PhysicalSortExpr;
     use datafusion::physical_expr::expressions::Column;
+    use futures::TryStreamExt;
     use rand::prelude::*;
 
     use super::*;
@@ -211,6 +186,26 @@ mod tests {
             let numbers = sorted.iter().flat_map(|rows| rows.column(1).as_primitive::<UInt32Type>().values());
             rows.sort_by(|a, b| b.0.cmp(&a.0));
             assert!(numbers.eq(rows.iter().map(|row| &row.1)), "keys of {key_bytes}, a spill every {spill_every}");
+        }
+    }
+
+    #[tokio::test]
+    async fn wide_rows_that_sort_together_come_in_small_batches() {
+        for spills in [false, true] {
+            let schema = batch(&[], 0).schema();
+            let order = [PhysicalSortExpr::new_default(Arc::new(Column::new("number", 1)))].into();
+            let (keys, context) = (Keys::new(order, &schema).unwrap(), TaskContext::default());
+            let mut sorter = Sorter::new(schema, keys, SpillFolder::new(&context), BatchSize::DEFAULT);
+            for round in 0..200 {
+                sorter.push(batch(&vec![(None, round); 300], 0)).await.unwrap();
+                sorter.push(batch(&[(None, 1000 + round)], 200_000)).await.unwrap();
+                if spills && round % 70 == 0 {
+                    sorter.spill().await.unwrap();
+                }
+            }
+            let sorted: Vec<_> = sorter.finish().await.unwrap().try_collect().await.unwrap();
+            assert_eq!(sorted.iter().map(RecordBatch::num_rows).sum::<usize>(), 200 * 301);
+            assert_eq!(sorted.iter().map(Footprint::of).find(|size_bytes| *size_bytes > 4 << 20), None);
         }
     }
 }

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::used_bytes;
 use boathouse_datafile::read::BatchStream;
 use datafusion::execution::{DiskManager, SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -34,21 +35,27 @@ impl SpillFolder {
         let write = async {
             let file = self.disk.create_tmp_file("spilling rows")?;
             let writer = StreamWriter::try_new_buffered(file.open_writer()?, schema)?;
-            let append = |mut writer: StreamWriter<_>, batch: RecordBatch| async move {
+            let append = |(mut writer, batch_bytes): (StreamWriter<_>, usize), batch: RecordBatch| async move {
                 self.metrics.spilled_rows.add(batch.num_rows());
-                Ok(spawn_blocking(move || writer.write(&batch).map(|()| writer)).await??)
+                let batch_bytes = batch_bytes.max(used_bytes(&batch));
+                Ok((spawn_blocking(move || writer.write(&batch).map(|()| writer)).await??, batch_bytes))
             };
-            batches.try_fold(writer, append).await?.into_inner()?.get_mut().finish()?;
+            let (writer, batch_bytes) = batches.try_fold((writer, 0), append).await?;
+            writer.into_inner()?.get_mut().finish()?;
             self.metrics.spill_file_count.add(1);
             self.metrics.spilled_bytes.add(file.size().unwrap_or(0) as usize);
-            Ok(Run(file))
+            Ok(Run { file, batch_bytes })
         };
         write.await.map_err(|error: Error| error.context("cannot spill rows to the spill folder"))
     }
 }
 
 /// The file is deleted when this is dropped.
-pub struct Run(Arc<dyn SpillFile>);
+pub struct Run {
+    file: Arc<dyn SpillFile>,
+    /// Of its largest batch.
+    pub batch_bytes: usize,
+}
 
 impl Run {
     pub fn read(self) -> BatchStream {
@@ -57,7 +64,7 @@ impl Run {
                 let mut reader = match reader {
                     Some(reader) => reader,
                     None => {
-                        let path = run.0.path().ok_or_else(|| Error::internal("a spill file is not on disk"))?;
+                        let path = run.file.path().ok_or_else(|| Error::internal("a spill file is not on disk"))?;
                         StreamReader::try_new_buffered(File::open(path)?, None)?
                     }
                 };

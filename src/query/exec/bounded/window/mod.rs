@@ -28,7 +28,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use self::frames::Frames;
 pub use self::function::has_filter;
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::{BatchSize, compacted, wide_rows};
+use boathouse_base::memory::{BatchSize, compacted, widest_row_bytes};
 use boathouse_datafile::read::BatchStream;
 
 use self::function::{has_growing_values, would_stream_wrongly};
@@ -180,8 +180,7 @@ impl Runner {
 
     fn measured(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         if let Some(most_bytes) = self.wide_row_bytes {
-            let wide = wide_rows(&self.arguments_of(&rows)?, most_bytes);
-            self.batch_widest_bytes = wide.into_iter().map(|(_, size_bytes)| size_bytes).max().unwrap_or(0);
+            self.batch_widest_bytes = widest_row_bytes(&self.arguments_of(&rows)?, most_bytes).unwrap_or(0);
             self.partition_widest_bytes = self.partition_widest_bytes.max(self.batch_widest_bytes);
         }
         Ok(rows)
