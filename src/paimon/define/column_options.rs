@@ -8,15 +8,21 @@ use crate::spec::schema::Schema;
 const FIELDS: &str = "fields.";
 const BLOOM_FILTER: &str = "parquet.bloom.filter.enabled#";
 /// Their values list columns.
-const LISTS: [&str; 7] = [
+const LISTS: &[&str] = &[
+    "blob-descriptor-field",
     "blob-field",
+    "blob-view-field",
     "changelog-producer.row-deduplicate-ignore-fields",
     "clustering.columns",
     "record-level.time-field",
     "partial-update.remove-record-on-sequence-group",
     "rowkind.field",
     "sequence.field",
+    "sink.clustering.by-columns",
+    "vector-field",
 ];
+const PARTITION_LISTS: [&str; 2] = ["chain-table.chain-partition-keys", "manifest-sort.partition-field"];
+const TIME_PATTERN: &str = "partition.timestamp-pattern";
 
 /// The part of an option that lists columns, and where that starts in the key, unless it is the value.
 fn column_list<'a>(key: &'a str, value: &'a str) -> Option<(&'a str, Option<usize>)> {
@@ -30,8 +36,8 @@ fn column_list<'a>(key: &'a str, value: &'a str) -> Option<(&'a str, Option<usiz
     if let ["file-index", kind, column, _] = key.split('.').collect::<Vec<_>>()[..] {
         return Some((column, Some("file-index.".len() + kind.len() + 1)));
     }
-    ((LISTS.contains(&key) && !value.is_empty()) || (key.starts_with("file-index.") && key.ends_with(".columns")))
-        .then_some((value, None))
+    let is_index = (key.starts_with("file-index.") || key.starts_with("pk-")) && key.ends_with(".columns");
+    (is_index || (LISTS.contains(&key) && !value.is_empty())).then_some((value, None))
 }
 
 /// A file index may name one key of a map, as in `tags[site]`.
@@ -53,7 +59,27 @@ pub fn check_columns_exist(schema: &Schema) -> Result<()> {
             )));
         }
     }
-    Ok(())
+    check_partition_columns(schema)
+}
+
+/// A partition column is never renamed or dropped.
+fn check_partition_columns(schema: &Schema) -> Result<()> {
+    let (options, columns) = (&schema.options, &schema.file.partition_keys);
+    let listed = PARTITION_LISTS.iter().flat_map(|key| options.names(key).into_iter().map(move |name| (*key, name)));
+    // A name ends where Java finds a column, so `$month01` is the month and a day.
+    let variables = options
+        .get(TIME_PATTERN)
+        .into_iter()
+        .flat_map(|pattern| pattern.match_indices('$').map(|(at, _)| &pattern[at + 1..]));
+    let unknown = variables.filter(|rest| !columns.iter().any(|column| rest.starts_with(column.as_str())));
+    let unknown =
+        unknown.map(|rest| (TIME_PATTERN, rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect()));
+    match listed.filter(|(_, name)| !columns.contains(name)).chain(unknown).next() {
+        Some((key, name)) => Err(Error::invalid(format!(
+            "the property '{key}' names '{name}', which is not a partition column. Correct or unset it."
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn rename_column(options: Properties, from: &str, to: &str) -> Properties {

@@ -6,7 +6,7 @@ use crate::spec::options::{MIN_RETAINED_SNAPSHOTS, Options};
 use crate::spec::schema::Schema;
 use crate::spec::types::parse_default;
 
-/// Each value of `scan.mode` that needs one of some other options.
+/// Each value of `scan.mode` that needs one of some other options. Java takes `scan.version` for that only in a hint.
 const SCAN_STARTS: [(&str, &[&str]); 6] = [
     ("from-timestamp", &["scan.timestamp-millis", "scan.timestamp"]),
     ("from-snapshot", &["scan.snapshot-id", "scan.tag-name", "scan.watermark"]),

@@ -3,12 +3,13 @@
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::Field;
 
-use crate::scan::merge::MergeFunction;
+use crate::scan::merge::{MergeFunction, check_function_name};
 use crate::spec::merging::{ChangelogProducer, REMOVE_ON_GROUP};
 use crate::spec::schema::Schema;
 use crate::spec::types::is_text;
 
 pub fn check(schema: &Schema) -> Result<()> {
+    schema.fields().iter().try_for_each(|field| check_function_name(field, &schema.options))?;
     if !schema.has_key() {
         return Ok(());
     }

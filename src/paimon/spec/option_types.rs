@@ -1,6 +1,7 @@
 //! The type of each of Paimon's options. Java fails on a value of another type, also where we only store it.
 
 use boathouse_base::error::{Error, Result};
+use boathouse_datafile::StatsMode;
 
 use super::options::{Options, parse_duration, parse_size_bytes};
 
@@ -88,9 +89,13 @@ const PER_LEVEL: &str = "file.compression.per.level file.format.per.level metada
 /// They follow `fields.NAME`.
 const FIELD_BOOLEANS: [&str; 3] = [".ignore-retract", ".distinct", ".fail-on-overflow"];
 
+const CLUSTERING_STRATEGIES: &str = "auto, none, order, zorder, hilbert";
+const MARK_DONE_ACTIONS: &str = "success-file, done-partition, mark-event, http-report, custom";
+
 const CHOICES: &[(&str, &str)] = &[
     ("batch-scan-mode", "none, compact"),
     ("clustering.incremental.mode", "global-sort, local-sort"),
+    ("clustering.strategy", CLUSTERING_STRATEGIES),
     ("consumer.mode", "exactly-once, at-least-once"),
     ("data-file.external-paths.strategy", "none, specific-fs, round-robin, entropy-inject, weight-robin"),
     ("full-text-index.search-mode", "fast, full, detail"),
@@ -100,6 +105,7 @@ const CHOICES: &[(&str, &str)] = &[
     ("lookup-compact", "radical, gentle"),
     ("manifest.compression", "zstd, zstandard, snappy, deflate, bzip2, xz, null"),
     ("metastore.tag-to-partition.preview", "none, process-time, watermark, batch"),
+    ("partition.expiration-strategy", "values-time, update-time, custom"),
     ("partition.sink-strategy", "none, hash, partition_dynamic"),
     ("scalar-index.search-mode", "fast, full, detail"),
     (
@@ -108,6 +114,7 @@ const CHOICES: &[(&str, &str)] = &[
          from-creation-timestamp, from-file-creation-time, from-snapshot, from-snapshot-full, incremental",
     ),
     ("sequence.field.sort-order", "ascending, descending"),
+    ("sink.clustering.strategy", CLUSTERING_STRATEGIES),
     ("snapshot.expire.execution-mode", "sync, async"),
     ("sort-compaction.range-strategy", "size, quantity"),
     ("sort-engine", "min-heap, loser-tree"),
@@ -139,6 +146,10 @@ pub fn check_values(options: &Options) -> Result<()> {
     check(DOUBLES, "a number", &|text| text.parse().is_ok_and(f64::is_finite))?;
     check(SIZES, "a size such as '128 mb'", &|text| parse_size_bytes(text).is_some())?;
     check(DURATIONS, "a duration such as '1 h'", &|text| parse_duration(text).is_some())?;
+    check("changelog-file.stats-mode", StatsMode::SPELLINGS, &|text| StatsMode::parse(text).is_some())?;
+    let is_action = |action: &str| MARK_DONE_ACTIONS.split(", ").any(|known| known == action.replace('_', "-"));
+    let actions = format!("a list of {MARK_DONE_ACTIONS}");
+    check("partition.mark-done-action", &actions, &|text| text.split(',').all(is_action))?;
     CHOICES.iter().try_for_each(|(key, choices)| {
         check(key, &format!("one of {choices}"), &|text| choices.split(", ").any(|choice| choice == text))
     })

@@ -33,6 +33,7 @@ use boathouse_datafile::read::{BatchStream, ColumnPath};
 use boathouse_table::{DataFile, MergedSplit};
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub use self::aggregate::check_function_name;
 pub use self::file::FileReader;
 pub use self::function::MergeFunction;
 pub use self::order::{Origin, Role};

@@ -7,7 +7,7 @@ mod hll;
 mod nested;
 mod theta;
 
-use boathouse_base::error::{Error, Result};
+use boathouse_base::error::{Error, ErrorKind, Result};
 use boathouse_base::schema::{Field, Type};
 
 use self::arithmetic::Arithmetic;
@@ -105,6 +105,14 @@ impl Function {
         function.ok_or_else(|| {
             Error::invalid(format!("the aggregate function '{name}' does not take the type {data_type}"))
         })
+    }
+}
+
+/// Refuses a function that we do not have, also where no merge engine would call it.
+pub fn check_function_name(field: &Field, options: &Options) -> Result<()> {
+    match options.aggregate_function(field).map(|name| Aggregator::new(name, field, options)) {
+        Some(Err(error)) if error.kind() == ErrorKind::Unsupported => Err(error),
+        _ => Ok(()),
     }
 }
 
