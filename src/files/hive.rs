@@ -1,5 +1,6 @@
 //! Hive's partition folders, such as `day=2024-03-01/`. Their values are seldom in the files below them.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path};
 use std::sync::Arc;
 
@@ -68,6 +69,20 @@ impl Partition {
             let is_null = is_missing_word(word) && !column.target.as_ref()?.data_type().is_string();
             is_null.then(|| format!("the folder {}={word} is loaded as NULL.", column.name))
         })
+    }
+
+    /// The columns in which two folders spell one number differently, as `v=1.1` and `v=1.10` do. Those are codes.
+    pub fn code_columns<'a>(partitions: impl Iterator<Item = &'a Self>) -> HashSet<String> {
+        let values = partitions.flat_map(|partition| {
+            partition.columns.iter().filter_map(|column| Some((column, partition.values.cell(column.index)?.text)))
+        });
+        let mut spellings = HashMap::new();
+        let respelled = values.filter(|(_, text)| text.parse::<f64>().is_ok()).filter_map(|(column, text)| {
+            let digits = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+            let name = column.name.to_lowercase();
+            (*spellings.entry((name.clone(), digits)).or_insert(text) != text).then_some(name)
+        });
+        respelled.collect()
     }
 
     /// An array of one value for each column.

@@ -84,11 +84,8 @@ impl Input {
         Err(Error::unsupported(refusal))
     }
 
-    /// In lower case, and from before any `.gz` or `.zst`.
     pub fn extension(&self) -> String {
-        let name = self.name.to_ascii_lowercase();
-        let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
-        name.rsplit_once('.').map(|(_, extension)| extension.to_owned()).unwrap_or_default()
+        ending(&self.name)
     }
 
     /// Puts the file's name before an error or a note, which may itself start with a line.
@@ -100,6 +97,13 @@ impl Input {
     pub fn blame(&self, error: Error) -> Error {
         Error::new(error.kind(), self.label(&error))
     }
+}
+
+/// In lower case, and from before any `.gz` or `.zst`.
+pub(crate) fn ending(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    name.rsplit_once('.').map(|(_, extension)| extension.to_owned()).unwrap_or_default()
 }
 
 fn is_binary(head: &[u8]) -> bool {

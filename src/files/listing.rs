@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use boathouse_base::error::{Error, Result};
 use walkdir::WalkDir;
 
-use crate::input::{Content, Input};
+use crate::input::{Content, Input, ending};
 
 /// What Hadoop and Spark leave beside their data, and a shell's `*` picks up.
 const MARKER_PREFIXES: [&str; 8] = [
@@ -20,6 +20,11 @@ const MARKER_PREFIXES: [&str; 8] = [
     "_spark_metadata",
     "_impala_",
 ];
+
+const DATA_ENDINGS: [&str; 11] =
+    ["arrow", "arrows", "csv", "feather", "ipc", "json", "jsonl", "ndjson", "parquet", "psv", "tsv"];
+/// What the name of a JSON file has that only describes the others.
+const DESCRIPTION_WORDS: [&str; 6] = ["info", "manifest", "meta", "schema", "stat", "summary"];
 
 /// Refuses a path that must not be looked at.
 type Guard<'a> = &'a dyn Fn(&Path) -> Result<()>;
@@ -43,9 +48,10 @@ pub fn list_files_if(arguments: &[PathBuf], guard: Guard<'_>) -> Result<Vec<Inpu
         };
         // A hidden folder that is named too is listed in its own turn.
         let is_named = |path: &Path| has_underscore(path) && arguments.iter().any(|named| named == path);
+        let start = fixed_start(argument);
         let paths =
-            paths.into_iter().filter(|path| !unspelled(argument, path).any(is_named) && seen.insert(path.clone()));
-        let paths = without_side_files(argument, paths.collect())?;
+            paths.into_iter().filter(|path| !unspelled(&start, path).any(is_named) && seen.insert(path.clone()));
+        let paths = without_side_files(&start, paths.collect())?;
         let found = paths.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
         refuse_mixed(&found)?;
         inputs.extend(found);
@@ -65,12 +71,12 @@ fn expand(argument: &Path, guard: Guard<'_>) -> Result<Option<Vec<PathBuf>>> {
     let Some(pattern) = argument.to_str().filter(|text| text.contains(['*', '?', '[']) && !argument.exists()) else {
         return Ok(None);
     };
-    let fixed_parts = fixed_start(argument).iter().count();
+    let fixed = fixed_start(argument);
     if pattern.contains("**") {
-        refuse_loops(&Path::new(".").join(fixed_start(argument)), guard)?;
+        refuse_loops(&Path::new(".").join(&fixed), guard)?;
     }
     // Before a name is matched in a folder, or the error would tell whether a refused folder holds it.
-    for parts in fixed_parts + 1..argument.iter().count() {
+    for parts in fixed.iter().count() + 1..argument.iter().count() {
         let start = argument.iter().take(parts).collect::<PathBuf>();
         let matches = glob::glob(&start.to_string_lossy()).map_err(Error::invalid)?;
         matches.flatten().filter(|path| path.is_dir()).try_for_each(|folder| guard(&folder))?;
@@ -79,8 +85,8 @@ fn expand(argument: &Path, guard: Guard<'_>) -> Result<Option<Vec<PathBuf>>> {
     for path in glob::glob(pattern).map_err(Error::invalid)? {
         let path = path.map_err(|error| guard(error.path()).err().unwrap_or_else(|| Error::invalid(error)))?;
         guard(&path)?;
-        unspelled(argument, &path).try_for_each(refuse_table_metadata)?;
-        if !unspelled(argument, &path).any(is_hidden) {
+        unspelled(&fixed, &path).try_for_each(refuse_table_metadata)?;
+        if !unspelled(&fixed, &path).any(is_hidden) {
             files.extend(files_under(&path, guard)?);
         }
     }
@@ -96,10 +102,10 @@ fn fixed_start(argument: &Path) -> PathBuf {
     argument.iter().take_while(is_fixed).collect()
 }
 
-/// `path` and those of its folders that `argument` does not spell out. A pattern's matches lack its leading `./`.
-fn unspelled<'a>(argument: &Path, path: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
+/// `path` and those of its folders that lie below an argument's fixed `start`. A pattern's matches lack its leading `./`.
+fn unspelled<'a>(start: &Path, path: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
     let depth = |path: &Path| path.components().filter(|part| *part != Component::CurDir).count();
-    path.ancestors().take(depth(path).saturating_sub(depth(&fixed_start(argument))))
+    path.ancestors().take(depth(path).saturating_sub(depth(start)))
 }
 
 /// `**` would follow a link to a folder above it round and round, and find each file every time.
@@ -152,12 +158,17 @@ fn has_underscore(path: &Path) -> bool {
     name.starts_with('_') && !name.contains('=')
 }
 
-/// Leaves out files such as `_manifest.json` and `_logs/run.txt`. One that ends as the data does may be data too.
-fn without_side_files(argument: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let is_aside = |path: &PathBuf| unspelled(argument, path).any(has_underscore);
+/// Leaves out files such as `_manifest.json` and `_logs/run.txt`. One that ends as data does may be data too.
+fn without_side_files(start: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let is_aside = |path: &PathBuf| unspelled(start, path).any(has_underscore);
     let (side_files, data): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_aside);
-    let endings: HashSet<_> = data.iter().map(|path| path.extension()).collect();
-    match side_files.iter().find(|path| endings.contains(&path.extension())) {
+    let endings: HashSet<_> = data.iter().map(|path| ending(&file_name(path))).collect();
+    let may_be_data = |path: &&PathBuf| {
+        let name = file_name(path).to_ascii_lowercase();
+        let (ending, describes) = (ending(&name), DESCRIPTION_WORDS.iter().any(|word| name.contains(word)));
+        endings.contains(&ending) || (DATA_ENDINGS.contains(&&*ending) && !(ending == "json" && describes))
+    };
+    match side_files.iter().find(may_be_data) {
         Some(path) => Err(Error::invalid(format!(
             "{} may hold rows, or only describe the other files. To load it, name it or its folder too. To leave it \
              out, give a pattern such as 'FOLDER/**/[!_]*.*', or for a folder 'FOLDER/[!_]*'.",

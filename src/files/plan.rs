@@ -123,7 +123,8 @@ impl Plan {
 
     /// The type of a column that no table has must hold its values in all the text files and folders.
     fn infer_text_fields(&mut self) {
-        let mut shapes = HashMap::<String, Shape>::new();
+        let codes = Partition::code_columns(self.files.iter().map(|file| &file.partition));
+        let mut shapes: HashMap<_, _> = codes.into_iter().map(|name| (name, Shape::TEXT)).collect();
         for column in self.files.iter().flat_map(|file| file.text_columns.iter().chain(&file.partition.columns)) {
             shapes.entry(column.name.to_lowercase()).or_default().widen(column.shape);
         }

@@ -210,6 +210,30 @@ def test_nor_is_a_folder_with_an_underscore(load, db, tmp_path):
     assert db.rows("SELECT n, count(*) FROM underscores GROUP BY n ORDER BY n") == [(1, 3), (20, 3)]
 
 
+@pytest.mark.parametrize("name", ["_2024/b.tsv", "_2024/b.CSV.gz", "_2024.parquet", "_2024.json", "_old/b.jsonl"])
+def test_nor_is_data_with_another_ending(load, tmp_path, name):
+    for file in tmp_path / "in/a.csv", tmp_path / "in" / name:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("n\n1\n")
+    assert f"{name} may hold rows" in load("endings", "in", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "folders", "values"),
+    [
+        ("versions", ["1.1", "1.10", "2"], ["1.1", "1.10", "2"]),
+        ("whole", ["1", "1.0"], ["1", "1.0"]),
+        ("prices", ["1.5", "10", "100", "2.50"], [1.5, 2.5, 10.0, 100.0]),
+    ],
+)
+def test_folders_that_differ_give_values_that_differ(load, db, tmp_path, table, folders, values):
+    for folder in folders:
+        (tmp_path / f"in/v={folder}").mkdir(parents=True)
+        (tmp_path / f"in/v={folder}/a.csv").write_text("n\n1\n")
+    load(table, "in")
+    assert db.rows(f"SELECT v FROM {table} ORDER BY v") == [(value,) for value in values]
+
+
 def test_a_folder_that_is_not_only_rows_is_refused(load, tmp_path):
     pq.write_to_dataset(pa.table({"n": [1]}), tmp_path / "in")
     (tmp_path / "in/README").write_text("n\n2\n")
