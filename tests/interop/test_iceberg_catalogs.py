@@ -8,11 +8,13 @@ from contextlib import closing
 
 import pyarrow as pa
 import pytest
+from adbc_driver_manager import Error
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 
 from support.iceberg import create_catalog, files_under, metadata_of, pyiceberg_catalog, register
 from support.process import free_port
+from support.rest import LISTEN
 
 
 def test_old_metadata_is_trimmed_and_the_hint_follows(server, db):
@@ -24,24 +26,52 @@ def test_old_metadata_is_trimmed_and_the_hint_follows(server, db):
     assert (current.parent / "version-hint.text").read_text() + ".metadata.json" == current.name
 
 
+EXPIRE = "CALL system.expire_snapshots(table => 't', retain_max => 1)"
+
+
+@pytest.mark.parametrize("is_rest", [False, True])
 @pytest.mark.parametrize(
     ("removal", "survivor"),
     [
-        (["DROP TABLE t"], "other.default.t"),
-        (["DROP TABLE other.default.t PURGE"], "t"),
-        (["DELETE FROM t", "CALL system.expire_snapshots(table => 't', retain_max => 1)"], "other.default.t"),
+        (["DROP TABLE t"], "other.d.t"),
+        (["DROP TABLE other.d.t PURGE"], "t"),
+        (["DELETE FROM t", EXPIRE], "other.d.t"),
     ],
 )
-def test_a_second_name_in_another_catalog_keeps_its_files(server, db, tmp_path, removal, survivor):
-    create_catalog(db, "other", warehouse=tmp_path / "other")
-    db.execute(
-        f"CREATE CATALOG down PROPERTIES ('type' = 'iceberg', 'warehouse' = '{tmp_path}', 'uri' = 'sqlite:{tmp_path}')"
-    )
-    db.execute("CREATE DATABASE other.default", "USE iceberg.default", "CREATE TABLE t AS SELECT 7 AS id")
-    register(db, "other.default.t", server.iceberg_metadata("t"))
+def test_a_second_name_in_another_catalog_keeps_its_files(
+    server, db, start_server, tmp_path, removal, survivor, is_rest
+):
+    keys = {"warehouse": tmp_path / "other"}
+    if is_rest:
+        service = start_server(*LISTEN)
+        create_catalog(service.connect(), "wide", warehouse=server.warehouse, uri=f"sqlite:{tmp_path}/wide.db")
+        keys = {"uri": service.rest_url, "warehouse": "wide"}
+    create_catalog(db, "other", **keys)
+    db.execute("USE iceberg.default", "CREATE TABLE t AS SELECT 7 AS id")
+    register(db, "other.d.t", server.iceberg_metadata("t"))
     db.execute(*removal)
     server.restart()
     assert server.connect().rows(f"SELECT * FROM {survivor}") == [(7,)]
+
+
+@pytest.mark.parametrize("damage", [("other/catalog.db", b"not a database" * 100), ("catalogs/other.toml", b"type = ")])
+def test_a_catalog_that_is_down_may_hold_a_second_name(server, db, damage):
+    create_catalog(db, "other", warehouse=server.warehouse / "other")
+    db.execute("USE iceberg.default", "CREATE TABLE t AS SELECT 7 AS id", "CREATE TABLE single AS SELECT 8 AS id")
+    register(db, "other.d.t", server.iceberg_metadata("t"))
+    file = server.warehouse / damage[0]
+    whole = file.read_bytes()
+    file.write_bytes(damage[1])
+    server.restart()
+    db = server.connect()
+    db.execute("DELETE FROM t")
+    for statement in EXPIRE, "DROP TABLE t PURGE":
+        with pytest.raises(Error, match="catalog other, which may hold its other name, does not answer"):
+            db.execute(statement)
+    db.execute("DROP TABLE t", "DROP TABLE single")
+    assert not files_under(server.warehouse / "iceberg/default/single")
+    file.write_bytes(whole)
+    assert db.rows("SELECT * FROM other.d.t") == [(7,)]
 
 
 def test_a_catalog_in_the_same_database_is_no_second_name(server, db, tmp_path):

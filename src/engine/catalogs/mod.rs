@@ -5,18 +5,17 @@
 
 mod definition;
 mod open;
+mod peers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_base::schema::position_of;
-use boathouse_iceberg::Peers;
 use boathouse_storage::{StoreOptions, StoreWrapper};
-use boathouse_table::{Catalog, Properties};
+use boathouse_table::Properties;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -63,11 +62,15 @@ impl Catalogs {
     /// The format that a catalog's file names, if it can be read.
     pub async fn format_of(&self, name: &str) -> Option<String> {
         let (_, source) = self.find(name).await.ok()??;
-        definition::parse(&source.text().await.ok()?).ok()?.remove("type")
+        source.keys().await.ok()?.remove("type")
     }
 
     pub async fn get(&self, name: &str) -> Result<Arc<OpenCatalog>> {
         let (name, source) = self.find(name).await?.ok_or_else(|| missing(name))?;
+        self.open(name, &source).await
+    }
+
+    async fn open(&self, name: String, source: &Source) -> Result<Arc<OpenCatalog>> {
         let text = source.text().await?;
         let opened = {
             let mut all = self.opened.lock();
@@ -77,7 +80,7 @@ impl Catalogs {
             opened
         };
         let open = || async {
-            let keys = definition::parse(&opened.text).map_err(|error| match &source {
+            let keys = definition::parse(&opened.text).map_err(|error| match source {
                 Source::File(path) => error.context(path.display()),
                 Source::BuiltIn(_) => error,
             })?;
@@ -145,20 +148,11 @@ impl Catalogs {
     }
 }
 
-#[async_trait]
-impl Peers for Catalogs {
-    async fn iceberg_catalogs(&self) -> Vec<Arc<dyn Catalog>> {
-        let mut catalogs = Vec::new();
-        for name in self.names().await.unwrap_or_default() {
-            if self.format_of(&name).await.is_some_and(|format| format.eq_ignore_ascii_case("iceberg")) {
-                catalogs.extend(self.get(&name).await.map(|catalog| catalog.tables.clone()));
-            }
-        }
-        catalogs
-    }
-}
-
 impl Source {
+    async fn keys(&self) -> Result<Properties> {
+        definition::parse(&self.text().await?)
+    }
+
     async fn text(&self) -> Result<String> {
         match self {
             Self::BuiltIn(text) => Ok((*text).into()),

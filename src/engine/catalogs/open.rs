@@ -45,6 +45,11 @@ impl Format {
             _ => Err(Error::invalid("a catalog's 'type' must be 'iceberg' or 'paimon'")),
         }
     }
+
+    /// Whether a table can get a second name, in another catalog.
+    pub fn registers_tables(self) -> bool {
+        matches!(self, Self::Iceberg)
+    }
 }
 
 pub struct OpenCatalog {

@@ -64,7 +64,7 @@ pub trait Backend: ViewBackend + Send + Sync {
     async fn rename(&self, from: &TableName, to: &TableName) -> Result<()>;
 
     /// The same for all catalogs in one SQL database.
-    fn database_id(&self) -> Option<String> {
+    async fn database_id(&self) -> Option<String> {
         None
     }
 

@@ -86,7 +86,7 @@ impl Shared {
         if let Some(own) = neighbours.iter().position(|(other, _)| other == name) {
             neighbours.swap_remove(own);
         }
-        neighbours.extend(self.metadata_files_of_peers().await.into_iter().filter(is_near));
+        neighbours.extend(self.metadata_files_of_peers(version).await?.into_iter().filter(is_near));
         Ok(neighbours)
     }
 

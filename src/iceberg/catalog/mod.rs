@@ -195,6 +195,9 @@ impl Catalog for IcebergCatalog {
             )));
         }
         TableState::new(version.clone(), StateKind::Current)?;
+        if let Some(peers) = self.0.peers.upgrade().filter(|_| !version.is_copy) {
+            peers.note_registered(&version.metadata.table_uuid).await?;
+        }
         self.0.backend.register(name, &version).await
     }
 }

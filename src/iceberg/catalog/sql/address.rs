@@ -17,10 +17,10 @@ pub enum Address {
 
 impl Address {
     /// Tells one database from another, whoever signs in to it.
-    pub fn id(&self) -> String {
+    pub async fn id(&self) -> String {
         match self {
             Self::Sqlite { path, .. } => {
-                std::fs::canonicalize(path).map_or(path.clone(), |it| it.display().to_string())
+                tokio::fs::canonicalize(path).await.map_or(path.clone(), |it| it.display().to_string())
             }
             Self::Postgres { url } => url::Url::parse(url)
                 .map(|url| url[url::Position::BeforeHost..url::Position::AfterPath].to_owned())

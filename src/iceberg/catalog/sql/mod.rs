@@ -300,8 +300,8 @@ impl Backend for SqlBackend {
         }
     }
 
-    fn database_id(&self) -> Option<String> {
-        Some(self.address.id())
+    async fn database_id(&self) -> Option<String> {
+        Some(self.address.id().await)
     }
 
     async fn metadata_files(&self) -> Result<Vec<(TableName, String)>> {
