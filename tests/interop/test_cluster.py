@@ -1,6 +1,7 @@
 """A server with workers. That the answers are the same is shown by the `.slt` files, in `cargo test`."""
 
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -231,3 +232,17 @@ def test_a_join_of_one_large_value(start_worker, start_coordinator, condition):
         f"CREATE TABLE z AS SELECT y.k, p FROM y JOIN x ON {condition}",
     )
     assert db.rows("SELECT count(*), sum(k), sum(length(p)) FROM z") == [(900, 3 * sum(range(300)), 3_000_897)]
+
+
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
+def test_a_second_join_of_a_long_string_that_the_first_repeats(start_worker, start_coordinator, join):
+    workers = [start_worker("--memory-limit", "128MiB") for _ in range(2)]
+    db = start_coordinator(workers, "--memory-limit", "128MiB").connect()
+    db.execute(
+        "CREATE TABLE x AS SELECT value AS k, repeat('x', IF(value = 7, 200000, 1)) AS p FROM range(3000)",
+        "CREATE TABLE y AS SELECT value AS id, IF(value BETWEEN 20000 AND 20999, 7, 8) AS k FROM range(30000)",
+        "CREATE TABLE z AS SELECT value AS k, value + 1 AS next FROM range(10)",
+    )
+    query = f"SELECT length(p || next) FROM (SELECT y.k, p FROM y JOIN x USING (k)) {join} z USING (k)"
+    assert Counter(db.rows(query)) == {(200_001,): 1000, (2,): 29_000}
+    assert "SortMergeJoin" not in analyzed(db, query)

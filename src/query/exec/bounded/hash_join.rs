@@ -34,7 +34,7 @@ tokio::task_local! {
 pub(super) struct WideRows {
     pub build: Stashed,
     pub probe: Stashed,
-    /// Those of the probe side that make a row wide: the stashed ones, and views, which the join holds itself.
+    /// Those of the probe side that make a row wide: the stashed ones, and VARIANTs, which the join holds itself.
     measured: Vec<usize>,
     keeps_unmatched: bool,
     /// Of the join as it was planned.
@@ -52,7 +52,8 @@ impl WideRows {
         let yields_probe = !matches!(join.join_type(), J::LeftSemi | J::LeftAnti | J::LeftMark);
         build.retain(|at| yields_pairs && !build_reads.contains(at));
         measured.retain(|at| yields_probe && !probe_reads.contains(at));
-        let probe = measured.iter().copied().filter(|at| is_copied(probe_schema.field(*at).data_type())).collect();
+        let can_be_stashed = |column: &DataType| is_copied(column) || !column.is_nested();
+        let probe = measured.iter().copied().filter(|at| can_be_stashed(probe_schema.field(*at).data_type())).collect();
         (!build.is_empty() || !measured.is_empty()).then(|| Self {
             build: Stashed::new(join.left().properties(), build),
             probe: Stashed::new(join.right().properties(), probe),

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray, UInt32Array};
-use arrow::compute::{interleave, take};
+use arrow::compute::{cast, interleave, take};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt32Type};
 use boathouse_base::error::{Error, Result};
-use boathouse_base::memory::{array_bytes, wide_rows};
+use boathouse_base::memory::{array_bytes, wide_rows, without_views};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::PlanProperties;
@@ -31,7 +31,7 @@ pub(super) struct Stash(Mutex<Contents>);
 struct Contents {
     values: HashMap<Handle, (ArrayRef, usize)>,
     last_handle: Handle,
-    reservations: Vec<MemoryReservation>,
+    reservation: Option<MemoryReservation>,
 }
 
 /// One input of the join.
@@ -66,7 +66,8 @@ impl Stashed {
     ) -> Result<RecordBatch> {
         let mut columns = rows.columns().to_vec();
         for &at in &self.columns {
-            let (mut values, wide) = (columns[at].clone(), wide_rows(&rows.project(&[at])?, most_bytes));
+            let wide = wide_rows(&rows.project(&[at])?, most_bytes);
+            let mut values = cast(&columns[at], &held_type(columns[at].data_type()))?;
             let mut handles = UInt32Array::new_null(rows.num_rows());
             if !wide.is_empty() {
                 let mut found = vec![None; rows.num_rows()];
@@ -90,8 +91,13 @@ fn picked(values: &ArrayRef, rows: impl IntoIterator<Item = Option<u32>>) -> Res
     Ok(picked)
 }
 
+/// Inside a struct, the join would not copy a view's bytes, and each row would keep all of its batch alive.
+fn held_type(data_type: &DataType) -> DataType {
+    if data_type.is_nested() { data_type.clone() } else { without_views(data_type) }
+}
+
 fn parts_of(data_type: &DataType) -> Fields {
-    vec![Field::new("value", data_type.clone(), true), Field::new("handle", DataType::UInt32, true)].into()
+    vec![Field::new("value", held_type(data_type), true), Field::new("handle", DataType::UInt32, true)].into()
 }
 
 impl Stash {
@@ -112,7 +118,10 @@ impl Stash {
 
     /// Keeps memory reserved for as long as the values are here.
     pub fn hold(&self, reservation: MemoryReservation) {
-        self.0.lock().reservations.push(reservation);
+        match &mut self.0.lock().reservation {
+            Some(held) => held.grow(reservation.free()),
+            none => *none = Some(reservation),
+        }
     }
 
     pub fn get(&self, handle: Handle) -> Result<(ArrayRef, usize)> {
@@ -148,7 +157,7 @@ impl Stash {
         Ok(starts.into_iter().zip(ends).map(move |(start, end)| {
             let mut columns = rows.slice(start, end - start).columns().to_vec();
             for &at in &stashed {
-                columns[at] = self.values_of(&columns[at])?;
+                columns[at] = cast(&self.values_of(&columns[at])?, schema.field(at).data_type())?;
             }
             batch_of(&schema, columns, end - start)
         }))
