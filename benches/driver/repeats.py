@@ -51,7 +51,7 @@ def peaks(bench: Bench) -> None:
 
 
 def stretches(bench: Bench) -> None:
-    """The peak memory of statements on a table of narrow rows with a stretch of 4,000 rows of 200 KB."""
+    """The peak memory of making and querying a table of narrow rows with a stretch of 4,000 rows of 200 KB."""
     limit = Figure("Peak", "the limit", (LIMIT_MEBIBYTES << 20) / MEGABYTE, "MB")
     rows, wide_rows = bench.inputs.scaled(STRETCH_TABLE_ROWS), bench.inputs.scaled(STRETCH_ROWS)
     text = f"repeat(lpad(id::STRING, 10, '0'), IF(id - {rows // 2} BETWEEN 0 AND {wide_rows - 1}, 20000, 4))"

@@ -246,3 +246,18 @@ def test_a_stretch_of_wide_rows_after_a_first_row(start_server, other_files):
     # A function's result for one batch may take only so much of the limit.
     lengths = Counter(length for (length,) in db.rows("SELECT length(repeat(s, 5)) FROM w"))
     assert lengths - Counter({1000: 1000 * other_files}) == Counter(5 * len(text) for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("value", "length"),
+    [
+        ("repeat('x', n)", "length"),
+        ("rpad('x', n, 'y')", "length"),
+        ("range(n)", "size"),
+        ("array_repeat(id, n)", "size"),
+    ],
+)
+def test_a_function_makes_a_stretch_of_large_values_a_few_at_a_time(small, value, length):
+    sized = "(SELECT id, IF(id BETWEEN 4000 AND 6999, 30000, 1) AS n FROM t)"
+    sizes = after_a_first_row(small.connect(), f"SELECT {length}({value}) FROM {sized}")
+    assert Counter(sizes) == {30_000: 3000, 1: COUNT - 3000}

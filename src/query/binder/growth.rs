@@ -2,6 +2,8 @@
 //!
 //! COALESCE, NULLIF, BETWEEN and `CASE x` repeat an operand, and each use of a CTE repeats its plan.
 
+use std::cell::Cell;
+
 use arrow::array::{AsArray, Int64Array};
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::Interrupt;
@@ -171,7 +173,34 @@ pub(super) fn check_value_sizes(function: &str, call: &Call<'_>) -> Result<()> {
     check_size(function, size_bytes)
 }
 
+thread_local! {
+    /// What one call may make inside [`within_size`], or `None` once one has asked for more.
+    static ALLOWED_BYTES: Cell<Option<usize>> = const { Cell::new(Some(usize::MAX)) };
+}
+
+/// `None` if a function in `evaluate` would make more than `most_bytes` at once.
+pub fn within_size<T>(most_bytes: usize, evaluate: impl FnOnce() -> T) -> Option<T> {
+    struct Restore(Option<usize>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ALLOWED_BYTES.set(self.0);
+        }
+    }
+
+    let _outer = Restore(ALLOWED_BYTES.replace(Some(most_bytes)));
+    let outcome = evaluate();
+    ALLOWED_BYTES.get().map(|_| outcome)
+}
+
 pub fn check_size(function: &str, size_bytes: i128) -> Result<()> {
+    if ALLOWED_BYTES
+        .get()
+        .is_none_or(|most_bytes| usize::try_from(size_bytes.max(0)).unwrap_or(usize::MAX) > most_bytes)
+    {
+        ALLOWED_BYTES.set(None);
+        return Err(Error::exhausted(format!("{function} needs fewer rows at a time")));
+    }
     let Some(statement) = Interrupt::current() else { return Ok(()) };
     if size_bytes <= statement.memory_limit_bytes() as i128 {
         return statement.wait_for_room(usize::try_from(size_bytes).unwrap_or(0));

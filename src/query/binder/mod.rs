@@ -44,7 +44,7 @@ pub(crate) use self::context::as_written;
 pub(crate) use self::expr::balanced;
 pub(crate) use self::functions::unit_argument;
 pub use self::functions::{FunctionInfo, list_functions};
-pub(crate) use self::growth::check_size;
+pub(crate) use self::growth::{check_size, within_size};
 pub(crate) use self::kernel::Kernel;
 pub use self::kernel::holds_state;
 pub use self::parameter_types::{ParameterType, ParameterUse};

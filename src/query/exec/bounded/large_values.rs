@@ -20,6 +20,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::explode::Exploded;
+use super::growing::grows_values;
 use super::hash_join::{compared_columns, filter_columns};
 use super::node::{Bounded, Strategy};
 use super::repeats::{Repeated, any_column, columns_of, is_unbounded};
@@ -45,17 +46,20 @@ pub(super) struct Sizes {
     are_repeated: bool,
     /// Rows that shared the bytes of a view may now have their own.
     are_remade: bool,
+    /// A function such as `repeat` has made values of any size.
+    are_grown: bool,
 }
 
 impl Sizes {
     /// For rows that come from another stage.
-    pub const SENT: Self = Self { are_collected: false, are_repeated: true, are_remade: true };
+    pub const SENT: Self = Self { are_collected: false, are_repeated: true, are_remade: true, are_grown: false };
 
     pub fn or(self, other: Self) -> Self {
         Self {
             are_collected: self.are_collected || other.are_collected,
             are_repeated: self.are_repeated || other.are_repeated,
             are_remade: self.are_remade || other.are_remade,
+            are_grown: self.are_grown || other.are_grown,
         }
     }
 
@@ -71,6 +75,7 @@ impl Sizes {
             are_remade: repeats_values
                 || trickles
                 || ((node.is::<ProjectionExec>() || node.is::<FilterExec>()) && self.needs_cut(node)),
+            are_grown: grows_values(node),
         })
     }
 
@@ -101,7 +106,8 @@ impl Sizes {
 
     /// Whether a whole batch of a column of this type can be any size.
     pub fn can_be_large(self, column: &DataType) -> bool {
-        (self.are_repeated && is_copied(column)) || (self.are_remade && has_views(column))
+        ((self.are_repeated || self.are_grown) && is_copied(column))
+            || ((self.are_remade || self.are_grown) && has_views(column))
     }
 
     /// A view inside another type, as in a VARIANT, is not copied by an operator that collects its output. So each row

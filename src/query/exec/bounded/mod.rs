@@ -8,6 +8,7 @@ mod collected;
 mod demand;
 mod explode;
 pub(super) mod gather;
+mod growing;
 mod hash_join;
 mod join_filter;
 mod large_values;
@@ -120,6 +121,9 @@ impl Bounds {
         }
         if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
+        }
+        if growing::grows_values(&node) {
+            return Ok(Bounded::over(node, Strategy::Growing));
         }
         let can_be_wide = any_column(&node.schema(), is_unbounded);
         if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>()

@@ -15,6 +15,7 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -28,7 +29,7 @@ use super::hash_join::WideRows;
 use super::repeats::Repeated;
 use super::stash::Stash;
 use super::window::Windows;
-use super::{Plan, gather, restart, sort};
+use super::{Plan, gather, growing, restart, sort};
 use crate::exec::sort::SpillFolder;
 
 #[derive(Clone, Debug)]
@@ -39,6 +40,7 @@ pub(super) enum Strategy {
     /// Ours runs in the operator's place.
     Sort,
     Merge,
+    Growing,
     Window,
     /// Its batches are made compact, and small ones are joined.
     Gather,
@@ -102,6 +104,10 @@ impl Bounded {
                 sort::run(self.inner.downcast_ref().ok_or_else(misplaced)?, partition, folder(), &context)?
             }
             Strategy::Merge => sort::run_merge(self.inner.downcast_ref().ok_or_else(misplaced)?, &context)?,
+            Strategy::Growing => {
+                let projection: &ProjectionExec = self.inner.downcast_ref().ok_or_else(misplaced)?;
+                growing::run(projection, rows_of(projection.input(), context.clone())?, BatchSize::of(&context))?
+            }
             Strategy::Window => {
                 let windows = Windows::of(self.inner.as_ref()).ok_or_else(misplaced)?;
                 windows.run(partition, folder(), &context)?
@@ -232,7 +238,7 @@ impl ExecutionPlan for Bounded {
 
     fn metrics(&self) -> Option<MetricsSet> {
         match self.strategy {
-            Strategy::Sort | Strategy::Merge | Strategy::Window => Some(self.metrics.clone_inner()),
+            Strategy::Sort | Strategy::Merge | Strategy::Growing | Strategy::Window => Some(self.metrics.clone_inner()),
             _ => self.inner.metrics(),
         }
     }
