@@ -194,16 +194,17 @@ def test_workers_reach_s3_with_their_own_keys(start_worker, start_coordinator, s
         db.value("SELECT sum(id) FROM target")
 
 
-def test_a_worker_stops_a_join_with_its_statement(start_worker, start_coordinator):
-    worker = start_worker()
-    db = start_coordinator([worker]).connect()
+@pytest.mark.parametrize("grouping", ["", "GROUP BY a.v"])
+def test_a_worker_stops_a_join_with_its_statement(start_worker, start_coordinator, grouping):
+    workers = [start_worker(), start_worker()]
+    db = start_coordinator(workers).connect()
     db.execute("CREATE TABLE t AS SELECT value AS v FROM range(2000000)", "SET statement_timeout = '3s'")
     with pytest.raises(Error, match="statement_timeout"):
-        db.rows("SELECT count(*) FROM t a, t b WHERE a.v * 3 + b.v < 0")
-    assert "task" in worker.log()
+        db.rows(f"SELECT count(*) FROM t a, t b WHERE a.v * 3 + b.v < 0 {grouping}")
+    assert all("task" in worker.log() for worker in workers)
 
     def is_idle():
-        threads = Path(f"/proc/{worker.process.pid}/task").glob("*/stat")
+        threads = (stat for worker in workers for stat in Path(f"/proc/{worker.process.pid}/task").glob("*/stat"))
         with suppress(OSError):
             return all(stat.read_text().rpartition(") ")[2][0] != "R" for stat in threads)
 
@@ -246,3 +247,21 @@ def test_a_second_join_of_a_long_string_that_the_first_repeats(start_worker, sta
     query = f"SELECT length(p || next) FROM (SELECT y.k, p FROM y JOIN x USING (k)) {join} z USING (k)"
     assert Counter(db.rows(query)) == {(200_001,): 1000, (2,): 29_000}
     assert "SortMergeJoin" not in analyzed(db, query)
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["SELECT max(repeat('x', n)) FROM t GROUP BY id", "SELECT count(*) FROM t JOIN u ON repeat('x', t.n) = u.s"],
+)
+def test_a_worker_refuses_a_huge_value_below_a_shuffle_or_a_broadcast(start_worker, start_coordinator, query):
+    # A stage starts on the threads of whoever asks for its rows first, so one run may not show a fault.
+    workers = [start_worker("--memory-limit", "64MiB") for _ in range(3)]
+    db = start_coordinator(workers, "--memory-limit", "64MiB").connect()
+    db.execute(
+        "CREATE TABLE t AS SELECT value AS id, 1000000000000 + value AS n FROM range(10)",
+        "CREATE TABLE u AS SELECT value::STRING AS s FROM range(100000)",
+    )
+    for _ in range(3):
+        with pytest.raises(Error, match="repeat would make"):
+            db.rows(query)
+    assert all("task" in worker.log() and worker.process.poll() is None for worker in workers)

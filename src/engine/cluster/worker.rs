@@ -10,7 +10,7 @@ use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::Interrupt;
 use boathouse_base::memory;
 use boathouse_base::threads::Lease;
-use boathouse_query::exec::{Bounds, ColumnCache};
+use boathouse_query::exec::{Bounds, ColumnCache, for_sending};
 use boathouse_query::optimizer::{configure, register_functions};
 use boathouse_query::plan::recipes;
 use boathouse_table::{TableName, TableRef};
@@ -19,7 +19,7 @@ use datafusion::config::ConfigNonZeroUsize;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_distributed::{
-    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+    BroadcastExec, DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
     WorkerSessionBuilder,
 };
 use http::HeaderMap;
@@ -142,7 +142,8 @@ impl Sessions {
             .with_distributed_channel_resolver(calls)
             .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
                 let (plan, lease) = (bounds.apply(event.plan, |_| false)?, Lease::new(&interrupt)?);
-                Ok(WorkerPlanRewriteEventResponse::new(Bounds::apart(plan, lease)))
+                let is_broadcast = plan.is::<BroadcastExec>();
+                Ok(WorkerPlanRewriteEventResponse::new(for_sending(plan, is_broadcast, lease)?))
             })
             .build();
         register_functions(&mut state)?;

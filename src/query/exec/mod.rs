@@ -12,7 +12,7 @@ mod sort;
 mod unordered;
 
 pub(crate) use self::bounded::SET_FUNCTIONS;
-pub use self::bounded::{Bounds, Demand, Restart, RowWidths, has_filter};
+pub use self::bounded::{Bounds, Demand, Restart, RowWidths, for_sending, has_filter};
 pub use self::changes::TableChanges;
 pub use self::many_windows::{ManyWindowsExec, window_functions};
 pub use self::range_join::RangeJoinExec;

@@ -8,17 +8,26 @@ use boathouse_datafile::read::BatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub fn run(input: BatchStream, batch_size: BatchSize) -> BatchStream {
-    let step = move |mut input| async move { Ok(next(&mut input, batch_size).await?.map(|rows| (rows, input))) };
+    run_up_to(input, batch_size.batch_rows, batch_size.batch_bytes.min(CACHED_BATCH_BYTES))
+}
+
+pub(super) fn run_up_to(input: BatchStream, batch_rows: usize, batch_bytes: usize) -> BatchStream {
+    let step =
+        move |mut input| async move { Ok(next(&mut input, batch_rows, batch_bytes).await?.map(|rows| (rows, input))) };
     stream::try_unfold(input.fuse(), step).boxed()
 }
 
 /// Half a batch is enough, so one that is already large passes without a copy.
-async fn next(input: &mut stream::Fuse<BatchStream>, batch_size: BatchSize) -> Result<Option<RecordBatch>> {
+async fn next(
+    input: &mut stream::Fuse<BatchStream>,
+    batch_rows: usize,
+    batch_bytes: usize,
+) -> Result<Option<RecordBatch>> {
     let (mut batches, mut row_count, mut footprint) = (Vec::new(), 0, Footprint::default());
     // Batches that share a buffer keep little alive, but joining them copies it for each.
     let mut joined_bytes = 0;
-    while 2 * row_count < batch_size.batch_rows
-        && 2 * footprint.size_bytes.max(joined_bytes) < batch_size.batch_bytes.min(CACHED_BATCH_BYTES)
+    while 2 * row_count < batch_rows
+        && 2 * footprint.size_bytes.max(joined_bytes) < batch_bytes
         && let Some(rows) = input.try_next().await?
     {
         let rows = compacted(rows)?;

@@ -43,9 +43,12 @@ pub(super) struct WideRows {
 
 impl WideRows {
     /// `None` if the join yields no column of a type that `can_be_large`.
-    pub fn of(join: &HashJoinExec, can_be_large: impl Fn(&DataType) -> bool) -> Option<Self> {
+    pub fn of(join: &HashJoinExec, can_be_large: impl Fn(&DataType) -> bool, is_staged: bool) -> Option<Self> {
         let (build_schema, probe_schema) = (join.left().schema(), join.right().schema());
-        let (mut build, mut measured) = (columns_of(&build_schema, is_copied), columns_of(&probe_schema, can_be_large));
+        // The network gives each row its own copy of a string that was repeated, and the stash keeps only one.
+        let is_sent_text = |column: &DataType| is_staged && !column.is_nested() && can_be_large(column);
+        let mut build = columns_of(&build_schema, |column| is_copied(column) || is_sent_text(column));
+        let mut measured = columns_of(&probe_schema, &can_be_large);
         let (build_reads, probe_reads) =
             (compared_columns(join, JoinSide::Left), compared_columns(join, JoinSide::Right));
         let yields_pairs = matches!(join.join_type(), J::Inner | J::Left | J::Right | J::Full);

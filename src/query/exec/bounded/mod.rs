@@ -7,6 +7,7 @@ mod backlog;
 mod collected;
 mod demand;
 mod explode;
+mod fragment;
 pub(super) mod gather;
 mod growing;
 mod hash_join;
@@ -36,6 +37,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
+pub use self::fragment::for_sending;
 use self::hash_join::WideRows;
 pub use self::join_filter::evaluate_in_pieces;
 use self::large_values::Sizes;
@@ -48,10 +50,11 @@ pub use self::window::has_filter;
 
 use boathouse_base::error::Result;
 use boathouse_base::memory::{self, BatchSize};
-use boathouse_base::threads::Lease;
 
 use super::sort::Keys;
 use super::{Plan, RangeJoinExec, Scan};
+
+const NETWORK_SHUFFLE: &str = "NetworkShuffleExec";
 
 /// What wrapping needs to know of the session that will run the plan.
 #[derive(Clone, Copy)]
@@ -98,12 +101,6 @@ impl Bounds {
         Ok(wrapped?.data)
     }
 
-    /// For a worker's fragment. Every partition runs on a leased runtime, whoever polls it. Its batches are cut, since
-    /// sending a row gives it its own copy of what it shares.
-    pub fn apart(plan: Plan, lease: Arc<Lease>) -> Plan {
-        Bounded::over(Bounded::over(plan, Strategy::Cut), Strategy::Apart(lease))
-    }
-
     fn wrap(self, mut node: Plan, sizes: Sizes) -> Result<Plan> {
         if self.is_staged && !self.is_low_memory {
             node = RangeJoinExec::in_place_of(&node)?.unwrap_or(node);
@@ -133,10 +130,16 @@ impl Bounds {
         {
             return Ok(Bounded::over(node, Strategy::Merge));
         }
+        // A worker's share of its own shuffle does not travel, and still has the buffers of all the shares.
+        if node.name() == NETWORK_SHUFFLE && any_column(&node.schema(), memory::has_views) {
+            return Ok(Bounded::over(node, Strategy::Gather));
+        }
         if can_be_wide && Scan::of(&node).is_some() {
             return Ok(Bounded::over(node, Strategy::Scan));
         }
-        let wide_rows = node.downcast_ref().and_then(|join| WideRows::of(join, |column| sizes.can_be_large(column)));
+        let wide_rows = node
+            .downcast_ref()
+            .and_then(|join| WideRows::of(join, |column| sizes.can_be_large(column), self.is_staged));
         let join_rows = sizes.join_rows(&node, self.batch_size);
         node = join_filter::checked(node, wide_rows.as_ref().is_some_and(WideRows::needs_matches))?;
         node = collected::in_grouping(node, self)?;

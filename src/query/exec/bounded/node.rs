@@ -29,7 +29,7 @@ use super::hash_join::WideRows;
 use super::repeats::Repeated;
 use super::stash::Stash;
 use super::window::Windows;
-use super::{Plan, gather, growing, restart, sort};
+use super::{Plan, fragment, gather, growing, restart, sort};
 use crate::exec::sort::SpillFolder;
 
 #[derive(Clone, Debug)]
@@ -53,6 +53,12 @@ pub(super) enum Strategy {
     Exploded(Exploded),
     /// Its batches are cut to the size that they would have if no rows shared their bytes.
     Cut,
+    /// It is the input of a fragment's head.
+    Shuffle {
+        partition_count: usize,
+        properties: Arc<PlanProperties>,
+    },
+    Broadcast,
     /// It is a scan, whose rows may be far wider in places than its footer suggests.
     Scan,
     /// It is a hash join that is kept from large values, or one of its inputs.
@@ -126,6 +132,13 @@ impl Bounded {
                 let cut = move |rows| stream::iter(split_keeping_metadata(rows, size_bytes)).map(Ok);
                 return Ok(rows_of(&self.inner, context)?.map_ok(cut).try_flatten().boxed());
             }
+            Strategy::Shuffle { partition_count, .. } => {
+                let batch_size = BatchSize::of(&context);
+                return Ok(fragment::run_shuffle(rows_of(&self.inner, context)?, partition_count, batch_size));
+            }
+            Strategy::Broadcast => {
+                return Ok(fragment::run_broadcast(rows_of(&self.inner, context.clone())?, &context));
+            }
             Strategy::Scan => return Ok(restart::watch_scan(rows_of(&self.inner, context.clone())?, context)),
             Strategy::HashJoin(ref join, ref stash) => {
                 return Ok(join.clone().run_join(rows_of(&self.inner, context.clone())?, stash.clone(), context));
@@ -195,6 +208,7 @@ impl ExecutionPlan for Bounded {
             Strategy::HashJoin(join, _) => &join.properties,
             Strategy::BuildSide(join) => &join.build.properties,
             Strategy::ProbeSide(join) => &join.probe.properties,
+            Strategy::Shuffle { properties, .. } => properties,
             _ => self.inner.properties(),
         }
     }

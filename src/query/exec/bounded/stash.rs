@@ -67,7 +67,7 @@ impl Stashed {
         let mut columns = rows.columns().to_vec();
         for &at in &self.columns {
             let wide = wide_rows(&rows.project(&[at])?, most_bytes);
-            let mut values = cast(&columns[at], &held_type(columns[at].data_type()))?;
+            let mut values = columns[at].clone();
             let mut handles = UInt32Array::new_null(rows.num_rows());
             if !wide.is_empty() {
                 let mut found = vec![None; rows.num_rows()];
@@ -77,8 +77,8 @@ impl Stashed {
                 let small = (0..).zip(&found).map(|(row, handle)| handle.is_none().then_some(row));
                 (values, handles) = (picked(&values, small)?, found.into());
             }
-            let parts = parts_of(values.data_type());
-            columns[at] = Arc::new(StructArray::try_new(parts, vec![values, Arc::new(handles)], None)?);
+            let parts = vec![cast(&values, &held_type(values.data_type()))?, Arc::new(handles)];
+            columns[at] = Arc::new(StructArray::try_new(parts_of(values.data_type()), parts, None)?);
         }
         batch_of(self.properties.eq_properties.schema(), columns, rows.num_rows())
     }
@@ -86,7 +86,7 @@ impl Stashed {
 
 /// `take` makes room for rows of the average size, and the join would count all of that room.
 fn picked(values: &ArrayRef, rows: impl IntoIterator<Item = Option<u32>>) -> Result<ArrayRef> {
-    let mut picked = take(values, &UInt32Array::from_iter(rows), None)?;
+    let mut picked = cast(&take(values, &UInt32Array::from_iter(rows), None)?, &held_type(values.data_type()))?;
     picked.shrink_to_fit();
     Ok(picked)
 }
