@@ -21,10 +21,8 @@ const MARKER_PREFIXES: [&str; 8] = [
     "_impala_",
 ];
 
-const DATA_ENDINGS: [&str; 11] =
-    ["arrow", "arrows", "csv", "feather", "ipc", "json", "jsonl", "ndjson", "parquet", "psv", "tsv"];
-/// What the name of a JSON file has that only describes the others.
-const DESCRIPTION_WORDS: [&str; 6] = ["info", "manifest", "meta", "schema", "stat", "summary"];
+/// A hidden name with one of these words only describes the other files.
+const DESCRIPTION_WORDS: &str = "info log logs manifest meta metadata readme schema stats summary";
 
 /// Refuses a path that must not be looked at.
 type Guard<'a> = &'a dyn Fn(&Path) -> Result<()>;
@@ -51,7 +49,9 @@ pub fn list_files_if(arguments: &[PathBuf], guard: Guard<'_>) -> Result<Vec<Inpu
         let start = fixed_start(argument);
         let paths =
             paths.into_iter().filter(|path| !unspelled(&start, path).any(is_named) && seen.insert(path.clone()));
-        let paths = without_side_files(&start, paths.collect())?;
+        // A pattern such as `_*.csv` asks for hidden names.
+        let asks_for_hidden = unspelled(&start, argument).any(|part| has_underscore(part) || is_backup(part));
+        let paths = if asks_for_hidden { paths.collect() } else { without_side_files(&start, paths.collect())? };
         let found = paths.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
         refuse_mixed(&found)?;
         inputs.extend(found);
@@ -144,8 +144,7 @@ fn files_under(root: &Path, guard: Guard<'_>) -> Result<Vec<PathBuf>> {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    file_name(path).starts_with('.')
-        || (has_underscore(path) && if path.is_dir() { is_marker(path) } else { path.extension().is_none() })
+    file_name(path).starts_with('.') || (is_marker(path) && (path.is_dir() || path.extension().is_none()))
 }
 
 fn is_marker(path: &Path) -> bool {
@@ -158,20 +157,30 @@ fn has_underscore(path: &Path) -> bool {
     name.starts_with('_') && !name.contains('=')
 }
 
-/// Leaves out files such as `_manifest.json` and `_logs/run.txt`. One that ends as data does may be data too.
+/// An editor's copy of a file, or its lock.
+fn is_backup(path: &Path) -> bool {
+    let name = file_name(path);
+    name.starts_with("~$") || name.ends_with('~') || name.ends_with(".bak")
+}
+
+/// Leaves out files such as `_manifest.json` and `_logs/run.txt`, and refuses the other hidden ones, which may be data.
 fn without_side_files(start: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let is_aside = |path: &PathBuf| unspelled(start, path).any(has_underscore);
+    let is_aside = |path: &PathBuf| is_backup(path) || unspelled(start, path).any(has_underscore);
     let (side_files, data): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_aside);
     let endings: HashSet<_> = data.iter().map(|path| ending(&file_name(path))).collect();
-    let may_be_data = |path: &&PathBuf| {
+    let describes = |path: &Path| {
         let name = file_name(path).to_ascii_lowercase();
-        let (ending, describes) = (ending(&name), DESCRIPTION_WORDS.iter().any(|word| name.contains(word)));
-        endings.contains(&ending) || (DATA_ENDINGS.contains(&&*ending) && !(ending == "json" && describes))
+        let mut words = name.split(|c: char| !c.is_alphanumeric());
+        has_underscore(path) && words.any(|word| DESCRIPTION_WORDS.split(' ').any(|known| known == word))
+    };
+    let may_be_data = |path: &&PathBuf| {
+        let is_description = unspelled(start, path).any(describes) && !endings.contains(&ending(&file_name(path)));
+        !is_description && !path.metadata().is_ok_and(|file| file.len() == 0)
     };
     match side_files.iter().find(may_be_data) {
         Some(path) => Err(Error::invalid(format!(
-            "{} may hold rows, or only describe the other files. To load it, name it or its folder too. To leave it \
-             out, give a pattern such as 'FOLDER/**/[!_]*.*', or for a folder 'FOLDER/[!_]*'.",
+            "{} may hold rows, or only repeat or describe the other files. To load it, name it or its folder too. To \
+             leave it out, give a pattern such as 'FOLDER/**/[!_~]*.csv', or for a folder 'FOLDER/[!_]*'.",
             path.display()
         ))),
         None => Ok(data),

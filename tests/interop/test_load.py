@@ -196,7 +196,8 @@ def test_a_file_with_an_underscore_is_not_skipped_if_it_may_be_data(load, db, tm
         assert "_2024.csv may hold rows" in load("underscore", argument, check=False).stderr
     load("underscore", "in", "in/_2024.csv")
     load("underscore", "in/**/[!_]*.*")
-    assert db.rows("SELECT n FROM underscore ORDER BY n") == [(1,), (1,), (20,)]
+    load("underscore", "in/_*.csv")
+    assert db.rows("SELECT n FROM underscore ORDER BY n") == [(1,), (1,), (20,), (20,)]
 
 
 def test_nor_is_a_folder_with_an_underscore(load, db, tmp_path):
@@ -210,7 +211,10 @@ def test_nor_is_a_folder_with_an_underscore(load, db, tmp_path):
     assert db.rows("SELECT n, count(*) FROM underscores GROUP BY n ORDER BY n") == [(1, 3), (20, 3)]
 
 
-@pytest.mark.parametrize("name", ["_2024/b.tsv", "_2024/b.CSV.gz", "_2024.parquet", "_2024.json", "_old/b.jsonl"])
+@pytest.mark.parametrize(
+    "name",
+    ["_2024/b.tsv", "_2024/000000_0", "_2024.dat", "_2024", "_stations.json", "_old/info.json", "a.csv~", "~$a.csv"],
+)
 def test_nor_is_data_with_another_ending(load, tmp_path, name):
     for file in tmp_path / "in/a.csv", tmp_path / "in" / name:
         file.parent.mkdir(exist_ok=True)
