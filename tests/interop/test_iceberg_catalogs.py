@@ -74,6 +74,29 @@ def test_a_catalog_that_is_down_may_hold_a_second_name(server, db, damage):
     assert db.rows("SELECT * FROM other.d.t") == [(7,)]
 
 
+@pytest.mark.parametrize("way", ["registered", "read-only", "another engine", "gc.enabled"])
+def test_commits_keep_the_metadata_file_of_a_second_name(server, db, tmp_path, way):
+    create_catalog(db, "other", warehouse=tmp_path / "other")
+    properties = f"'write.metadata.previous-versions-max' = '1', 'gc.enabled' = '{way != 'gc.enabled'}'"
+    db.execute("USE iceberg.default", f"CREATE TABLE t TBLPROPERTIES ({properties}) AS SELECT 7 AS id")
+    file = server.iceberg_metadata("t")
+    if way == "another engine":
+        pyiceberg_catalog(server).register_table("default.u", f"file://{file}")
+    elif way != "gc.enabled":
+        register(db, "other.d.t", file, moved=way == "read-only")
+    db.execute(*["INSERT INTO t VALUES (8)"] * 3)
+    assert file.exists()
+
+
+def test_a_registered_name_is_dropped_without_the_files_of_another_server(server, db, start_server):
+    db.execute("CREATE TABLE t AS SELECT 7 AS id")
+    other = start_server().connect()
+    create_catalog(other, "wide", warehouse=server.warehouse, uri=f"sqlite:{server.warehouse}/wide.db")
+    register(other, "wide.d.t", server.iceberg_metadata("t"))
+    other.execute("DROP TABLE wide.d.t")
+    assert db.rows("SELECT * FROM t") == [(7,)]
+
+
 def test_a_catalog_in_the_same_database_is_no_second_name(server, db, tmp_path):
     (tmp_path / "link").symlink_to(server.warehouse / "iceberg")
     db.execute("CREATE TABLE t AS SELECT 7 AS id")

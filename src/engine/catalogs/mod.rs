@@ -134,13 +134,7 @@ impl Catalogs {
     }
 
     async fn sources(&self) -> Result<BTreeMap<String, Source>> {
-        let folder = self.folder.clone();
-        let files = tokio::task::spawn_blocking(move || match std::fs::read_dir(folder) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-            entries => entries?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>(),
-        });
-        let files = files.await?.map_err(|error| Error::from(error).context(self.folder.display()))?;
-        let files = files.into_iter().filter_map(|path| {
+        let files = files_in(&self.folder).await?.into_iter().filter_map(|path| {
             let name = path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned();
             (!name.starts_with('.')).then_some((name, Source::File(path)))
         });
@@ -163,6 +157,16 @@ impl Source {
             }
         }
     }
+}
+
+/// A missing folder is empty.
+async fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = folder.to_owned();
+    let files = tokio::task::spawn_blocking(move || match std::fs::read_dir(listed) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>(),
+    });
+    files.await?.map_err(|error| Error::from(error).context(folder.display()))
 }
 
 fn missing(name: &str) -> Error {

@@ -7,11 +7,13 @@ use async_trait::async_trait;
 use boathouse_base::error::{Error, Result};
 use boathouse_iceberg::Peers;
 use boathouse_table::Catalog;
+use tokio::task::spawn_blocking;
+use uuid::Uuid;
 
 use super::open::Format;
-use super::{Catalogs, create_private_file};
+use super::{Catalogs, create_private_file, files_in};
 
-/// In the warehouse, with an empty file for each table that has been registered.
+/// In the warehouse, with an empty file `UUID/CATALOG` for each time that a table was registered.
 const REGISTERED_FOLDER: &str = ".registered";
 
 #[async_trait]
@@ -27,28 +29,26 @@ impl Peers for Catalogs {
         Ok(catalogs)
     }
 
-    async fn note_registered(&self, table_uuid: &str) -> Result<()> {
-        let (folder, name) = (self.registered_folder(), file_name(table_uuid));
-        match tokio::task::spawn_blocking(move || create_private_file(&folder, &name, "")).await? {
+    async fn note_registration(&self, table_uuid: &str, catalog: &str) -> Result<()> {
+        let (folder, name) = (self.folder_of(table_uuid), catalog.to_owned());
+        match spawn_blocking(move || create_private_file(&folder, &name, "")).await? {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-                Err(Error::from(error).context(self.registered_folder().display()))
+                Err(Error::from(error).context(self.folder_of(table_uuid).display()))
             }
             _ => Ok(()),
         }
     }
 
-    async fn was_registered(&self, table_uuid: &str) -> Result<bool> {
-        Ok(tokio::fs::try_exists(self.registered_folder().join(file_name(table_uuid))).await?)
+    async fn registrations(&self, table_uuid: &str) -> Result<Vec<String>> {
+        let files = files_in(&self.folder_of(table_uuid)).await?;
+        Ok(files.iter().filter_map(|file| Some(file.file_name()?.to_str()?.to_owned())).collect())
     }
 }
 
 impl Catalogs {
-    fn registered_folder(&self) -> PathBuf {
-        Path::new(&self.warehouse).join(REGISTERED_FOLDER)
+    /// The text comes from a user's file. Tables of format version 1 may have no UUID, and then share the nil one.
+    fn folder_of(&self, table_uuid: &str) -> PathBuf {
+        let uuid = Uuid::parse_str(table_uuid).unwrap_or_default();
+        Path::new(&self.warehouse).join(REGISTERED_FOLDER).join(uuid.to_string())
     }
-}
-
-/// The text comes from a user's file. Tables of format version 1 may have no UUID, and then share the nil one.
-fn file_name(table_uuid: &str) -> String {
-    uuid::Uuid::parse_str(table_uuid).unwrap_or_default().to_string()
 }

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Shared;
 use super::backend::{no_table, read_version};
 use super::folders::{holds_other_table, is_other_tables_metadata};
+use super::peers::registrations;
 use crate::IO_CONCURRENCY;
 use crate::state::{StateKind, TableState, Version};
 use crate::table::IcebergTable;
@@ -38,6 +39,10 @@ impl Shared {
                 && (self.is_in_warehouse(version) || (purge && !version.is_copy))
         });
         let sharing = match &table {
+            // Its first name may be on a server that we do not know.
+            Some(table) if !purge && registrations(&self.peers, &table.state.version).await?.contains(&self.name) => {
+                Ok(Sharing::Files)
+            }
             Some(table) => self.sharing(name, &table.state.version).await,
             None => Ok(Sharing::Files),
         };

@@ -38,14 +38,22 @@ pub async fn open(name: &str, keys: &Properties, storage: Storage, peers: Weak<d
         }
         _ => {
             let warehouse = warehouse.ok_or_else(|| Error::invalid("an Iceberg catalog needs a 'warehouse'"))??;
-            (Box::new(sql::SqlBackend::new(name, keys, &warehouse, storage.clone())?), Some(warehouse))
+            (Box::new(sql::SqlBackend::new(name, keys, &warehouse, storage.clone(), peers.clone())?), Some(warehouse))
         }
     };
-    Ok(Arc::new(IcebergCatalog(Arc::new(Shared { backend, warehouse, storage, peers, caches: Caches::new() }))))
+    Ok(Arc::new(IcebergCatalog(Arc::new(Shared {
+        name: name.into(),
+        backend,
+        warehouse,
+        storage,
+        peers,
+        caches: Caches::new(),
+    }))))
 }
 
 /// What a catalog's tables hold on to.
 pub struct Shared {
+    name: String,
     pub backend: Box<dyn Backend>,
     pub caches: Caches,
     warehouse: Option<String>,
@@ -195,8 +203,9 @@ impl Catalog for IcebergCatalog {
             )));
         }
         TableState::new(version.clone(), StateKind::Current)?;
-        if let Some(peers) = self.0.peers.upgrade().filter(|_| !version.is_copy) {
-            peers.note_registered(&version.metadata.table_uuid).await?;
+        let is_original = normalize(&version.folder).ok() == normalize(&version.metadata.location).ok();
+        if let Some(peers) = self.0.peers.upgrade().filter(|_| is_original || !version.is_copy) {
+            peers.note_registration(&version.metadata.table_uuid, &self.0.name).await?;
         }
         self.0.backend.register(name, &version).await
     }

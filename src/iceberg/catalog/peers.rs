@@ -1,7 +1,7 @@
 //! The server's other catalogs, any of which may hold a second name for one of this catalog's tables.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,10 +21,18 @@ pub trait Peers: Send + Sync {
     /// The server's Iceberg catalogs by name. The one that asks may be among them.
     async fn iceberg_catalogs(&self) -> Result<Vec<(String, Result<Arc<dyn Catalog>>)>>;
 
-    /// Records for good that the table with this UUID was registered, so that it may have a name in any catalog.
-    async fn note_registered(&self, table_uuid: &str) -> Result<()>;
+    /// Records for good that the table with this UUID was registered in `catalog`. Its first name may be anywhere.
+    async fn note_registration(&self, table_uuid: &str, catalog: &str) -> Result<()>;
 
-    async fn was_registered(&self, table_uuid: &str) -> Result<bool>;
+    /// The catalogs that were so recorded.
+    async fn registrations(&self, table_uuid: &str) -> Result<Vec<String>>;
+}
+
+pub(super) async fn registrations(peers: &Weak<dyn Peers>, version: &Version) -> Result<Vec<String>> {
+    match peers.upgrade() {
+        Some(peers) => peers.registrations(&version.metadata.table_uuid).await,
+        None => Ok(Vec::new()),
+    }
 }
 
 impl Shared {
@@ -32,7 +40,7 @@ impl Shared {
     /// answer. For any other, only a SQL catalog is asked, since a REST catalog needs a request for each table.
     pub(super) async fn metadata_files_of_peers(&self, version: &Version) -> Result<Vec<(TableName, String)>> {
         let Some(peers) = self.peers.upgrade() else { return Ok(Vec::new()) };
-        let was_registered = peers.was_registered(&version.metadata.table_uuid).await?;
+        let was_registered = !registrations(&self.peers, version).await?.is_empty();
         let own_database = &self.backend.database_id().await;
         let list = async |catalog: Result<Arc<dyn Catalog>>| {
             let catalog = catalog?;

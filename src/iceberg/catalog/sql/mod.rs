@@ -9,7 +9,7 @@ mod homes;
 mod rows;
 mod views;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use boathouse_base::cpu;
@@ -25,6 +25,7 @@ use self::rows::{Rows, Swap};
 use super::backend::{
     Backend, Outcome, Proposal, database_exists, database_not_empty, no_database, no_table, read_version, table_exists,
 };
+use super::peers::{Peers, registrations};
 use crate::path_segment;
 use crate::spec::metadata::{Metadata, MetadataLogEntry};
 use crate::spec::update::Update;
@@ -42,10 +43,17 @@ pub struct SqlBackend {
     storage: Storage,
     reserve: Reserve,
     rows: OnceCell<Rows>,
+    peers: Weak<dyn Peers>,
 }
 
 impl SqlBackend {
-    pub fn new(name: &str, keys: &Properties, warehouse: &str, storage: Storage) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        keys: &Properties,
+        warehouse: &str,
+        storage: Storage,
+        peers: Weak<dyn Peers>,
+    ) -> Result<Self> {
         Ok(Self {
             address: Address::new(keys, warehouse)?,
             catalog_name: keys.get("catalog-name").map_or(name, String::as_str).into(),
@@ -54,6 +62,7 @@ impl SqlBackend {
             storage,
             reserve: Reserve::new(warehouse),
             rows: OnceCell::new(),
+            peers,
         })
     }
 
@@ -93,22 +102,27 @@ impl SqlBackend {
         Ok(())
     }
 
+    /// Deletes old metadata files, unless another name for the table may still point to one.
+    async fn trim(&self, version: &Version, superseded: &[MetadataLogEntry]) -> Result<()> {
+        let options = version.options();
+        let is_wanted = !superseded.is_empty() && options.deletes_old_metadata()? && options.may_delete_files()?;
+        if !is_wanted || !registrations(&self.peers, version).await?.is_empty() {
+            return Ok(());
+        }
+        for MetadataLogEntry { metadata_file: file, .. } in superseded {
+            if is_within(file, &version.metadata_folder()) && !self.rows().await?.points_to(file_name(file)).await? {
+                version.storage.delete(file).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The commit stands whatever happens here.
     async fn tidy_up(&self, name: &TableName, version: &Version, superseded: &[MetadataLogEntry]) {
         let hint = async {
             if is_within(&version.folder, &self.warehouse) { self.write_hint(name, version).await } else { Ok(()) }
         };
-        let trim = async {
-            if version.options().deletes_old_metadata()? {
-                for entry in
-                    superseded.iter().filter(|entry| is_within(&entry.metadata_file, &version.metadata_folder()))
-                {
-                    version.storage.delete(&entry.metadata_file).await?;
-                }
-            }
-            Ok(())
-        };
-        let (hinted, trimmed) = tokio::join!(hint, trim);
+        let (hinted, trimmed) = tokio::join!(hint, self.trim(version, superseded));
         if let Err(error) = hinted.and(trimmed) {
             tracing::warn!(table = %name, error = boathouse_base::status::loggable(&error), "committed, but could not tidy the metadata folder");
         }

@@ -198,6 +198,14 @@ impl Rows {
         Ok(self.database.select(sql, &[]).await?.into_iter().map(entry).collect())
     }
 
+    /// Whether a table of any catalog in this database has a metadata file of this name, however its folder is spelled.
+    pub async fn points_to(&self, file_name: &str) -> Result<bool> {
+        let sql = "SELECT table_name FROM iceberg_tables
+            WHERE substr(metadata_location, length(metadata_location) - length($1) + 1) = $1";
+        let tables: Vec<[String; 1]> = self.database.select(sql, &[file_name]).await?;
+        Ok(!tables.is_empty())
+    }
+
     /// False if the table exists or its database does not.
     pub async fn insert_table(&self, name: &TableName, file: &str, is_copy: bool) -> Result<bool> {
         let (type_column, type_value) = if self.has_types { (", iceberg_type", ", 'TABLE'") } else { ("", "") };
