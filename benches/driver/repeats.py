@@ -32,6 +32,8 @@ STRETCH_QUERIES = {
     "Sort": "SELECT * FROM t ORDER BY length(p), id",
     "Group": "SELECT id, max(p) FROM t GROUP BY id",
     "Join": "SELECT a.id, a.p FROM t a JOIN t b ON a.id = b.id",
+    "Group, made values": "SELECT id, max(repeat('x', length(p))) FROM t GROUP BY id",
+    "Lambda": "SELECT transform(array(1), e -> repeat('x', length(p))) FROM t",
 }
 
 

@@ -13,6 +13,7 @@ from adbc_driver_manager import Error
 COUNT = 12_000
 ALL = "(SELECT array_agg(id ORDER BY id) AS l FROM t)"
 COMPUTED = f"(SELECT value AS k, range({COUNT} + value) AS l FROM range(2))"
+SIZED = "(SELECT id, IF(id BETWEEN 4000 AND 6999, 30000, 1) AS n FROM t LIMIT 99999)"
 TOTAL = sum(range(COUNT))
 
 
@@ -258,6 +259,23 @@ def test_a_stretch_of_wide_rows_after_a_first_row(start_server, other_files):
     ],
 )
 def test_a_function_makes_a_stretch_of_large_values_a_few_at_a_time(small, value, length):
-    sized = "(SELECT id, IF(id BETWEEN 4000 AND 6999, 30000, 1) AS n FROM t)"
-    sizes = after_a_first_row(small.connect(), f"SELECT {length}({value}) FROM {sized}")
+    sizes = after_a_first_row(small.connect(), f"SELECT {length}({value}) FROM {SIZED}")
     assert Counter(sizes) == {30_000: 3000, 1: COUNT - 3000}
+
+
+@pytest.mark.parametrize(
+    ("query", "total"),
+    [
+        ("SELECT sum(length(repeat('x', n))) FROM {}", 3000 * 29_999 + COUNT),
+        ("SELECT count(*) FROM {} WHERE repeat('x', n) LIKE '%xx%'", 3000),
+        ("SELECT count(*) FROM t WHERE repeat('x', IF(id BETWEEN 4000 AND 6999, 30000, 1)) LIKE '%xx%'", 3000),
+        ("SELECT count(*) FROM {} a JOIN t b ON a.id = b.id AND repeat('x', n + b.id - a.id) LIKE '%xx%'", 3000),
+        ("SELECT sum(length(transform(array(1), e -> repeat('xyz', n))[1])) FROM {}", 9000 * 29_999 + 3 * COUNT),
+        (
+            "SELECT sum(length(aggregate(array(1, 2), '', (a, e) -> a || repeat('xyz', n)))) FROM {}",
+            18_000 * 29_999 + 6 * COUNT,
+        ),
+    ],
+)
+def test_so_it_does_in_an_aggregate_a_filter_or_a_lambda(small, query, total):
+    assert after_a_first_row(small.connect(), query.format(SIZED)) == [total]

@@ -84,6 +84,15 @@ impl Closure {
         }
     }
 
+    /// Whether the body calls a function of one of these names, at any depth.
+    pub fn calls_any(&self, names: &[&str]) -> bool {
+        let calls = |part: &Expr| {
+            let is_named = matches!(part, Expr::ScalarFunction(call) if names.contains(&call.name()));
+            Ok(is_named || Self::of(part).is_some_and(|inner| inner.calls_any(names)))
+        };
+        self.body.exists(calls).unwrap_or(false)
+    }
+
     fn run(&self, args: &[ArrayRef]) -> Result<ArrayRef> {
         let schema = DFSchema::try_from(self.columns.clone())?;
         let coerced = self
@@ -174,8 +183,7 @@ impl Body<'_> {
                 dropped.for_each(|(row, _)| lengths[*row as usize] -= 1);
                 results = filter(&elements, results.as_boolean())?;
             }
-            size_bytes +=
-                results.to_data().get_slice_memory_size().ok().filter(|_| results.data_type().is_list()).unwrap_or(0);
+            size_bytes += array_bytes(&results);
             check_size("a lambda", size_bytes as i128)?;
             parts.push(results);
         }
@@ -202,6 +210,7 @@ impl Body<'_> {
                 break;
             }
             let results = self.apply([so_far, pick(lists.values(), rows.iter().filter_map(next))?], &rows)?;
+            check_size("a lambda", array_bytes(&results) as i128)?;
             so_far = arrow::compute::cast(&results, start.data_type())?;
         }
         Ok(take(&joined(&finished)?.unwrap_or(so_far), &UInt32Array::from(places), None)?)

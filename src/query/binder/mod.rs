@@ -37,6 +37,7 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::optimizer::Analyzer;
 use sqlparser::ast;
 
+pub(crate) use self::closure::Closure;
 pub(crate) use self::closure::elements_of;
 pub(crate) use self::constants::value_of;
 use self::context::Binder;

@@ -20,7 +20,7 @@ use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
 
-use super::{Plan, hash_join};
+use super::{Plan, hash_join, in_halves};
 use crate::arrays::concat_arrays;
 
 /// Pairs share the bytes of their views, but what a filter makes of those is its own for each pair.
@@ -56,8 +56,10 @@ pub(super) fn checked(node: Plan, reports_matches: bool) -> Result<Plan> {
 /// Evaluates a join's filter on a few megabytes of pairs at a time.
 pub fn evaluate_in_pieces(filter: &dyn PhysicalExpr, pairs: &RecordBatch) -> Result<ArrayRef> {
     let evaluate = |piece: RecordBatch| {
-        checkpoint()?;
-        Ok(filter.evaluate(&piece)?.into_array(piece.num_rows())?)
+        in_halves(0, piece.num_rows(), &|first, count| {
+            checkpoint()?;
+            Ok(filter.evaluate(&piece.slice(first, count))?.into_array(count)?)
+        })
     };
     let pieces = split_keeping_metadata(pairs.clone(), PIECE_BYTES);
     concat_arrays(&pieces.into_iter().map(evaluate).collect::<Result<Vec<_>>>()?)

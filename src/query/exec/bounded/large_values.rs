@@ -9,7 +9,8 @@ use datafusion::common::JoinSide;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -20,7 +21,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::explode::Exploded;
-use super::growing::grows_values;
+use super::growing::growing_in;
 use super::hash_join::{compared_columns, filter_columns};
 use super::node::{Bounded, Strategy};
 use super::repeats::{Repeated, any_column, columns_of, is_unbounded};
@@ -75,7 +76,7 @@ impl Sizes {
             are_remade: repeats_values
                 || trickles
                 || ((node.is::<ProjectionExec>() || node.is::<FilterExec>()) && self.needs_cut(node)),
-            are_grown: grows_values(node),
+            are_grown: !growing_in(node).is_empty(),
         })
     }
 
@@ -141,7 +142,7 @@ impl Sizes {
     pub fn guard_inputs(self, node: Plan, batch_size: BatchSize) -> Result<Plan> {
         let inputs = match node.children()[..] {
             [_] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => vec![Exploded::input_of(unnest)],
-            [input] if self.needs_cut(&node) => vec![Bounded::over(input.clone(), Strategy::Cut)],
+            [input] => vec![self.guarded_input(&node, input.clone())],
             [main, ref subqueries @ ..] if node.is::<ScalarSubqueryExec>() => {
                 let watched = subqueries.iter().map(|subquery| {
                     Repeated::watch(subquery, columns_of(&subquery.schema(), is_unbounded), usize::MAX)
@@ -172,6 +173,23 @@ impl Sizes {
             _ => return Ok(node),
         };
         Ok(replace_children_if_necessary(node, inputs)?)
+    }
+
+    fn guarded_input(self, node: &Plan, mut input: Plan) -> Plan {
+        if self.needs_cut(node) {
+            input = Bounded::over(input, Strategy::Cut);
+        }
+        let grouping = node.downcast_ref::<AggregateExec>();
+        let keeps_values =
+            grouping.is_some_and(|it| !it.group_expr().is_empty()) && any_column(&node.schema(), is_unbounded);
+        if keeps_values && (self.are_repeated || self.are_grown) {
+            input = Bounded::over(input, Strategy::Grouped);
+        }
+        let reads_rows = grouping.is_some_and(|it| it.mode().input_mode() == AggregateInputMode::Raw);
+        let mut growing = if reads_rows || node.is::<FilterExec>() { growing_in(node) } else { Vec::new() };
+        // Measuring would use up random numbers or ids.
+        growing.retain(|expr| !is_volatile(expr));
+        if growing.is_empty() { input } else { Bounded::over(input, Strategy::CutFor { growing, keeps_values }) }
     }
 
     /// DataFusion's operators collect their output until it has a batch of rows, whatever their size.

@@ -29,6 +29,7 @@ use datafusion::common::JoinType as J;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -38,6 +39,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 pub use self::collected::SET_FUNCTIONS;
 pub use self::demand::Demand;
 pub use self::fragment::for_sending;
+pub(super) use self::growing::in_halves;
 use self::hash_join::WideRows;
 pub use self::join_filter::evaluate_in_pieces;
 use self::large_values::Sizes;
@@ -119,7 +121,7 @@ impl Bounds {
         if Windows::of(node.as_ref()).is_some() {
             return Ok(Bounded::over(node, Strategy::Window));
         }
-        if growing::grows_values(&node) {
+        if node.is::<ProjectionExec>() && !growing::growing_in(&node).is_empty() {
             return Ok(Bounded::over(node, Strategy::Growing));
         }
         let can_be_wide = any_column(&node.schema(), is_unbounded);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use boathouse_base::error::{Error, Result};
 use boathouse_base::interrupt::checkpoint;
-use boathouse_base::memory::{BatchSize, Footprint, split_keeping_metadata};
+use boathouse_base::memory::{BatchSize, Footprint, expanded_bytes, split_keeping_metadata, used_bytes};
 use boathouse_base::threads::Lease;
 use boathouse_datafile::read::BatchStream;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -27,9 +27,10 @@ use tokio::task::coop::consume_budget;
 use super::explode::Exploded;
 use super::hash_join::WideRows;
 use super::repeats::Repeated;
+use super::restart::Watch;
 use super::stash::Stash;
 use super::window::Windows;
-use super::{Plan, fragment, gather, growing, restart, sort};
+use super::{Plan, fragment, gather, growing, sort};
 use crate::exec::sort::SpillFolder;
 
 #[derive(Clone, Debug)]
@@ -61,6 +62,13 @@ pub(super) enum Strategy {
     Broadcast,
     /// It is a scan, whose rows may be far wider in places than its footer suggests.
     Scan,
+    /// The grouping above keeps its values, which may be far wider than was planned.
+    Grouped,
+    /// The operator above evaluates these on its rows.
+    CutFor {
+        growing: Vec<Arc<dyn PhysicalExpr>>,
+        keeps_values: bool,
+    },
     /// It is a hash join that is kept from large values, or one of its inputs.
     HashJoin(Arc<WideRows>, Arc<Stash>),
     BuildSide(Arc<WideRows>),
@@ -112,7 +120,11 @@ impl Bounded {
             Strategy::Merge => sort::run_merge(self.inner.downcast_ref().ok_or_else(misplaced)?, &context)?,
             Strategy::Growing => {
                 let projection: &ProjectionExec = self.inner.downcast_ref().ok_or_else(misplaced)?;
-                growing::run(projection, rows_of(projection.input(), context.clone())?, BatchSize::of(&context))?
+                growing::run_projection(
+                    projection,
+                    rows_of(projection.input(), context.clone())?,
+                    BatchSize::of(&context),
+                )?
             }
             Strategy::Window => {
                 let windows = Windows::of(self.inner.as_ref()).ok_or_else(misplaced)?;
@@ -139,7 +151,14 @@ impl Bounded {
             Strategy::Broadcast => {
                 return Ok(fragment::run_broadcast(rows_of(&self.inner, context.clone())?, &context));
             }
-            Strategy::Scan => return Ok(restart::watch_scan(rows_of(&self.inner, context.clone())?, context)),
+            Strategy::Scan => return Ok(Watch::of_scan(&context).over(rows_of(&self.inner, context)?, used_bytes)),
+            Strategy::Grouped => {
+                return Ok(Watch::of_grouping(&context).over(rows_of(&self.inner, context)?, expanded_bytes));
+            }
+            Strategy::CutFor { ref growing, keeps_values } => {
+                let input = rows_of(&self.inner, context.clone())?;
+                return Ok(growing::cut_for(input, growing.clone(), keeps_values, &context));
+            }
             Strategy::HashJoin(ref join, ref stash) => {
                 return Ok(join.clone().run_join(rows_of(&self.inner, context.clone())?, stash.clone(), context));
             }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use boathouse_base::cpu;
-use boathouse_base::error::Error;
-use boathouse_base::memory::{self, BatchSize, used_bytes, widest_row_bytes};
+use boathouse_base::error::{Error, Result};
+use boathouse_base::memory::{self, BatchSize, widest_row_bytes};
 use boathouse_datafile::read::BatchStream;
 use bytesize::ByteSize;
 use datafusion::execution::TaskContext;
@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, future};
 
 /// A batch may be this many times as large as planned, since a plan with small batches is slow.
 const TOLERANCE: usize = 32;
-/// A scan stops early in a stretch of wide rows, so its next batches are this many times smaller than what it has seen.
+/// A plan stops early in a stretch of wide rows, so its next batches are this many times smaller than what it has seen.
 const SHRINKING: usize = 4;
 
 /// What a running plan and its statement tell each other. It is an extension of the session's config.
@@ -73,28 +73,51 @@ pub(super) fn tolerated_bytes(batch_size: BatchSize) -> usize {
     TOLERANCE * batch_size.batch_bytes
 }
 
-/// Stops the plan at a stretch of wide rows in a file that planning did not look at, if it can run again. The operators
-/// above would collect whole batches of them.
-pub(super) fn watch_scan(input: BatchStream, context: Arc<TaskContext>) -> BatchStream {
-    let (restart, batch_size) = (Restart::of(&context), BatchSize::of(&context));
-    // Of the rows that would go into one such batch.
-    let (mut row_count, mut size_bytes, mut widest_bytes) = (0, 0, 0);
-    let mut check = move |rows: RecordBatch| {
-        if row_count >= batch_size.batch_rows {
-            (row_count, size_bytes, widest_bytes) = (0, 0, 0);
+/// Stops the plan at a stretch of wide rows that planning did not foresee, if it can run again. The operators above would
+/// collect whole batches of them.
+pub(super) struct Watch {
+    restart: Arc<Restart>,
+    batch_size: BatchSize,
+    /// It stops a plan that has no [`Restart`].
+    stops_stages: bool,
+    /// Of the rows that would go into one such batch.
+    row_count: usize,
+    size_bytes: usize,
+    widest_bytes: usize,
+}
+
+impl Watch {
+    pub fn of_scan(context: &TaskContext) -> Self {
+        let (restart, batch_size) = (Restart::of(context), BatchSize::of(context));
+        Self { restart, batch_size, stops_stages: false, row_count: 0, size_bytes: 0, widest_bytes: 0 }
+    }
+
+    /// A grouping yields no row before its input ends, so its statement can run again even from a worker.
+    pub fn of_grouping(context: &TaskContext) -> Self {
+        Self { stops_stages: context.session_config().get_extension::<Restart>().is_none(), ..Self::of_scan(context) }
+    }
+
+    pub fn over(mut self, input: BatchStream, measure: fn(&RecordBatch) -> usize) -> BatchStream {
+        input.and_then(move |rows| future::ready(self.check(&rows, measure(&rows)).map(|()| rows))).boxed()
+    }
+
+    pub fn check(&mut self, rows: &RecordBatch, size_bytes: usize) -> Result<()> {
+        let (BatchSize { batch_rows, batch_bytes, .. }, stretch_bytes) =
+            (self.batch_size, self.batch_size.stretch_bytes());
+        if self.row_count >= batch_rows {
+            (self.row_count, self.size_bytes, self.widest_bytes) = (0, 0, 0);
         }
-        let batch_bytes = used_bytes(&rows);
-        (row_count, size_bytes) = (row_count + rows.num_rows(), size_bytes + batch_bytes);
-        if batch_bytes > batch_size.stretch_bytes() / 2 {
-            widest_bytes = widest_bytes.max(widest_row_bytes(&rows, batch_size.batch_bytes).unwrap_or(0));
+        self.row_count += rows.num_rows();
+        self.size_bytes += size_bytes;
+        if size_bytes > stretch_bytes / 2 {
+            self.widest_bytes = self.widest_bytes.max(widest_row_bytes(rows, batch_bytes).unwrap_or(0));
         }
+        let can_stop = batch_rows > 1 && (self.stops_stages || !self.restart.is_forbidden.load(Ordering::Relaxed));
         // No batch size helps against one large value.
-        let is_too_large = size_bytes.saturating_sub(widest_bytes) > batch_size.stretch_bytes();
-        if !is_too_large || batch_size.batch_rows == 1 || restart.is_forbidden.load(Ordering::Relaxed) {
-            return Ok(rows);
+        if self.size_bytes.saturating_sub(self.widest_bytes) <= stretch_bytes || !can_stop {
+            return Ok(());
         }
-        restart.batch_rows.store((row_count.min(batch_size.batch_rows) / SHRINKING).max(1), Ordering::Relaxed);
-        Err(too_wide(size_bytes / row_count))
-    };
-    input.and_then(move |rows| future::ready(check(rows))).boxed()
+        self.restart.batch_rows.store((self.row_count.min(batch_rows) / SHRINKING).max(1), Ordering::Relaxed);
+        Err(too_wide(self.size_bytes / self.row_count.max(1)))
+    }
 }

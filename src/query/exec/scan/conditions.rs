@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use boathouse_base::error::{Error, Result};
@@ -10,11 +10,11 @@ use boathouse_datafile::read::Packed;
 use boathouse_scalar::floats::with_one_nan;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use crate::arrays::batch_of;
+use crate::exec::bounded::in_halves;
 
 #[derive(Clone)]
 pub(super) struct Condition {
@@ -55,11 +55,15 @@ impl Condition {
         }
         let batch = batch_of(&self.schema, columns, kept.len())?;
         let tries_all = self.is_cheap || 2 * kept.count_set_bits() > kept.len();
-        let verdicts = match tries_all.then(|| self.test.evaluate(&batch)) {
-            Some(Ok(verdicts)) => verdicts,
-            _ => self.test.evaluate_selection(&batch, &BooleanArray::new(kept.clone(), None))?,
-        };
-        Ok(kept & &are_true(verdicts, kept.len())?)
+        let verdicts = in_halves(0, kept.len(), &|first, count| {
+            let batch = batch.slice(first, count);
+            let verdicts = match tries_all.then(|| self.test.evaluate(&batch)) {
+                Some(Ok(verdicts)) => verdicts,
+                _ => self.test.evaluate_selection(&batch, &BooleanArray::new(kept.slice(first, count), None))?,
+            };
+            Ok(verdicts.into_array(count)?)
+        })?;
+        Ok(kept & &are_true(verdicts)?)
     }
 
     /// Tests each entry of a dictionary once, if its other columns are all NULL. `None` also if that fails.
@@ -71,15 +75,15 @@ impl Condition {
             true => new_null_array(field.data_type(), entries.len()),
             false => entries.clone(),
         });
-        let verdicts = self.test.evaluate(&batch_of(&self.schema, of_entries.collect(), entries.len()).ok()?).ok()?;
-        Some(Packed::keys_among(keys, &are_true(verdicts, entries.len()).ok()?))
+        let batch = batch_of(&self.schema, of_entries.collect(), entries.len()).ok()?;
+        let test = |first, count| Ok(self.test.evaluate(&batch.slice(first, count))?.into_array(count)?);
+        Some(Packed::keys_among(keys, &are_true(in_halves(0, entries.len(), &test).ok()?).ok()?))
     }
 }
 
-fn are_true(verdicts: ColumnarValue, row_count: usize) -> Result<BooleanBuffer> {
-    let verdicts = verdicts.into_array(row_count)?;
+fn are_true(verdicts: ArrayRef) -> Result<BooleanBuffer> {
     if verdicts.data_type().is_null() {
-        return Ok(BooleanBuffer::new_unset(row_count));
+        return Ok(BooleanBuffer::new_unset(verdicts.len()));
     }
     let verdicts = as_boolean_array(&verdicts)?;
     Ok(verdicts.nulls().map_or_else(|| verdicts.values().clone(), |nulls| verdicts.values() & nulls.inner()))
