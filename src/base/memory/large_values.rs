@@ -9,8 +9,8 @@ use super::{Admission, Grant};
 use crate::error::Result;
 use crate::interrupt::Interrupt;
 
-/// A value is built on each core, and the next function makes another from it.
-const COPIES: usize = 4;
+/// A value is built on each core, and the next function may take several times as much, as `array_distinct` does.
+const COPIES: usize = 8;
 
 /// One plan's place in the queue, which it keeps until it ends.
 #[derive(Debug)]

@@ -174,13 +174,13 @@ pub(super) fn check_value_sizes(function: &str, call: &Call<'_>) -> Result<()> {
 }
 
 thread_local! {
-    /// What one call may make inside [`within_size`], or `None` once one has asked for more.
-    static ALLOWED_BYTES: Cell<Option<usize>> = const { Cell::new(Some(usize::MAX)) };
+    /// What one call may make inside [`within_size`], or else the larger size that one has asked for.
+    static ALLOWED_BYTES: Cell<Result<usize, usize>> = const { Cell::new(Ok(usize::MAX)) };
 }
 
-/// `None` if a function in `evaluate` would make more than `most_bytes` at once.
-pub fn within_size<T>(most_bytes: usize, evaluate: impl FnOnce() -> T) -> Option<T> {
-    struct Restore(Option<usize>);
+/// Stops `evaluate` before a function makes more than `most_bytes` at once, and then gives the size that it asked for.
+pub fn within_size<T>(most_bytes: usize, evaluate: impl FnOnce() -> T) -> Result<T, usize> {
+    struct Restore(Result<usize, usize>);
 
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -188,22 +188,21 @@ pub fn within_size<T>(most_bytes: usize, evaluate: impl FnOnce() -> T) -> Option
         }
     }
 
-    let _outer = Restore(ALLOWED_BYTES.replace(Some(most_bytes)));
+    let _outer = Restore(ALLOWED_BYTES.replace(Ok(most_bytes)));
     let outcome = evaluate();
     ALLOWED_BYTES.get().map(|_| outcome)
 }
 
 pub fn check_size(function: &str, size_bytes: i128) -> Result<()> {
-    if ALLOWED_BYTES
-        .get()
-        .is_none_or(|most_bytes| usize::try_from(size_bytes.max(0)).unwrap_or(usize::MAX) > most_bytes)
-    {
-        ALLOWED_BYTES.set(None);
+    let asked_bytes = usize::try_from(size_bytes.max(0)).unwrap_or(usize::MAX);
+    ALLOWED_BYTES
+        .set(ALLOWED_BYTES.get().and_then(|most| if asked_bytes > most { Err(asked_bytes) } else { Ok(most) }));
+    if ALLOWED_BYTES.get().is_err() {
         return Err(Error::exhausted(format!("{function} needs fewer rows at a time")));
     }
     let Some(statement) = Interrupt::current() else { return Ok(()) };
     if size_bytes <= statement.memory_limit_bytes() as i128 {
-        return statement.wait_for_room(usize::try_from(size_bytes).unwrap_or(0));
+        return statement.wait_for_room(asked_bytes);
     }
     let size = ByteSize(u64::try_from(size_bytes).unwrap_or(u64::MAX));
     Err(Error::exhausted(format!("{function} would make {size} at once, which is more than --memory-limit")))

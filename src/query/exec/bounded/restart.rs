@@ -109,7 +109,9 @@ impl Watch {
         }
         self.row_count += rows.num_rows();
         self.size_bytes += size_bytes;
-        if size_bytes > stretch_bytes / 2 {
+        if rows.num_rows() == 1 {
+            self.widest_bytes = self.widest_bytes.max(size_bytes);
+        } else if size_bytes > stretch_bytes / 2 {
             self.widest_bytes = self.widest_bytes.max(widest_row_bytes(rows, batch_bytes).unwrap_or(0));
         }
         let can_stop = batch_rows > 1 && (self.stops_stages || !self.restart.is_forbidden.load(Ordering::Relaxed));
