@@ -9,7 +9,7 @@ use clap::ValueEnum;
 /// Beyond this a number is outside a double's range, and writing out its zeros would only waste memory.
 const MAX_EXPONENT: u32 = 400;
 /// Every decimal number of this many digits comes back from a double.
-const DOUBLE_DIGITS: usize = 15;
+const DOUBLE_DIGITS: usize = f64::DIGITS as usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum DecimalMark {

@@ -21,7 +21,7 @@ use super::routines::Routine;
 use crate::plan::assign::as_assignment;
 
 /// A DOUBLE tells apart all decimals of this many digits.
-const DOUBLE_DIGITS: u8 = 15;
+const DOUBLE_DIGITS: u8 = f64::DIGITS as u8;
 const ARITHMETIC: [Routine; 7] = [
     Routine::ADD,
     Routine::SUBTRACT,

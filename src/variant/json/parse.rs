@@ -13,7 +13,7 @@ use crate::column::{binary_views, is_binary};
 use crate::wire::{self, type_id};
 
 /// Any number of this many digits comes back from a double.
-const KEPT_DIGITS: usize = 15;
+const KEPT_DIGITS: usize = f64::DIGITS as usize;
 /// This many significant digits tell any double from the others.
 const DOUBLE_DIGITS: usize = 17;
 /// No double's exact value has more.
