@@ -194,9 +194,9 @@ def test_workers_reach_s3_with_their_own_keys(start_worker, start_coordinator, s
         db.value("SELECT sum(id) FROM target")
 
 
-@pytest.mark.parametrize("grouping", ["", "GROUP BY a.v"])
-def test_a_worker_stops_a_join_with_its_statement(start_worker, start_coordinator, grouping):
-    workers = [start_worker(), start_worker()]
+@pytest.mark.parametrize(("worker_count", "grouping"), [(1, ""), (2, ""), (2, "GROUP BY a.v")])
+def test_a_worker_stops_a_join_with_its_statement(start_worker, start_coordinator, worker_count, grouping):
+    workers = [start_worker() for _ in range(worker_count)]
     db = start_coordinator(workers).connect()
     db.execute("CREATE TABLE t AS SELECT value AS v FROM range(2000000)", "SET statement_timeout = '3s'")
     with pytest.raises(Error, match="statement_timeout"):

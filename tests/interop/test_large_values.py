@@ -237,7 +237,7 @@ def test_a_stretch_of_wide_rows_is_read_in_smaller_batches(start_server, other_f
     table_with_a_stretch(db, other_files)
     plan = str(db.rows("EXPLAIN ANALYZE SELECT max(s || 'x') FROM w"))
     # By the table's average row, 49 would do.
-    assert re.search(r"DataSourceExec.*?output_batches=(\d{3}|[\d.]+ K)", plan)
+    assert re.search(r"DataSourceExec.*?output_batches=[\d.]+ K", plan)
 
 
 @pytest.mark.parametrize("other_files", [0, 5])

@@ -213,7 +213,19 @@ def test_nor_is_a_folder_with_an_underscore(load, db, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["_2024/b.tsv", "_2024/000000_0", "_2024.dat", "_2024", "_stations.json", "_old/info.json", "a.csv~", "~$a.csv"],
+    [
+        "_2024/b.tsv",
+        "_2024/b.CSV.gz",
+        "_2024.parquet",
+        "_old/b.jsonl",
+        "_2024/000000_0",
+        "_2024.dat",
+        "_2024",
+        "_stations.json",
+        "_old/info.json",
+        "a.csv~",
+        "~$a.csv",
+    ],
 )
 def test_nor_is_data_with_another_ending(load, tmp_path, name):
     for file in tmp_path / "in/a.csv", tmp_path / "in" / name:
